@@ -1,0 +1,1 @@
+"""From checkpoints to plain data: sizes, estimates, statistics and differences."""

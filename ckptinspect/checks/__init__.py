@@ -1,0 +1,1 @@
+"""Verification and audit: rules, policy and findings."""

@@ -1,0 +1,1 @@
+"""From evidence to roles and sets, with one module per source of evidence."""

@@ -1,0 +1,161 @@
+"""Evidence from the object graph of a TF2 checkpoint or SavedModel."""
+
+import re
+from collections import Counter
+
+from ckptinspect.classify import optimizers, positional
+from ckptinspect.classify.keras_layers import group_into_layers
+from ckptinspect.classify.ledger import Ledger
+from ckptinspect.classify.object_keys import OPTIMIZER_SCALARS, is_positional
+from ckptinspect.classify.slot_paths import SlotPaths, role_of_slot
+from ckptinspect.formats.protos import Message
+from ckptinspect.graphs.graph import reach
+from ckptinspect.model import Role
+
+EVIDENCE = "object-graph"
+_WEIGHT_LIST = "_trainable_variables"
+_AVERAGE_LIST = "_model_variables_moving_average"
+_METRIC_LISTS = ("metrics", "_metrics", "layer_metrics")
+
+
+def read(ledger: Ledger) -> None:
+    if (message := ledger.source.object_graph) is not None and message.nodes:
+        _Objects(ledger, message).read()
+
+
+class _Objects:
+    def __init__(self, ledger: Ledger, message: Message) -> None:
+        self.ledger, self.nodes = ledger, list(message.nodes)
+        count = len(self.nodes)
+        self.children = [{c.local_name: c.node_id for c in n.children if 0 <= c.node_id < count} for n in self.nodes]
+        self.keys: dict[int, str] = {}
+        self.full_names: dict[str, str] = {}
+        for number, node in enumerate(self.nodes):
+            for attribute in node.attributes:
+                if attribute.name == "VARIABLE_VALUE" and attribute.checkpoint_key in ledger.entries:
+                    self.keys[number] = attribute.checkpoint_key
+                    self.full_names[attribute.checkpoint_key] = attribute.full_name
+
+    def read(self) -> None:
+        self.ledger.slots_are_known = True
+        found = [number for number in range(len(self.nodes)) if self._is_optimizer(number)]
+        outside = reach([0], lambda n: () if n in found else self.children[n].values()) - set(found)
+        # A list can hold anything, the optimizer's variables included; an attribute of a layer is a weight.
+        self.of_layers = [
+            self.keys[child]
+            for parent in sorted(outside)
+            for name, child in self.children[parent].items()
+            if child in self.keys and not name.isdigit()
+        ]
+        self.outside = [self.keys[number] for number in sorted(outside) if number in self.keys]
+        self._label()
+        self._read_metrics(outside)
+        for number in sorted(found, key=lambda n: "inner_optimizer" in self.children[n]):
+            self._read_optimizer(number)
+        self._read_trainable_records(outside)
+
+    def _is_optimizer(self, number: int) -> bool:
+        names = self.children[number].keys()
+        return bool(
+            self.nodes[number].slot_variables
+            or ("_variables" in names and names & {"_iterations", "iterations"})
+            or any(marks <= names for marks in OPTIMIZER_SCALARS)
+        )
+
+    def _members(self, number: int | None) -> list[str]:
+        """The variables in a list, in its order."""
+        children = self.children[number] if number is not None else {}
+        return [self.keys[child] for name, child in children.items() if child in self.keys and name.isdigit()]
+
+    def _label(self) -> None:
+        uses = Counter(self.full_names.values())
+        for key, name in self.full_names.items():
+            if is_positional(key) and name and not re.fullmatch(r"[Vv]ariable(_\d+)?", name):
+                # Sonnet and Keras 3 repeat names across layers, and there the path says more.
+                if uses[name] == 1 or "_variables/" in key or key.startswith("variables/"):
+                    self.ledger.labels[key] = name
+
+    def _read_metrics(self, outside: set[int]) -> None:
+        lists = [child for n in outside for name, child in self.children[n].items() if name in _METRIC_LISTS]
+        metrics = {metric for number in lists for metric in self.children[number].values()}
+        metrics |= {n for n in outside if {"total", "count"} <= self.children[n].keys() <= {"total", "count", "variables", "keras_api"}}
+        for number in metrics:
+            for child in self.children[number].values():
+                if child in self.keys:
+                    self.ledger.decide(self.keys[child], Role.BOOKKEEPING, EVIDENCE)
+
+    def _read_optimizer(self, number: int) -> None:
+        ledger, children = self.ledger, self.children[number]
+        slots = set()
+        for record in self.nodes[number].slot_variables:
+            if key := self.keys.get(record.slot_variable_node_id):
+                owner, slot = self.keys.get(record.original_variable_node_id), record.slot_name
+                ledger.attach(key, owner, "slot-record", slot, role_of_slot(slot))
+                slots.add(slot)
+        own = [self.keys[child] for child in children.values() if child in self.keys]
+        if "loss_scale" in children:
+            ledger.add_optimizer(optimizers.LOSS_SCALE)
+            own += [self.keys[child] for child in self.children[children["loss_scale"]].values() if child in self.keys]
+        name = next(filter(None, (optimizers.named(p) for k in own for p in self.full_names[k].split("/")[:-1])), None)
+        if "_variables" in children:
+            ledger.style = "keras3" if _WEIGHT_LIST in children or "_tracked" in children else "keras2"
+            name = self._read_lists(children, name)
+        else:
+            ledger.style = "keras2-legacy" if "iter" in children else "tf1"
+            name = name or optimizers.identify(slots - {"average"}, children)
+        for key in own:
+            if key not in self.of_layers or self.ledger.word(key).startswith("opt"):
+                ledger.decide(key, Role.UNKNOWN if ledger.entries[key].shape else Role.OPTIMIZER, EVIDENCE)
+        ledger.add_optimizer(name)
+
+    def _read_lists(self, children: dict[str, int], name: str | None) -> str:
+        """Optimizers since Keras 2.11 keep no slot records, but a list for each kind of slot."""
+        ledger = self.ledger
+        weights = self._members(children.get(_WEIGHT_LIST))
+        for key in weights:
+            ledger.decide(key, Role.TRAINABLE, EVIDENCE)
+        lists = {n: c for n, c in children.items() if n not in ("_variables", _WEIGHT_LIST) and self._members(c)}
+        state, layer_weights = self._members(children["_variables"]), set(self.of_layers)
+        listed = [k for c in lists.values() for k in self._members(c) if k not in layer_weights and k not in weights]
+        if weights:
+            self._attach_by_place(lists, children[_WEIGHT_LIST], set(listed))
+        elif listed:
+            named = {key: self.full_names[key] for key in self.outside if key not in state}
+            if not SlotPaths(ledger, named).attach_all({key: self.full_names[key] for key in listed}, EVIDENCE):
+                options = {positional.AVERAGE} if _AVERAGE_LIST in lists else set()
+                options |= {"amsgrad"} if "_velocity_hats" in lists else set()
+                positional.match(ledger, state, group_into_layers(ledger, list(named)), name, options, "order")
+        averages = set(self._members(lists.get(_AVERAGE_LIST)))
+        for key in listed:
+            ledger.attach(key, None, EVIDENCE, role=Role.AVERAGE if key in averages else Role.SLOT)
+        positional.settle(ledger, state, False, EVIDENCE)
+        name = name or next(filter(None, (optimizers.named(self.full_names[k].split("/")[0]) for k in listed)), None)
+        slots = {ledger.slot_names[key] for key in listed if key in ledger.slot_names} - {"average"}
+        return name or optimizers.identify(slots, children, ledger.style)
+
+    def _attach_by_place(self, lists: dict[str, int], weight_list: int, own: set[str]) -> None:
+        for list_name, number in lists.items():
+            for place, child in self.children[number].items():
+                key, owner = self.keys.get(child), self.keys.get(self.children[weight_list].get(place, -1))
+                if key in own and owner:
+                    stem = self.full_names[owner].replace("/", "_") + "_"
+                    slot = self.full_names[key].partition(stem)[2] or list_name.strip("_")
+                    role = Role.AVERAGE if list_name == _AVERAGE_LIST else Role.SLOT
+                    self.ledger.attach(key, owner, EVIDENCE, slot, role)
+
+    def _read_trainable_records(self, outside: set[int]) -> None:
+        """A frozen layer's variables still say `trainable`, so the model's own list outranks their flags."""
+        ledger, root = self.ledger, self.children[0]
+        if "trainable_variables" in root and (everything := self._members(root.get("variables"))):
+            trainable = ledger.recorded_sets["trainable"] = set(self._members(root["trainable_variables"]))
+            for key in everything:
+                if key in trainable and ledger.can_train(key):
+                    ledger.decide(key, Role.TRAINABLE, EVIDENCE)
+                ledger.fallbacks[key] = Role.STATE, EVIDENCE
+        graph = ledger.source.graph if ledger.source.format == "saved-model" else None
+        for number, saved in enumerate(graph.meta.object_graph_def.nodes if graph else ()):
+            if number in self.keys and saved.HasField("variable"):
+                if saved.variable.device:
+                    ledger.devices[self.keys[number]] = saved.variable.device
+                if not saved.variable.trainable:
+                    ledger.fallbacks[self.keys[number]] = Role.STATE, EVIDENCE

@@ -1,0 +1,179 @@
+"""Tying a Keras optimizer's numbered variables to the weights, by their order and shapes."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from itertools import combinations
+from math import prod
+from typing import NamedTuple
+
+from ckptinspect.classify.ledger import Ledger
+from ckptinspect.classify.optimizers import OPTIMIZERS, Optimizer, Passes, Shape, slot_shape
+from ckptinspect.errors import CkptError
+from ckptinspect.formats import dtypes
+from ckptinspect.model import Role
+
+AVERAGE, ACCUMULATOR, _EITHER = "average", "gradient_accumulator", "average_or_accumulator"
+_MOST_SCALARS = 8
+_SAMPLE = 256
+# Keras 2.1 to 2.3 kept a stub in place of each amsgrad slot.
+_OLD_ADAM: Passes = (("m",), ("v",), ("unused",))
+
+Layers = Sequence[Sequence[str]]
+
+
+class _Reading(NamedTuple):
+    first: int
+    weights: list[Shape]
+    slots: list[tuple[str, int]]  # each variable's slot name, and its weight's place in `weights`
+
+
+def match(
+    ledger: Ledger,
+    state: Sequence[str],
+    layers: Layers,
+    optimizer: str | None,
+    options: Collection[str] | None,
+    evidence: str,
+) -> bool:
+    """Give a role to each key in `state`, if some layout explains them as slots of weights in `layers`.
+
+    `options` are those that the config switches on, or None without a config.
+    """
+    shapes = [ledger.entries[key].shape for key in state]
+    weights = [key for layer in layers for key in layer]
+    available = Counter(ledger.entries[key].shape for key in weights)
+    labels = {ledger.entries[key].shape: "embedding" for key in weights if "embedding" in ledger.word(key).lower()}
+    for layouts in _layouts(optimizer, options):
+        readings = [r for passes in layouts for r in _readings(shapes, passes, labels) if Counter(r.weights) <= available]
+        if readings:
+            best = max(readings, key=lambda reading: (len(reading.slots), len(reading.weights)))
+            _record(ledger, state, best, _owners(ledger, best.weights, layers), options is None, evidence)
+            return True
+    return False
+
+
+def settle(ledger: Ledger, state: Sequence[str], may_hold_averages: bool, evidence: str) -> None:
+    """Whatever else is in an optimizer's list is its own, though we cannot say for which weight."""
+    for key in ledger.undecided(state):
+        if not ledger.entries[key].shape:
+            ledger.decide(key, Role.OPTIMIZER, evidence)
+        else:
+            ledger.decide(key, Role.UNKNOWN if may_hold_averages else Role.SLOT, evidence)
+
+
+def _layouts(optimizer: str | None, options: Collection[str] | None) -> Iterator[list[Passes]]:
+    """Layouts in rounds, from what the config describes to anything that we know."""
+
+    def variants(row: Optimizer) -> list[Passes]:
+        found = [_OLD_ADAM] if row.name == "adam" else []
+        for style in sorted(row.styles.keys() - {"tf1"}, reverse=True):
+            names = row.options(style)
+            found += [row.passes(style, c) for n in range(len(names) + 1) for c in combinations(names, n)]
+        return found
+
+    def with_extras(layouts: list[Passes]) -> list[Passes]:
+        extras: tuple[Passes, ...] = ((), ((_EITHER,),), ((AVERAGE,), (ACCUMULATOR,)))
+        return list(dict.fromkeys(extra + passes for extra in extras for passes in layouts))
+
+    row = OPTIMIZERS.get(optimizer or "")
+    if row and options is not None:
+        first = tuple((slot,) for slot in (AVERAGE, ACCUMULATOR) if slot in options)
+        styles = sorted(row.styles.keys() - {"tf1"}, key=lambda style: style != "keras3")
+        yield [first + row.passes(style, options) for style in styles]
+    if row:
+        yield with_extras(variants(row))
+    yield with_extras([passes for other in OPTIMIZERS.values() for passes in variants(other)])
+
+
+def _readings(shapes: list[Shape], passes: Passes, labels: dict[Shape, str]) -> Iterator[_Reading]:
+    leading = next((place for place, shape in enumerate(shapes) if shape), len(shapes))
+    factored = any("r" in slots for slots in passes)
+    # The step counter always leads, and Nadam puts one more scalar at the end.
+    for first in range(min(leading, _MOST_SCALARS), min(leading, 1) - 1, -1) if passes else ():
+        for last in {len(shapes), len(shapes) - (shapes[-1:] == [()])}:
+            for placeholders in (True, False) if factored else (True,):
+                if reading := _read(shapes[first:last], passes, labels, placeholders):
+                    yield reading._replace(first=first)
+
+
+def _read(shapes: list[Shape], passes: Passes, labels: dict[Shape, str], placeholders: bool) -> _Reading | None:
+    def created(slots: tuple[str, ...], weight: Shape) -> list[tuple[str, Shape]]:
+        made = ((slot, slot_shape(slot, weight, labels.get(weight, ""), placeholders)) for slot in slots)
+        return [(slot, shape) for slot, shape in made if shape is not None]
+
+    weights, position, total = [], 0, 0
+    while total < len(shapes):
+        # A weight's last slot in a pass has the weight's own shape.
+        for count in range(min(len(passes[0]), len(shapes) - position), 0, -1):
+            weight = shapes[position + count - 1]
+            if [shape for _, shape in created(passes[0], weight)] == shapes[position : position + count]:
+                break
+        else:
+            return None
+        weights.append(weight)
+        position += count
+        total += sum(len(created(slots, weight)) for slots in passes)
+    made = [(slot, n, shape) for slots in passes for n, w in enumerate(weights) for slot, shape in created(slots, w)]
+    return _Reading(0, weights, [item[:2] for item in made]) if made and [m[2] for m in made] == shapes else None
+
+
+def _owners(ledger: Ledger, wanted: list[Shape], layers: Layers) -> list[str]:
+    """Weights for these shapes. Layers train whole, and where there is a choice the early ones are frozen."""
+
+    def signature(layer: Sequence[str]) -> tuple[Shape, ...]:
+        return tuple(ledger.entries[key].shape for key in layer)
+
+    in_order: list[str] = []
+    for layer in reversed(layers):
+        end = len(wanted) - len(in_order)
+        if len(layer) <= end and signature(layer) == tuple(wanted[end - len(layer) : end]):
+            in_order[:0] = layer
+    if len(in_order) == len(wanted):
+        return in_order
+    # The file does not always show the order in which the model made its layers.
+    unused = defaultdict(list)
+    for layer in filter(None, layers):
+        unused[signature(layer)].append(layer)
+    owners: list[str | None] = []
+    while (end := len(wanted) - len(owners)) > 0:
+        sizes = [n for n in range(min(end, 16), 0, -1) if unused.get(tuple(wanted[end - n : end]))]
+        owners[:0] = unused[tuple(wanted[end - sizes[0] : end])].pop() if sizes else [None]
+    spare, taken = defaultdict(list), set(owners)
+    for key in (key for layer in layers for key in layer if key not in taken):
+        spare[ledger.entries[key].shape].append(key)
+    return [owner or spare[shape].pop() for owner, shape in zip(owners[::-1], wanted[::-1], strict=True)][::-1]
+
+
+def _record(
+    ledger: Ledger, state: Sequence[str], reading: _Reading, owners: list[str], guessing: bool, evidence: str
+) -> None:
+    keys, first_slot = state[reading.first :], reading.slots[0][0]
+    roles = {AVERAGE: Role.AVERAGE, _EITHER: Role.UNKNOWN}
+    alone = all(slot == first_slot for slot, _ in reading.slots[: len(owners)])
+    if alone and (guessing or first_slot == _EITHER):
+        # Averages, accumulators and a lone momentum lie alike in the list. Only their values differ.
+        alike = _resembles(ledger, *max(zip(keys, owners, strict=False), key=lambda pair: prod(ledger.entries[pair[1]].shape)))
+        if alike is not None:
+            roles[first_slot] = Role.AVERAGE if alike else Role.SLOT
+    for key, (slot, place) in zip(keys, reading.slots, strict=False):
+        role = roles.get(slot, Role.SLOT)
+        name = AVERAGE if role is Role.AVERAGE else ACCUMULATOR if slot == _EITHER else slot.removeprefix("muon_")
+        ledger.attach(key, None if role is Role.UNKNOWN else owners[place], evidence, name, role)
+    settle(ledger, state, False, evidence)
+
+
+def _resembles(ledger: Ledger, key: str, weight: str) -> bool | None:
+    """Whether a small sample of the tensor lies close to the weight. None if the values are not there."""
+    import numpy as np
+
+    def sample(name: str) -> "np.ndarray":
+        entry = ledger.entries[name]
+        data = b"".join(ledger.source.chunks(name, 0, min(prod(entry.shape), _SAMPLE)))
+        return np.abs(values) if (values := np.frombuffer(data, dtypes.numpy_dtype(entry.dtype))).dtype.kind == "c" else values
+
+    try:
+        copy, original = sample(key).astype(float), sample(weight).astype(float)
+    except CkptError:
+        return None
+    with np.errstate(all="ignore"):
+        return bool(np.linalg.norm(copy - original) < 0.5 * np.linalg.norm(original))

@@ -1,0 +1,164 @@
+"""Slots and averages by name and shape: the last resort, and all there is for an index alone."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import cache
+
+from ckptinspect.classify import optimizers
+from ckptinspect.classify.keras_layers import STATISTIC
+from ckptinspect.classify.ledger import Ledger
+from ckptinspect.model import WEIGHT_ROLES, Role
+
+EVIDENCE = "name"
+# Share of the weights that an unfamiliar suffix must follow to count as a slot on that ground alone.
+_MOST = 0.9
+# Things that layers keep beside a weight, and need.
+_COMPANIONS = re.compile(r"(?i)(?:mask|threshold|scales?|zero|zero_point|bias|biases|b|g|sigma|rho|std|mu|min|max|\d+)")
+_PREFIXES = re.compile(r"(?i)(?:velocity|momentum|accum(?:ulator)?|grad_accum|slots?)(?:_\d+)?")
+
+# The text before the weight's name, and the word after it.
+Pattern = tuple[str, str]
+
+
+@cache
+def _named_optimizer(suffix: str) -> str | None:
+    return optimizers.BY_SUFFIX.get(suffix) or optimizers.BY_SUFFIX.get(re.sub(r"_\d+$", "", suffix))
+
+
+@cache
+def _is_average(word: str) -> bool:
+    return bool(optimizers.AVERAGE_WORD.fullmatch(word))
+
+
+@cache
+def _optimizer_in(prefix: str) -> str | None:
+    return next(filter(None, map(optimizers.named, prefix.split("/"))), None)
+
+
+@cache
+def _may_lead_a_slot(first: str) -> bool:
+    return bool(_PREFIXES.fullmatch(first) or _is_average(first) or optimizers.named(first))
+
+
+def read(ledger: Ledger) -> None:
+    keys = {ledger.word(name): name for name in ledger.entries}
+    groups = _candidates(ledger, keys)
+    if ledger.slots_are_known:
+        groups = {pattern: group for pattern, group in groups.items() if pattern[1].startswith("ExponentialMoving")}
+    if not groups:
+        return
+    # A tensor with slots of its own is a weight, whatever its name.
+    owners = {owner for (_, suffix), group in groups.items() if not _is_average(suffix) for owner in group.values()}
+    groups = {pattern: {k: o for k, o in group.items() if k not in owners} for pattern, group in groups.items()}
+    claimed = {key for group in groups.values() for key in group}
+    weights = {
+        key
+        for word, key in keys.items()
+        if key in owners
+        or (key not in claimed and ledger.entries[key].shape and _may_be_weight(ledger, key) and not STATISTIC.search(word))
+    }
+    trained = {owner for key, owner in ledger.owners.items() if ledger.verdicts[key][0] is Role.SLOT}
+    for pattern in sorted(groups, key=lambda pattern: not _named_optimizer(pattern[1])):
+        group = groups[pattern]
+        role = _role_of(pattern, groups, weights, trained) if group else None
+        for key, owner in group.items() if role else ():
+            if role is Role.UNKNOWN:
+                ledger.fallbacks.setdefault(key, (role, EVIDENCE))
+            elif role:
+                ledger.attach(key, owner, EVIDENCE, role=role)
+        if role is Role.SLOT:
+            trained |= set(group.values())
+    _name_optimizers(ledger, [p for p, group in groups.items() if any(k in ledger.owners for k in group)], keys)
+
+
+def _may_be_weight(ledger: Ledger, key: str) -> bool:
+    return ledger.can_train(key) and (key not in ledger.verdicts or ledger.verdicts[key][0] in WEIGHT_ROLES)
+
+
+def _candidates(ledger: Ledger, keys: dict[str, str]) -> dict[Pattern, dict[str, str]]:
+    """Tensors whose name holds that of a weight which they fit, with that weight, by the pattern of the name."""
+    entries, groups, rest = ledger.entries, defaultdict(dict), []
+    for word, key in keys.items():
+        if key in ledger.verdicts or key in ledger.weights or not ledger.can_train(key):
+            continue
+        stem, _, suffix = word.rpartition("/")
+        owner = keys.get(stem)
+        if owner and entries[owner].shape == entries[key].shape:
+            groups["", suffix][key] = owner
+        else:
+            rest.append(word)
+    owners = {owner for group in groups.values() for owner in group.values()}
+    for word in rest:
+        for name, pattern in _readings(word) if keys[word] not in owners else ():
+            if (owner := keys.get(name)) and _may_be_weight(ledger, owner):
+                shape, owner_shape = entries[keys[word]].shape, entries[owner].shape
+                factored = "adafactor" in (_named_optimizer(pattern[1]), _optimizer_in(pattern[0]))
+                if shape == owner_shape or (factored and optimizers.fits(shape, owner_shape)):
+                    groups[pattern][keys[word]] = owner
+                    break
+    return groups
+
+
+def _readings(word: str) -> Iterator[tuple[str, Pattern]]:
+    """The weights' names that this name could be built on."""
+    stem, _, suffix = word.rpartition("/")
+    yield stem, ("", suffix)
+    cut = stem.find("/")
+    while cut >= 0:  # training/w/Adam, or an optimizer built inside the model's scope
+        yield stem[cut + 1 :], (stem[:cut], suffix)
+        cut = stem.find("/", cut + 1)
+    if _named_optimizer(suffix) or _is_average(suffix):
+        while stem := stem.rpartition("/")[0]:  # w/part_0/Adam, and what Estimators make of that
+            yield stem, ("", suffix)
+    cut = suffix.rfind("_")
+    while cut > 0:  # w_slot_v
+        if not suffix[cut + 1 :].isdigit():
+            yield word[: len(word) - len(suffix) + cut], ("_", suffix[cut + 1 :])
+        cut = suffix.rfind("_", 0, cut)
+    first, _, rest = word.partition("/")
+    if _may_lead_a_slot(first):  # velocity/w, Adam/m/w
+        yield rest, ("/", first)
+        second, _, rest = rest.partition("/")
+        yield rest, (first, second)
+
+
+def _role_of(pattern: Pattern, groups: dict[Pattern, dict[str, str]], weights: set[str], trained: set[str]) -> Role | None:
+    """None for what is a weight in its own right."""
+    prefix, suffix = pattern
+    owners = set(groups[pattern].values())
+    repeats = len(owners) > 1
+    covers_most = repeats and len(owners) >= _MOST * len(weights)
+    if prefix == "/" and not owners <= weights.difference(filter(STATISTIC.search, owners)):
+        # Batch-norm statistics under the same prefix make it a second network.
+        return Role.UNKNOWN if _is_average(suffix) else None
+    if _is_average(suffix):
+        return Role.AVERAGE if covers_most or suffix.startswith("Exp") or (repeats and owners >= trained > set()) else Role.UNKNOWN
+    if _named_optimizer(suffix) and prefix != "/":
+        alone = sum(map(len, groups.values())) == 1 and len(weights) > 2
+        return Role.UNKNOWN if alone else Role.SLOT
+    if suffix in optimizers.SLOT_WORDS and _optimizer_in(prefix):
+        return Role.SLOT
+    if _COMPANIONS.fullmatch(suffix):
+        return None
+    # TensorFlow makes a second slot's name unique by numbering it.
+    twin = suffix.removesuffix("_1") if suffix.endswith("_1") else f"{suffix}_1"
+    paired = prefix not in ("/", "_") and set(groups.get((prefix, twin), {}).values()) == owners
+    familiar = suffix in optimizers.SLOT_WORDS or prefix not in ("/", "_") or len(owners) > 3
+    if (repeats and paired) or (familiar and (covers_most or (repeats and owners == trained))):
+        return Role.SLOT
+    return None if prefix == "_" and suffix not in optimizers.SLOT_WORDS else Role.UNKNOWN
+
+
+def _name_optimizers(ledger: Ledger, patterns: list[Pattern], keys: dict[str, str]) -> None:
+    unnamed = set()
+    for prefix, suffix in patterns:
+        if name := _named_optimizer(suffix) or _optimizer_in(prefix):
+            ledger.add_optimizer(name)
+            if suffix in optimizers.SLOT_WORDS:
+                ledger.style = "keras2-legacy"
+        elif not _is_average(suffix):
+            unnamed.add(suffix)
+    if unnamed and not ledger.optimizers:
+        powers = any(word.endswith("beta2_power") for word in keys)
+        ledger.add_optimizer("adam" if powers else optimizers.identify(unnamed))

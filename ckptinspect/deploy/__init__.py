@@ -1,0 +1,1 @@
+"""Freezing, merging and running graphs."""

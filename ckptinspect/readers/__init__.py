@@ -1,0 +1,1 @@
+"""What a path means, and one reader per kind of file."""

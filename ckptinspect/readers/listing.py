@@ -1,0 +1,170 @@
+"""Text that lists a checkpoint: what `inspect_checkpoint` or `list_variables` printed, or our own output."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterator
+from math import prod
+from typing import Any, NamedTuple
+
+from ckptinspect.errors import CkptError, DamagedError, ForeignError
+from ckptinspect.formats import dtypes, spreadsheet
+from ckptinspect.model import Entry, Problem, Role
+from ckptinspect.readers.source import Source
+from ckptinspect.storage.location import Location
+from ckptinspect.text import decode_text, plural, some_of
+
+_DTYPES = {s: d.name for d in dtypes.BY_NAME.values() for s in (d.name, d.enum_name.lower())}
+_DTYPES |= {"float": "float32", "double": "float64", "half": "float16"}
+_SHAPE = r"(?P<shape>\[[^][]*\]|\([^()]*\))"
+_TYPED = re.compile(rf"(?:tensor: +)?(?P<name>.*\S)\s\s*+\((?P<dtype>[A-Za-z]\w*)\)\s*{_SHAPE}(?:, \d+ slices)?")
+_BARE = re.compile(rf"(?P<name>[^][(),]*?[^][(),\s])[\s,]*+{_SHAPE},?")
+_PAIR = re.compile(r"""\(\s*[ub]?(?P<quote>['"])(?P<name>(?:\\.|(?!(?P=quote))[^\\\n])*+)(?P=quote),\s*""" + _SHAPE + r"\s*\)")
+_LOG_LINE = re.compile(
+    r"\d{4}-\d\d-\d\d[ T]\d\d:|[IWEF]\d{4} [\d:. ]{8}|\[?(?:INFO|WARNING|ERROR|DEBUG)\b|#|\$ |>>> |PS [A-Z]:"
+    r"|\S+:\d+: \w*Warning|.*np\.dtype\("
+)
+_PRINTED_VALUES = re.compile(r"""[][\s]*+(?:[-+]?(?:[\d.]+(?:e[-+]?\d+)?j?|nan|inf|True|False)[][\s,]*+)*+|\[*b['"].*""")
+_LOOKS_LIKE_A_VARIABLE = re.compile(r"\(DT_|^tensor(?:_name)?:|^\S+\s*[\[(]\s*(?:[-\d?]|None|$)|^\[?\(['\"]|^[\w.-]+/\S*$")
+# `inspect_checkpoint` prints each slice of a partitioned variable under its binary key, after the whole.
+_SLICE_LINE = re.compile(r"\0[^\0]{0,2000}\0\x01.{0,80}? \(DT_\w+\) \[[\d,]*\]", re.DOTALL)
+_TOTAL = re.compile(r"^# Total number of params: (\d{1,19})\s*$", re.MULTILINE)
+
+
+class _Row(NamedTuple):
+    where: str
+    name: str
+    dtype: str | None
+    shape: str
+    record: dict[str, Any] | None = None
+
+
+class ListingSource(Source):
+    format = "listing"
+    description = "listing, without values"
+    loader = ""
+    has_values = False
+
+    def __init__(self, location: Location, raw: bytes | None = None) -> None:
+        super().__init__(location)
+        text = decode_text(location.read() if raw is None else raw)
+        self.document: dict[str, Any] = {}
+        self._untyped: list[str] = []
+        if text.lstrip().startswith("{"):
+            rows = self._json_rows(text)
+        else:
+            rows = self._csv_rows(text) if spreadsheet.find_header(text) else self._text_rows(text)
+        for row in rows:
+            self._add(row)
+        if not self.entries:
+            cause = "no line of it lists a variable" if text.strip() else "it is empty"
+            raise ForeignError(f"{location}: is no checkpoint or listing: {cause}. Check the path.")
+        self._note_assumptions(text)
+
+    def _refuse(self, where: str, cause: str) -> CkptError:
+        return CkptError(f"{self.location}, {where}: {cause}. Mend or remove it; a line reads `name (DT_FLOAT) [3,4]`.")
+
+    def _add(self, row: _Row) -> None:
+        spelling = (row.dtype or "float32").strip().lower().removesuffix("_ref")
+        dtype = _DTYPES.get(spelling, spelling if spelling.startswith("unknown(") else None)
+        if dtype is None:
+            raise self._refuse(row.where, f"the dtype '{row.dtype}' is none of {', '.join(dtypes.BY_NAME)}")
+        dims = re.fullmatch(r"[\[(]\s*+((?:\d{1,19}L?(?:\s*+[,;]\s*+|\s++|(?=[\])])))*+)[\])]", row.shape.strip())
+        if not dims or not row.name:
+            raise self._refuse(row.where, f"cannot read the name and shape in '{f'{row.name} {row.shape}'[:80]}'")
+        shape, record = tuple(map(int, re.findall(r"\d+", dims[1]))), row.record or {}
+        try:
+            size = dtypes.byte_size(dtype, shape, spreadsheet.whole_number(record.get("bytes")))
+        except DamagedError as error:
+            raise self._refuse(row.where, str(error)) from None
+        entry = Entry(row.name, dtype, shape, size, spreadsheet.whole_number(record.get("stored_bytes")), record.get("shard"))
+        if self.entries.setdefault(row.name, entry) != entry:
+            raise self._refuse(row.where, f"{row.name} is listed twice, in different forms")
+        if row.dtype is None:
+            self._untyped.append(row.name)
+        if record.get("role"):
+            if record["role"] not in list(Role):
+                raise self._refuse(row.where, f"'{record['role']}' is not a role")
+            self.recorded[row.name] = record
+
+    def _text_rows(self, text: str) -> Iterator[_Row]:
+        text = _SLICE_LINE.sub(lambda match: "\n" * match[0].count("\n"), text)
+        # pprint breaks a long pair after the name.
+        text = re.sub(r"""(['"],)\n *(\[[\d, ]*\]\).*)""", r"\1 \2\n", text)
+        for number, line in enumerate(text.split("\n"), 1):
+            where, line = f"line {number}", re.sub(r"\x1b\[[\d;]*m", "", line).strip(" \t\xa0\ufeff")
+            # Old releases print the whole listing as one bytes literal.
+            parts = line[2:-1].split("\\n") if re.fullmatch(r"b'.* \(DT_.*'", line) else [line]
+            for part in parts:
+                yield from self._line_rows(where, part.replace("\xa0", " "))
+
+    def _line_rows(self, where: str, line: str) -> Iterator[_Row]:
+        if _LOG_LINE.match(line) and "(DT_" not in line:
+            return
+        if re.match(r"""\[?\s*\([ub]?['"]""", line):
+            if _PAIR.sub("", line).strip("[], "):
+                raise self._refuse(where, f"cannot read '{line[:80]}'")
+            yield from (_Row(where, pair["name"], None, pair["shape"]) for pair in _PAIR.finditer(line))
+        elif match := _TYPED.fullmatch(line):
+            yield _Row(where, match["name"], match["dtype"], match["shape"])
+        elif _PRINTED_VALUES.fullmatch(line):
+            return
+        elif (match := _BARE.fullmatch(line)) and not re.search("[a-zA-Z]{2}", match["shape"].replace("None", "")):
+            yield _Row(where, match["name"].removeprefix("tensor: ").removesuffix(":"), None, match["shape"])
+        elif _LOOKS_LIKE_A_VARIABLE.search(line):
+            raise self._refuse(where, f"cannot read '{line[:80]}'")
+
+    def _csv_rows(self, text: str) -> Iterator[_Row]:
+        start, delimiter = spreadsheet.find_header(text) or (0, ",")
+        reader = csv.reader(io.StringIO(text.split("\n", start)[-1]), delimiter=delimiter, skipinitialspace=True)
+        try:
+            header = [cell.strip().lower().replace(" ", "_") for cell in next(reader)]
+            for cells in reader:
+                record: dict[str, Any] = {k: spreadsheet.unguard(v) or None for k, v in zip(header, cells, strict=False)}
+                if not any(record.get(column) for column in ("dtype", "shape", "role")):
+                    if _LOOKS_LIKE_A_VARIABLE.search(record.get("name") or ""):
+                        raise self._refuse(f"line {start + reader.line_num}", "the row has no dtype or shape")
+                    continue  # an empty row, a note or a total that someone added
+                if record.get("sets"):
+                    record["sets"] = record["sets"].split()
+                name, shape = record.get("name") or "", record.get("shape") or ""
+                yield _Row(f"line {start + reader.line_num}", name, record.get("dtype"), shape, record)
+        except csv.Error as error:
+            raise self._refuse(f"line {start + reader.line_num}", str(error)) from None
+
+    def _json_rows(self, text: str) -> Iterator[_Row]:
+        try:
+            self.document = json.loads(text)
+        except (ValueError, RecursionError) as error:
+            raise CkptError(f"{self.location}: its JSON does not parse ({error}). Save the listing again.") from None
+        if not isinstance(self.document.get("variables"), list):
+            raise ForeignError(f"{self.location}: is JSON, but no listing. Save one with `ls --format json`.")
+        if self.document.get("schema", 1) != 1:
+            raise CkptError(f"{self.location}: was saved by a newer ckptinspect. Upgrade to read it.")
+        for number, row in enumerate(self.document["variables"], 1):
+            if not isinstance(row, dict) or not all(isinstance(row.get(key), str) for key in ("name", "dtype")):
+                raise self._refuse(f"variable {number}", "it lacks a name or a dtype")
+            record = {key: value for key, value in row.items() if isinstance(value, str | int)}
+            if isinstance(row.get("sets"), list):
+                record["sets"] = list(map(str, row["sets"]))  # type: ignore[assignment]
+            yield _Row(f"variable {number}", row["name"], row["dtype"], str(row.get("shape")), record)
+
+    def _note_assumptions(self, text: str) -> None:
+        notes = []
+        if self._untyped:
+            notes.append(f"{plural(len(self._untyped), 'variable')} without a dtype taken as float32.")
+        if spaced := [name for name in self._untyped if " " in name]:
+            notes.append(f"'{some_of(spaced)}' taken for a variable's name; remove the line if it is none.")
+        if unsized := [entry.name for entry in self.entries.values() if entry.bytes is None]:
+            notes.append(f"a listing cannot tell the size of {some_of(unsized)}, so the totals leave it out.")
+        counted = sum(prod(entry.shape) for entry in self.entries.values())
+        if (total := _TOTAL.search(text)) and int(total[1]) > counted:
+            notes.append(f"its total is {int(total[1]):,} parameters, but its lines hold {counted:,}: some are missing.")
+        self.problems += [Problem("listing", f"{self.location}: {note}") for note in notes]
+
+    def _chunks(self, entry: Entry, start: int, stop: int) -> Iterator[bytes]:
+        raise self.no_values()
+
+    def strings(self, name: str) -> list[bytes]:
+        raise self.no_values()

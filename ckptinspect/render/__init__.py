@@ -1,0 +1,1 @@
+"""Views of results: terminal tables, CSV, JSON, CI formats and HTML."""

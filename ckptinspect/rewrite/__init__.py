@@ -1,0 +1,1 @@
+"""Writing a checkpoint again: stripped, or in another format."""

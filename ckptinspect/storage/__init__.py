@@ -1,0 +1,1 @@
+"""All file access: ranged reads, listings and the atomic writer."""
