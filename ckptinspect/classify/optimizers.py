@@ -159,3 +159,7 @@ def identify(slots: Iterable[str], scalars: Iterable[str] = (), style: str = "ke
 
 def title(name: str) -> str:
     return OPTIMIZERS[name].title if name in OPTIMIZERS else name
+
+
+def can_be_slotless(name: str) -> bool:
+    return name in OPTIMIZERS and any(not OPTIMIZERS[name].passes(style) for style in OPTIMIZERS[name].styles)

@@ -43,9 +43,16 @@ def constant_strings(reference: str, nodes: Mapping[str, Message]) -> list[bytes
     return list(attr(node, "value").tensor.string_val) if node is not None else []
 
 
-def restored(graph: Graph) -> list[Restored]:
+def restore_roots(graph: Graph) -> list[str]:
+    """The last node of each Saver's restore op."""
+    roots = [name for name in graph.named({"NoOp"}) if re.search(r"(?:^|/)restore_all(?:_\d+)?$", name)]
+    inner = {node_name(reference) for root in roots for reference in graph.nodes[root].input}
+    return [root for root in roots if root not in inner]
+
+
+def restored(graph: Graph, root: str | None = None) -> list[Restored]:
     """What the graph's Saver restores; in a graph that names none, what any of its savers does."""
-    root = node_name(graph.meta.saver_def.restore_op_name)
+    root = root or node_name(graph.meta.saver_def.restore_op_name)
     scope = graph.ancestors([root]) if root in graph.nodes else graph.nodes.keys()
     names = [name for name in graph.named(_RECEIVING_OPS | CALL_OPS) if name in scope]
     found = list(_restored_in(graph, graph.nodes, [graph.nodes[name] for name in names], {}))

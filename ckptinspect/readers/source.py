@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ckptinspect.errors import AccessError, CkptError, DamagedError, NotFoundError
 from ckptinspect.formats import dtypes, protos
 from ckptinspect.formats.bundle import OBJECT_GRAPH_KEY
+from ckptinspect.formats.state import STATE_NAME
 from ckptinspect.model import DiskPart, Entry, Problem
 from ckptinspect.storage.location import Location
 from ckptinspect.text import decode_name, format_bytes, plural, suggestion
@@ -152,6 +153,10 @@ class Source(ABC):
         refuse_lfs_pointer(self.graph_file)
         return read_graph(self.graph_file, outline=outline)
 
+    def graphs(self) -> list[Graph]:
+        """Every graph, in full."""
+        return list(filter(None, [self.read_graph()]))
+
     @cached_property
     def object_graph(self) -> protos.Message | None:
         entry = self.entries.get(OBJECT_GRAPH_KEY)
@@ -177,6 +182,12 @@ class Source(ABC):
         parts[DATA] -= rest
         parts[self.framing] += rest
         return [DiskPart(part, size) for part, size in parts.items() if size]
+
+    @property
+    def inputs(self) -> list[Location]:
+        """What no output may replace."""
+        state = [self.location.sibling(STATE_NAME)] if self.files else [self.location]
+        return [*(file.location for file in self.files), *filter(None, [self.graph_file]), *state]
 
     def add_file(self, location: Location, part: str) -> bool:
         """Count a file as part of the checkpoint, if it is there."""

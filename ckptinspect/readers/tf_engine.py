@@ -108,3 +108,6 @@ class TensorFlowSource(Source):
 
     def tensor_bytes_on_disk(self) -> int:
         return self._native.tensor_bytes_on_disk() if self._native else 0
+
+    def graphs(self) -> Any:
+        return self._native.graphs() if self._native else []

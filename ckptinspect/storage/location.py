@@ -111,7 +111,7 @@ class Location(ABC):
 
 class LocalPath(Location):
     def __init__(self, path: str) -> None:
-        self.path = path.rstrip("/" + os.sep) or path or "."
+        self.path = path.removesuffix("/.").rstrip("/" + os.sep) or path or "."
         self._stat: os.stat_result | None = None
 
     @property

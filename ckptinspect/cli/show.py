@@ -1,0 +1,40 @@
+import click
+
+from ckptinspect.analysis.tensor import show
+from ckptinspect.cli import options
+from ckptinspect.cli.output import emit, warn
+from ckptinspect.errors import CkptError
+from ckptinspect.render.tensor import tensors_view
+from ckptinspect.scanner import scan
+
+
+@click.command("show")
+@click.argument("path", type=options.ANY_PATH)
+@click.argument("name", required=False)
+@click.option("--all", "all_values", is_flag=True, help="Print every value, however many.")
+@options.opening
+@options.printing()
+def command(
+    path: str, name: str | None, all_values: bool, step: int | None, engine: str, form: str, out: str | None, force: bool
+) -> None:
+    """Show a tensor's facts, statistics and values.
+
+    NAME is a key, a label or a glob, and may end in a NumPy slice. Given alone, it is looked up in the
+    current folder's checkpoint.
+
+    \b
+    Examples:
+      ckptinspect show runs/bert global_step
+      ckptinspect show model.ckpt 'fc1/weights[:2, :4]'
+    """
+    try:
+        checkpoint = scan(path if name else ".", step=step, engine=engine)
+    except CkptError:
+        if name:
+            raise
+        raise click.UsageError("Missing argument 'NAME'. `ckptinspect ls PATH` lists the names.") from None
+    warn(checkpoint.warnings)
+    tensors = show(checkpoint, name or path, all_values=all_values)
+    emit(tensors_view(checkpoint, tensors, all_values), form, out, force, checkpoint.source.inputs)
+    if error := next((tensor.error for tensor in tensors if tensor.error), None):
+        raise CkptError(error)

@@ -1,0 +1,134 @@
+"""`show`."""
+
+from __future__ import annotations
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ckptinspect.analysis.tensor import EDGE_ITEMS, Statistics, Tensor
+from ckptinspect.analysis.values import Array
+from ckptinspect.model import Checkpoint
+from ckptinspect.render import columns
+from ckptinspect.render.columns import View
+from ckptinspect.render.listing import draw_title
+from ckptinspect.text import decode_name, format_bytes, format_shape, plural
+
+if TYPE_CHECKING:
+    from ckptinspect.render.screen import Screen
+
+_BAR_CELLS = 30
+_LONGEST_STRING = 200
+
+
+def tensors_view(checkpoint: Checkpoint, tensors: list[Tensor], all_values: bool) -> View:
+    def document() -> dict[str, Any]:
+        described = [_document(tensor) for tensor in tensors]
+        return {"checkpoint": checkpoint.path, "warnings": checkpoint.warnings, "variables": described}
+
+    def rows() -> list[dict[str, Any]]:
+        return [
+            t.variable._asdict() | {"slice": t.slice} | (t.statistics._asdict() if t.statistics else {})
+            for t in tensors
+        ]
+
+    def draw(screen: Screen) -> None:
+        draw_title(screen, checkpoint)
+        for tensor in tensors:
+            if tensor is not tensors[0]:
+                screen.say()
+            _draw_facts(screen, tensor)
+            _draw_statistics(screen, tensor)
+            _draw_values(screen, tensor, all_values)
+
+    fields = ["name", "label", "dtype", "shape", "elements", "bytes", "role", "slice", *Statistics._fields]
+    return View(document, fields, rows, draw)
+
+
+def _document(tensor: Tensor) -> dict[str, Any]:
+    values = None
+    if tensor.values is not None and not tensor.abridged:
+        values = _native(tensor.values)
+        if values.dtype.kind in "Oc":
+            to_text = decode_name if values.dtype.kind == "O" else str
+            values = np.array([to_text(value) for value in values.flat], object).reshape(values.shape)
+    return tensor.variable._asdict() | {
+        "slots": [slot.name for slot in tensor.slots],
+        "slice": tensor.slice,
+        "statistics": tensor.statistics,
+        "histogram": tensor.histogram,
+        "values": None if values is None else values.tolist(),
+        "error": tensor.error,
+    }
+
+
+def _native(values: Array) -> Array:
+    """The types of ml_dtypes, as the NumPy type that holds each of their values."""
+    if values.dtype.type.__module__ == "numpy":
+        return values
+    return values.astype(np.float32 if "float" in values.dtype.name else np.int8)
+
+
+def _draw_facts(screen: Screen, tensor: Tensor) -> None:
+    variable = tensor.variable
+    screen.say((variable.label, "bold"))
+    size = f"{plural(variable.elements, 'element')}, {format_bytes(variable.bytes)}"
+    facts = {
+        "key": variable.name if variable.name != variable.label else None,
+        "type": f"{variable.dtype} {format_shape(variable.shape)}, {size}",
+        "role": f"{variable.role} (evidence: {variable.evidence})",
+        "sets": ", ".join(variable.sets),
+        "owner": variable.slot_of,
+        "slots": ", ".join(slot.label for slot in tensor.slots),
+        "device": variable.device,
+        "slice": tensor.slice and f"[{tensor.slice}], of shape {format_shape(tensor.shape)}",
+    }
+    for name, fact in facts.items():
+        if fact:
+            screen.say((f"{name:<7}", "dim"), fact, indent=2)
+    if tensor.note:
+        screen.say(tensor.note, indent=2)
+
+
+def _draw_statistics(screen: Screen, tensor: Tensor) -> None:
+    def short(value: float) -> str:
+        return str(value) if isinstance(value, int) else f"{value:.6g}"
+
+    if tensor.statistics and tensor.shape:
+        screen.say()
+        moments = [columns.number(name, None, short, unknown="-") for name in ("min", "max", "mean", "std")]
+        counts = columns.count("zeros"), columns.count("nan", "NaN"), columns.count("inf", "Inf")
+        screen.table([*moments, *counts], [tensor.statistics._asdict()])
+    if tensor.histogram and sum(row.elements for row in tensor.histogram) > 2 * len(tensor.histogram):
+        tallest = max(row.elements for row in tensor.histogram)
+        screen.say()
+        edges = [columns.number(key, title, "{:.4g}".format) for key, title in (("low", "from"), ("high", "to"))]
+        screen.table(
+            [*edges, columns.count("elements"), columns.text("bar", "", spare=True)],
+            (
+                row._asdict() | {"bar": screen.glyphs("█" * -(-_BAR_CELLS * row.elements // tallest))}
+                for row in tensor.histogram
+            ),
+        )
+
+
+def _draw_values(screen: Screen, tensor: Tensor, all_values: bool) -> None:
+    def string(value: bytes) -> str:
+        cut = not all_values and len(value) > _LONGEST_STRING
+        return f"{value[:_LONGEST_STRING]!r}..." if cut else repr(value)
+
+    if tensor.values is None:
+        return
+    screen.say()
+    text = np.array2string(
+        _native(tensor.values),
+        max_line_width=min(screen.width, 120),
+        threshold=0 if tensor.abridged else sys.maxsize,
+        edgeitems=EDGE_ITEMS,
+        floatmode="unique" if all_values else "maxprec",
+        formatter={"object": string},
+    )
+    screen.lines(text)
+    if tensor.abridged:
+        screen.say(("--all prints every value; NAME[:2, :4] a slice.", "dim"))
