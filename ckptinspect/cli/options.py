@@ -11,7 +11,7 @@ from ckptinspect.readers.registry import ENGINES
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 
-def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     def add(command: Command) -> Command:
         for option in reversed(options):
             command = option(command)
@@ -25,14 +25,14 @@ POSITIVE = click.IntRange(min=1)
 
 path = click.argument("path", type=ANY_PATH, default=".")
 step = click.option("--step", type=click.IntRange(min=0), metavar="N", help="Take this step of the run.")
-opening = _together(
+opening = together(
     step,
     click.option("--engine", type=click.Choice(ENGINES), default="native", help="Whose reader to use."),
 )
 force = click.option("--force", is_flag=True, help="Replace what is at --out.")
 include = click.option("--include", multiple=True, metavar="GLOB", help="Only keys or labels that match.")
 exclude = click.option("--exclude", multiple=True, metavar="GLOB", help="Leave out keys or labels that match.")
-filters = _together(
+filters = together(
     click.option("--set", "sets", type=click.Choice(list(SET_ROLES)), multiple=True, help="Only this set."),
     click.option("--role", "roles", type=click.Choice([*map(str, Role)]), multiple=True, help="Only this role."),
     include,
@@ -60,10 +60,10 @@ def form(*more: str) -> Callable[[Command], Command]:
 def printing(*more: str) -> Callable[[Command], Command]:
     """For commands whose result is what they print."""
     out = click.option("-o", "--out", type=ANY_PATH, metavar="FILE", help="Write the result here, not to stdout.")
-    return _together(form(*more), out, force)
+    return together(form(*more), out, force)
 
 
 def making(what: str, *aliases: str, required: bool = True) -> Callable[[Command], Command]:
     """For commands that make a file."""
     out = click.option("-o", "--out", *aliases, "out", type=ANY_PATH, metavar="OUT", required=required, help=what)
-    return _together(out, force)
+    return together(out, force)

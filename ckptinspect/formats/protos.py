@@ -76,6 +76,9 @@ SCHEMA = {
     "MetaGraphDef": """1 meta_info_def MetaInfoDef, 2 graph_def GraphDef, 3 saver_def SaverDef,
         4 collection_def =CollectionDef, 5 signature_def =SignatureDef, 6 asset_file_def *AssetFileDef,
         7 object_graph_def SavedObjectGraph""",
+    # Keras 2's keras_metadata.pb.
+    "KerasObject": "5 metadata string",
+    "SavedMetadata": "1 nodes *KerasObject",
     "SavedModel": "1 saved_model_schema_version int64, 2 meta_graphs *MetaGraphDef",
 }
 _Field = descriptor_pb2.FieldDescriptorProto

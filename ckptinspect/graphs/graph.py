@@ -120,10 +120,13 @@ class Graph:
             raise NotFoundError(f"{self.path}: no node is named '{name}'.{hint}")
         return name
 
-    def ancestors(self, names: Iterable[str]) -> set[str]:
+    def ancestors(self, names: Iterable[str], stop_ops: Collection[str] = ()) -> set[str]:
         """All that must run for `names`, control inputs included."""
-        nodes = self.nodes
-        return reach(names, lambda n: map(node_name, nodes[n].input) if n in nodes else ()) & nodes.keys()
+
+        def needs(name: str) -> Iterable[str]:
+            return map(node_name, self.nodes[name].input) if name in self.ops and self.ops[name] not in stop_ops else ()
+
+        return reach(names, needs) & self.nodes.keys()
 
     def upstream(self, names: Iterable[str]) -> set[str]:
         return reach(names, lambda name: self.producers.get(name, ()))

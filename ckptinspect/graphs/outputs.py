@@ -34,14 +34,14 @@ _PLUMBING = _SHAPE_OPS | _ops(
     "NoOp Assert Switch RefSwitch Enter RefEnter NextIteration LoopCond ControlTrigger TensorArrayWriteV3 "
     "TensorArraySizeV3 TensorArrayScatterV3 PrintV2 StringFormat StopGradient CheckNumerics"
 )
-_LOSS_STEPS = _ops("Log Log1p Neg Square Sqrt Abs Pow Maximum Minimum ClipByValue Cast")
+_LOSS_STEPS = _ops("Log Log1p Neg Square Sqrt Abs Pow Maximum Minimum ClipByValue Cast Softplus")
 _LOSS_ARITHMETIC = _LOSS_STEPS | _REDUCTIONS | _ops("Add AddV2 AddN Mul RealDiv DivNoNan Select Reshape Identity")
 _DIFFERENCES = _ops("Sub SquaredDifference")
 _HEAD_OPS = _ops("Softmax LogSoftmax Sigmoid Tanh")
 _CHOICE_OPS = _ops("ArgMax ArgMin TopKV2 Round Greater")
 _FINISHING_OPS = _HEAD_OPS | _CHOICE_OPS | _ops("Identity Reshape Squeeze Cast")
 _LOSS_NAME = re.compile(
-    r"(?i)(?:^|[/_])(?:loss(?:es)?|cost|xent|\w*cross_?entropy|accuracy|metrics?|regulariz\w+|zero_fraction|summaries)"
+    r"(?i)(?:^|[/_])(?:loss(?:es)?|cost|xent|\w*cross_?entropy\w*|accuracy|metrics?|regulariz\w+|zero_fraction|summaries)"
     r"(?:$|[/_])"
 )
 _OUTPUT_NAME = re.compile(r"(?i)out(?:put|$|_)|pred|prob|score|logit|class|softmax|y_?hat|result|detection|embedding|^y$")
@@ -84,14 +84,28 @@ class _Model:
         self.gradients = gradient_nodes(graph)
         self.chores = {name for name, op in self.ops.items() if _is_chore(op)}
         self.aside = graph.downstream([*self.gradients, *self.chores])
+        self._set_aside_moving_averages()
         self.takers = self._takers_of_data()
-        live = graph.downstream(name for names in self.takers.values() for name in names) - self.aside
+        initial = graph.upstream(name for name in self.chores if name.endswith("/Assign"))
+        noise = set(graph.named({"RandomStandardNormal", "RandomUniform", "TruncatedNormal"})) - initial
+        live = graph.downstream([*noise, *(name for names in self.takers.values() for name in names)]) - self.aside
         weights = self._forward(graph.named(VARIABLE_OPS) or self._constant_weights(), _REDUCTIONS | _SHAPE_OPS, live)
         self.layers = {name for name in live if any(source in weights for source in graph.producers[name])}
         self.tail = live - graph.upstream(self.layers)
         self.loss = self._loss_nodes(live)
         carried = self._forward(self.layers - self.loss, _SHAPE_OPS, self.aside | self.loss)
         self.model = self._trimmed(carried)
+
+    def _set_aside_moving_averages(self) -> None:
+        """Their arithmetic joins a variable to the data, just as a layer does."""
+        graph, pending = self.graph, [name for name in self.chores if is_update(self.ops[name])]
+        while pending:
+            for name in graph.producers[pending.pop()]:
+                arithmetic = self.ops.get(name) in ("Sub", "Mul", "Add", "AddV2") and name not in self.chores
+                if arithmetic and self.chores.issuperset(graph.consumers[name]) and self._is_unnamed(name):
+                    self.chores.add(name)
+                    self.aside.add(name)
+                    pending.append(name)
 
     def _takers_of_data(self) -> dict[str, list[str]]:
         """For each tensor that brings data in, the nodes that take it."""
@@ -103,7 +117,7 @@ class _Model:
                         if node_name(reference) == source:
                             takers.setdefault(tensor_name(reference), []).append(name)
         if not takers:  # all that it has are scalars, or it makes its own data
-            sources = graph.named(PLACEHOLDER_OPS) + graph.named({"RandomUniform", "RandomStandardNormal", "Const"})
+            sources = graph.named(PLACEHOLDER_OPS | {"Const"})
             return {"": [n for source in sources for n in graph.consumers.get(source, ()) if "nitializer" not in n]}
         return takers
 
@@ -124,20 +138,20 @@ class _Model:
             takers
             for tensor, takers in self.takers.items()
             if all(name in self.tail or name in self.aside for name in takers)
-            or (self.takers.keys() - {tensor} and self.gradients and _LABEL_NAME.search(node_name(tensor)))
+            or (_LABEL_NAME.search(node_name(tensor)) and len(graph.downstream(takers) & self.layers) < min(5, len(self.layers)))
         ]
         trains = bool(self.gradients or named)
-        loss = graph.downstream(named.union(*labels) if trains else ())
+        labelled = graph.downstream(name for takers in labels if trains for name in takers)
         # Without labels, as in an autoencoder or a GAN, the loss shows as where the gradients start.
         derived = {m[1] for name in self.gradients if (m := _GRADIENT_OF.search(name))} & self.tail
-        roots = [n for n in derived - loss if not derived.intersection(graph.consumers.get(n, ()))]
+        roots = [n for n in derived - labelled if not derived.intersection(graph.consumers.get(n, ()))]
 
         def earlier(name: str) -> Iterable[str]:
             sources = graph.producers[name] if self.ops[name] not in _DIFFERENCES else ()
             steps = _LOSS_ARITHMETIC | _DIFFERENCES
             return (s for s in sources if s in self.tail and self.ops[s] in steps and not self._named_as_output(s))
 
-        return loss | graph.downstream(reach(roots, earlier))
+        return (labelled | graph.downstream(named | reach(roots, earlier))) - self.aside
 
     def _trimmed(self, model: set[str]) -> set[str]:
         """Without the loose ends that only prepare a loss, a summary or an update."""
@@ -169,7 +183,7 @@ class _Model:
 
     def _is_unnamed(self, name: str) -> bool:
         leaf, op = (re.sub(r"_\d+$|V\d$|_", "", word).lower() for word in (name.rpartition("/")[2], self.ops[name]))
-        return leaf in (op, "truediv", "clipbyvalue", "stridedslice", "concat")
+        return leaf in (op, "truediv", "clipbyvalue", "stridedslice", "concat", "stack")
 
     def _named_as_output(self, name: str) -> bool:
         return not self._is_unnamed(name) and bool(_OUTPUT_NAME.search(name.rpartition("/")[2]))
@@ -183,12 +197,14 @@ class _Model:
         handovers = {
             name
             for name in model
-            if self.ops[name] in _HEAD_OPS
+            if (self.ops[name] in _HEAD_OPS or name.lower().startswith("gen"))
             and any(c in model and c.partition("/")[0] != name.partition("/")[0] for c in graph.consumers.get(name, ()))
         }
+        in_loops = self._forward(graph.named({"Enter", "RefEnter"}), _ops("Exit RefExit"), self.aside)
         scores = {
             name: self._hints(name) + (name in ends) + 0.75 * (name in trained and self.ops[name] not in _CHOICE_OPS)
             for name in sorted(finishing | trained | handovers | set(filter(self._named_as_output, model)))
+            if self.ops[name] not in _PLUMBING and name not in in_loops
         }
         scored = sorted(scores, key=lambda name: (name not in self.tail, -scores[name]))[:_MOST_SCORED]
         above = {name: graph.upstream([name]) for name in scored}
@@ -203,7 +219,7 @@ class _Model:
         ]
         rivals = [n for n in real_ends if ranked[0] not in above[n] and not self._is_for_a_metric(n)]
         clear = [n for n in ranked if n == ranked[0] or (n in real_ends and not self._is_for_a_metric(n))]
-        plain = not rivals and not any(name in handovers for name in ranked[:3])
+        plain = not rivals and not any(name.lower().startswith("g") for name in handovers - self.tail)
         return Ranking(ranked[:_MOST_CANDIDATES], clear if plain else [])
 
     def _is_for_a_metric(self, name: str) -> bool:
@@ -213,7 +229,8 @@ class _Model:
         scope, _, leaf = name.rpartition("/")
         score = 1.5 * (self.ops[name] in _HEAD_OPS) - 1.5 * self._is_for_a_metric(name)
         if self._named_as_output(name):
-            return score + 2.5 + 0.5 * bool(re.search("(?i)out|pred|prob", leaf))
+            exported = not scope and not self.graph.consumers.get(name)
+            return score + 2.5 + 0.5 * bool(re.search("(?i)out|pred|prob", leaf)) + 1.5 * exported
         if not self._is_unnamed(name) and not re.fullmatch(r"(?:Exit|Merge|transpose)(?:_\d+)?", leaf):
             return score + 1.25
         return score + 0.5 * bool(_OUTPUT_NAME.search(scope.rpartition("/")[2]))

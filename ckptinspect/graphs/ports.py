@@ -121,9 +121,9 @@ def init_ops(graph: Graph) -> list[str]:
 
 def inputs_of(graph: Graph, outputs: list[str]) -> list[Port]:
     """What these outputs take from outside: data first, then switches, then what has a default."""
-    needed = graph.ancestors(map(node_name, outputs))
+    needed = graph.ancestors(map(node_name, outputs), FEEDER_OPS)
     stop = {name for name in needed if graph.ops[name] in FEEDER_OPS}
-    references = [name for name in graph.named(PLACEHOLDER_OPS) if name in needed and not graph.producers[name][1:]]
+    references = [name for name in graph.named(PLACEHOLDER_OPS) if name in needed]
     if stop:
         consumed = (ref for name in needed - stop for ref in graph.nodes[name].input if not ref.startswith("^"))
         references += sorted({tensor_name(ref) for ref in consumed if node_name(ref) in stop})

@@ -182,6 +182,14 @@ class BundleSource(Source):
                     self._expect(name, piece, mask(crc))
                 yield chunk
 
+    def is_sound(self, name: str, piece: Piece) -> bool:
+        try:
+            for _ in self.stored(name, piece):
+                pass
+        except DamagedError:
+            return False
+        return True
+
     def _read(self, piece: Piece) -> bytes:
         return self.shard(piece.shard).read(piece.offset, piece.size) if piece.size else b""
 

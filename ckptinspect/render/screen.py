@@ -34,12 +34,15 @@ class Screen:
     def glyphs(self, text: str) -> str:
         return text.translate(_ASCII) if self.console.options.ascii_only else text
 
-    def say(self, *parts: str | tuple[str, str], indent: int = 0) -> None:
+    def say(self, *parts: str | tuple[str, str], indent: int = 0, wrap: bool = True) -> None:
         """A paragraph. A part is text, or text and its style."""
         styled = [(printable(p), "") if isinstance(p, str) else (printable(p[0]), p[1]) for p in parts]
+        if not self.is_terminal:
+            self._file.write(" " * indent + "".join(words for words, _ in styled) + "\n")
+            return
         text = Text.assemble(*styled)
         # A word is never broken, so that a path or a command can be copied.
-        for line in _wrapped(text, self.width - indent):
+        for line in _wrapped(text, self.width - indent) if wrap else [text]:
             self.console.print(Text(" " * indent) + line, soft_wrap=True)
 
     def lines(self, text: str) -> None:
