@@ -15,6 +15,7 @@ EVIDENCE: dict[str, Callable[[Source], object]] = {
     "graph": lambda source: source.graph_file,
     "object_graph": lambda source: OBJECT_GRAPH_KEY in source.entries,
     "object_keys": lambda source: OBJECT_GRAPH_KEY in source.entries,
+    "kept_averages": lambda source: source.keras and source.keras.averages,
     "keras_groups": lambda source: source.keras,
     "keras_legacy": lambda source: source.keras,
     "slot_names": lambda source: True,

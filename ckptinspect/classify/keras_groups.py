@@ -37,7 +37,7 @@ class _Groups:
     def __init__(self, ledger: Ledger, record: KerasRecord) -> None:
         self.ledger, self.record = ledger, record
         self.groups: dict[str, list[str]] = defaultdict(list)
-        for key in sorted(ledger.entries, key=natural_key):
+        for key in sorted(ledger.undecided(), key=natural_key):
             if match := _KEY.fullmatch(key.replace("\\", "/")):  # Keras 2 on Windows joined with backslashes
                 self.groups[match[1] or ""].append(key)
         self.names = {path.removesuffix("vars").rstrip("/"): name for path, name in record.group_names.items()}

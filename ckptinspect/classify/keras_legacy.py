@@ -37,7 +37,7 @@ def read(ledger: Ledger) -> None:
             ledger.labels[key] = _label(group.removeprefix("model_weights/"), names[key])
     layers = [list(keys) for _, keys in groupby(names, lambda key: ledger.labels[key].rpartition("/")[0])]
     frozen, trainable = _read_config(ledger, record.model_config, layers)
-    state = record.weight_names.get(OPTIMIZER_GROUP, [])
+    state = ledger.undecided(record.weight_names.get(OPTIMIZER_GROUP, []))
     if state:
         _read_optimizer(ledger, state, names, layers, frozen)
     positional.settle(ledger, [key for key in ledger.entries if key.startswith(f"{OPTIMIZER_GROUP}/")], False, "key")

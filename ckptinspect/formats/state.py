@@ -28,3 +28,8 @@ def state_line(name: str) -> str:
     from google.protobuf import text_encoding
 
     return f'model_checkpoint_path: "{text_encoding.CEscape(encode_name(name), False)}"'
+
+
+def state_text(name: str) -> str:
+    line = state_line(name)
+    return f"{line}\nall_{line.replace(':', 's:', 1)}\n"

@@ -15,6 +15,9 @@ from ckptinspect.readers.archive import Archive
 from ckptinspect.storage.location import CHUNK_BYTES, Location, Window
 from ckptinspect.text import decode_name
 
+# On an average that `strip` kept without the rest of its optimizer's list: the key of its owner.
+AVERAGE_MARK = "ckptinspect_average_of"
+
 
 @dataclass
 class KerasRecord:
@@ -30,6 +33,7 @@ class KerasRecord:
     order: dict[str, int] = field(default_factory=dict)
     # Legacy files: each group's datasets, in the order of its `weight_names`.
     weight_names: dict[str, list[str]] = field(default_factory=dict)
+    averages: dict[str, str] = field(default_factory=dict)
 
 
 def text_of(value: Any) -> str:
@@ -50,6 +54,7 @@ class Hdf5File:
         self.groups: dict[str, Any] = {}
         self.addresses: dict[str, int] = {}
         self.outside: list[str] = []
+        self.averages: dict[str, str] = {}
         self._offsets: dict[str, int] = {}
         with self.translating():
             self._walk()
@@ -111,6 +116,8 @@ class Hdf5File:
             named = text_of(dataset.attrs["dtype"])
             dtype = named if dtypes.width(named) == stored_type.itemsize else dtype
         dtype = dtype if dtype in dtypes.BY_NAME else f"unknown({dtype})"
+        if "optimizer" in key and AVERAGE_MARK in dataset.attrs:
+            self.averages[key] = text_of(dataset.attrs[AVERAGE_MARK])
         elsewhere = dataset.is_virtual or dataset.external
         stored = 0 if elsewhere else dataset.id.get_storage_size()
         entry = self.entries[key] = Entry(key, dtype, shape, dtypes.byte_size(dtype, shape, stored), stored)

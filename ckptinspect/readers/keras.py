@@ -41,6 +41,7 @@ class KerasSource(Source):
 
     def _add_store(self, store: Hdf5File) -> None:
         self.stores.append(store)
+        self.record.averages |= store.averages
         for key, entry in store.entries.items():
             self.entries[key] = entry._replace(shard=store.location.name if self.sharded else None)
             self._store_of[key] = store
@@ -64,7 +65,8 @@ class KerasSource(Source):
         try:
             return json.loads(text_of(raw).removeprefix("\ufeff"))
         except (ValueError, RecursionError):
-            self.problems.append(unreadable_config(self, f"its {what} is not JSON"))
+            message = f"{self.location}: its {what} is not JSON, so labels and roles come from the weights alone."
+            self.problems.append(Problem("unreadable-config", message))
             return None
 
     def _describe_archive(self, archive: Archive) -> None:
@@ -108,6 +110,9 @@ class KerasSource(Source):
     def strings(self, name: str) -> list[bytes]:
         return self._store_of[name].strings(name)
 
+    def dataset(self, name: str) -> Any:
+        return self._store_of[name].dataset(name)
+
     def check_container(self) -> Iterator[Problem]:
         return self.archive.check() if self.archive else iter(())
 
@@ -120,8 +125,3 @@ class KerasSource(Source):
                 parts[part] = parts.get(part, 0) + size
                 parts[self.framing] = parts.get(self.framing, 0) - size
         return [DiskPart(part, size) for part, size in parts.items() if size]
-
-
-def unreadable_config(source: Source, cause: str) -> Problem:
-    message = f"{source.location}: {cause}, so labels and roles come from the weights alone."
-    return Problem("unreadable-config", message)

@@ -53,6 +53,8 @@ class Source(ABC):
         self.keras: KerasRecord | None = None
         # Rows of one of our own saved listings, which carry their roles with them.
         self.recorded: dict[str, dict[str, Any]] = {}
+        # Entries for which any shape will do, as for a table that a graph restores.
+        self.unshaped: set[str] = set()
 
     @abstractmethod
     def _chunks(self, entry: Entry, start: int, stop: int) -> Iterator[bytes]: ...

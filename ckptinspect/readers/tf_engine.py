@@ -16,14 +16,8 @@ from ckptinspect.model import Entry
 from ckptinspect.readers.folder import Target
 from ckptinspect.readers.registry import open_target
 from ckptinspect.readers.source import Source
+from ckptinspect.runtime import require_tensorflow
 from ckptinspect.storage.location import CHUNK_BYTES, LocalPath
-
-
-def require_tensorflow(job: str) -> None:
-    from importlib.util import find_spec
-
-    if find_spec("tensorflow") is None:
-        raise CkptError(f"{job} needs TensorFlow, which is not installed. Run: pip install tensorflow")
 
 
 class TensorFlowSource(Source):

@@ -1,0 +1,36 @@
+from typing import Any
+
+import click
+
+from ckptinspect.cli import options
+from ckptinspect.cli.output import emit, progress_bar, warn
+from ckptinspect.render.rewritten import stripped_view
+from ckptinspect.rewrite.strip import strip
+from ckptinspect.scanner import scan
+
+
+@click.command("strip")
+@options.path
+@options.making("The new prefix, folder or file.", required=False)
+@options.ema
+@options.exclude
+@click.option("--keep", multiple=True, metavar="GLOB", help="Keep keys or labels that match, whatever their role.")
+@options.rename
+@click.option("--dry-run", is_flag=True, help="Say what would go, and write nothing.")
+@options.opening
+@options.form()
+def command(path: str, step: int | None, engine: str, form: str, **wanted: Any) -> None:
+    """Write a copy without the optimizer's state.
+
+    The copy is the same kind of file, and loads the same way.
+
+    \b
+    Examples:
+      ckptinspect strip runs/bert -o release/model.ckpt
+      ckptinspect strip model.keras -o small.keras --ema use
+    """
+    checkpoint = scan(path, step=step, engine=engine)
+    warn(checkpoint.warnings)
+    with progress_bar("Copying") as progress:
+        result = strip(checkpoint, progress=progress, **wanted)
+    emit(stripped_view(result), form)

@@ -1,0 +1,125 @@
+"""Amending a graph and an object graph, so that neither asks for what is no longer saved."""
+
+from collections import defaultdict
+from collections.abc import Collection, Container, Mapping
+
+from ckptinspect.formats import protos
+from ckptinspect.formats.protos import Message
+from ckptinspect.graphs.graph import Graph, attr, data_inputs, node_name, output_index, reach
+from ckptinspect.graphs.saver import RESTORE_OPS, SAVE_OPS, constant_strings, variable_keys
+from ckptinspect.text import decode_name, encode_name
+
+_VARIABLE_COLLECTIONS = ("variables", "trainable_variables", "model_variables", "moving_average_variables", "global_step")
+
+
+def amended_object_graph(objects: Message, gone: Container[str]) -> bytes:
+    """The nodes stay, as others refer to them by position. Without attributes, nothing is restored into them."""
+    copy = protos.parse("TrackableObjectGraph", objects.SerializeToString())
+    for node in copy.nodes:
+        for place in reversed(range(len(node.attributes))):
+            key = node.attributes[place].checkpoint_key
+            if key in gone or f"{key}-keys" in gone:
+                del node.attributes[place]
+    return bytes(copy.SerializeToString())
+
+
+def amend_graph(graph: Graph, saved: Container[str], gone: Collection[str], new_names: Mapping[str, str]) -> None:
+    """Every Saver stops saving and restoring what is `gone`, and uses the `new_names`."""
+    unsaved = {node for node, item in variable_keys(graph, saved).items() if item.key in gone}
+    # So that a new `Saver()` over the imported graph restores too.
+    for name in _VARIABLE_COLLECTIONS:
+        if name in graph.meta.collection_def:
+            collection = graph.meta.collection_def[name]
+            values = collection.node_list.value if collection.HasField("node_list") else collection.bytes_list.value
+            members = graph.collection(name) or []
+            for place in reversed(range(len(members))):
+                if (graph.variable_behind(members[place]) or members[place]) in unsaved:
+                    del values[place]
+    for nodes in (graph.meta.graph_def.node, *(function.node_def for function in graph.functions.values())):
+        if any(node.op in SAVE_OPS or node.op in RESTORE_OPS for node in nodes):
+            _Body(nodes, gone, new_names).amend()
+
+
+class _Body:
+    """The nodes of a graph or of one function. What is no longer needed becomes a NoOp, and keeps its name."""
+
+    def __init__(self, nodes: Message, gone: Collection[str], new_names: Mapping[str, str]) -> None:
+        self.container, self.gone, self.new_names = nodes, gone, new_names
+        self.nodes = {node.name: node for node in nodes}
+        self.consumers: dict[str, list[Message]] = defaultdict(list)
+        for node in self.nodes.values():
+            for name in {node_name(reference) for reference in data_inputs(node)}:
+                self.consumers[name].append(node)
+
+    def amend(self) -> None:
+        for node in [node for node in self.nodes.values() if node.op in SAVE_OPS or node.op in RESTORE_OPS]:
+            inputs = data_inputs(node)
+            keys = [decode_name(key) for key in constant_strings(inputs[1], self.nodes)] if inputs[1:] else []
+            kept = [place for place, key in enumerate(keys) if key not in self.gone]
+            if len(kept) == len(keys) and not self.new_names.keys() & set(keys):
+                continue
+            has_specs = node.op not in ("Save", "Restore")
+            if has_specs:
+                specs = constant_strings(inputs[2], self.nodes)
+                specs += (specs[-1:] or [b""]) * (len(keys) - len(specs))
+                self._set_strings(node, 2, [specs[place] for place in kept])
+            self._set_strings(node, 1, [encode_name(self.new_names.get(keys[p], keys[p])) for p in kept])
+            for name in ("dtypes", "T", "_output_shapes"):
+                for values in (attr(node, name).list.type, attr(node, name).list.shape):
+                    for place in sorted(set(range(len(values))) - set(kept), reverse=True):
+                        del values[place]
+            if node.op in SAVE_OPS:
+                self._amend_save(node, 2 + has_specs, len(keys), kept)
+            else:
+                self._amend_restore(node, kept)
+
+    def _set_strings(self, user: Message, position: int, values: list[bytes]) -> None:
+        constant = self.nodes[node_name(user.input[position])]
+        if len(self.consumers[constant.name]) > 1:
+            original, constant = constant, self.container.add()
+            constant.CopyFrom(original)
+            constant.name = f"{user.name}/own_{position}/{original.name.rpartition('/')[2]}"
+            user.input[position] = constant.name + user.input[position][len(original.name) :]
+            self.nodes[constant.name] = constant
+        tensor = constant.attr["value"].tensor
+        tensor.string_val[:] = values
+        if tensor.tensor_shape.dim:
+            tensor.tensor_shape.dim[0].size = len(values)
+        if "_output_shapes" in constant.attr:
+            del constant.attr["_output_shapes"]
+
+    def _amend_save(self, node: Message, first: int, count: int, kept: list[int]) -> None:
+        inputs = list(node.input)
+        node.input[:] = inputs[:first] + [inputs[first + place] for place in kept] + inputs[first + count :]
+        if kept:
+            return
+        _silence(node)
+        # A shard that is no longer written must not be merged.
+        for pack in self.consumers[node_name(inputs[0])]:
+            if pack.op == "Pack" and pack.attr["N"].i > 1:
+                pack.input.remove(inputs[0])
+                pack.attr["N"].i -= 1
+                if "_output_shapes" in pack.attr:
+                    del pack.attr["_output_shapes"]
+
+    def _amend_restore(self, node: Message, kept: list[int]) -> None:
+        new_index, orphans = {old: new for new, old in enumerate(kept)}, []
+        for consumer in self.consumers[node.name]:
+            for position, reference in enumerate(consumer.input):
+                if reference.startswith("^") or node_name(reference) != node.name:
+                    continue
+                if (index := new_index.get(output_index(reference))) is None:
+                    orphans.append(consumer.name)
+                elif ":" in reference:
+                    consumer.input[position] = f"{reference.rpartition(':')[0]}:{index}"
+        for name in reach(orphans, lambda name: [consumer.name for consumer in self.consumers[name]]):
+            _silence(self.nodes[name])
+        if not kept:
+            _silence(node)
+
+
+def _silence(node: Message) -> None:
+    node.op = "NoOp"
+    node.ClearField("input")
+    node.ClearField("attr")
+    node.DiscardUnknownFields()
