@@ -4,11 +4,24 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from ckptinspect.analysis.difference import diff as diff
+    from ckptinspect.analysis.estimates import estimate as estimate
+    from ckptinspect.analysis.graph import inspect_graph as inspect_graph
     from ckptinspect.analysis.sizes import size as size
+    from ckptinspect.analysis.tensor import show as show
+    from ckptinspect.analysis.usage import du as du
+    from ckptinspect.checks.run import audit as audit
+    from ckptinspect.checks.run import verify as verify
+    from ckptinspect.deploy.freeze import freeze as freeze
+    from ckptinspect.deploy.merge import merge as merge
+    from ckptinspect.deploy.run import run as run
     from ckptinspect.errors import CkptError as CkptError
     from ckptinspect.model import Checkpoint as Checkpoint
     from ckptinspect.model import Role as Role
     from ckptinspect.model import Variable as Variable
+    from ckptinspect.render.report import report as report
+    from ckptinspect.rewrite.export import export as export
+    from ckptinspect.rewrite.strip import strip as strip
     from ckptinspect.scanner import load_checkpoint as load_checkpoint
     from ckptinspect.scanner import scan as scan
 
@@ -20,9 +33,22 @@ _MODULES = {
     "CkptError": "errors",
     "Role": "model",
     "Variable": "model",
+    "audit": "checks.run",
+    "diff": "analysis.difference",
+    "du": "analysis.usage",
+    "estimate": "analysis.estimates",
+    "export": "rewrite.export",
+    "freeze": "deploy.freeze",
+    "inspect_graph": "analysis.graph",
     "load_checkpoint": "scanner",
+    "merge": "deploy.merge",
+    "report": "render.report",
+    "run": "deploy.run",
     "scan": "scanner",
+    "show": "analysis.tensor",
     "size": "analysis.sizes",
+    "strip": "rewrite.strip",
+    "verify": "checks.run",
 }
 __all__ = list(_MODULES)
 

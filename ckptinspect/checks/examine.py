@@ -13,7 +13,7 @@ from ckptinspect.checks.sweep import Facts, readable, sweep
 from ckptinspect.classify.inventory import classify
 from ckptinspect.errors import CkptError, DamagedError
 from ckptinspect.formats.bundle import OBJECT_GRAPH_KEY
-from ckptinspect.model import Problem, matching
+from ckptinspect.model import Checkpoint, Problem, matching
 from ckptinspect.progress import Meter, Progress
 from ckptinspect.readers.folder import Target
 from ckptinspect.readers.registry import open_target
@@ -46,22 +46,31 @@ class Parts(NamedTuple):
 
 
 def examine(
-    target: Target, orders: Orders, facts: Mapping[str, Facts] | None = None, progress: Progress | None = None
+    target: Target | Checkpoint,
+    orders: Orders,
+    facts: Mapping[str, Facts] | None = None,
+    progress: Progress | None = None,
 ) -> Result | Parts:
     """`facts` are those that `sweep_part` has gathered elsewhere."""
+    known = target if isinstance(target, Checkpoint) else None
     try:
-        source = open_target(target, orders.engine)
+        source = target.source if isinstance(target, Checkpoint) else open_target(target, orders.engine)
         if not source.has_values and orders.policy is None:
             raise source.no_values()
         names = readable(source) if source.has_values and not orders.quick else None
         size = sum([source.entries[name].bytes or 0 for name in names or ()])
         if names is not None and facts is None:
-            if orders.spread_bytes is not None and size > orders.spread_bytes and len(parts := _by_shard(source, names)) > 1:
+            if (
+                orders.spread_bytes is not None
+                and size > orders.spread_bytes
+                and len(parts := _by_shard(source, names)) > 1
+            ):
                 return Parts(parts)
             facts = sweep(source, names, orders.policy is not None, Meter(progress, size))
-        return _judge(source, facts, orders.policy)._replace(bytes_read=size)
+        subject = Subject(known or classify(source), facts, orders.policy) if orders.policy else None
+        return _judge(source, facts, subject)._replace(bytes_read=size)
     except CkptError as error:
-        return failure(str(target.location), error)
+        return failure(target.path if isinstance(target, Checkpoint) else str(target.location), error)
 
 
 def sweep_part(target: Target, orders: Orders, names: Sequence[str]) -> dict[str, Facts]:
@@ -70,7 +79,11 @@ def sweep_part(target: Target, orders: Orders, names: Sequence[str]) -> dict[str
 
 def failure(path: str, error: BaseException) -> Result:
     rule = error.rule if isinstance(error, DamagedError) else "unreadable"
-    message = str(error) if isinstance(error, CkptError) else f"{path}: its check broke off ({type(error).__name__})."
+    message = (
+        str(error)
+        if isinstance(error, CkptError)
+        else f"{path}: its check broke off ({type(error).__name__})."
+    )
     return Result(path, False, [Finding(rule, ERROR, message, (), "")], [], [path])
 
 
@@ -81,21 +94,22 @@ def _by_shard(source: Source, names: Sequence[str]) -> list[list[str]]:
     return list(shards.values())
 
 
-def _judge(source: Source, facts: Mapping[str, Facts] | None, policy: Policy | None) -> Result:
-    subject = Subject(classify(source), facts, policy) if policy else None
+def _judge(source: Source, facts: Mapping[str, Facts] | None, subject: Subject | None) -> Result:
     problems = integrity_problems(source, facts)
     found, skipped = [(problem.rule, _as_hits(problem)) for problem in _folded(problems)], []
     if source.checksums and facts is None:
         skipped.append(Skipped("damaged-tensor", "--quick reads no values."))
-    elif not source.checksums and policy is None:
-        skipped.append(Skipped("damaged-tensor", f"The {source.format} format has no checksum for its values."))
+    elif not source.checksums and subject is None:
+        skipped.append(
+            Skipped("damaged-tensor", f"The {source.format} format has no checksum for its values.")
+        )
     if subject:
         for rule, outcome in _apply(subject):
             if isinstance(outcome, str):
                 skipped.append(Skipped(rule, outcome))
             elif outcome.hits:
                 found.append((rule, outcome))
-    policy, findings = policy or Policy(), []
+    policy, findings = subject.policy if subject else Policy(), []
     for rule, hits in found:
         globs = [ignore.glob for ignore in policy.ignore if ignore.rule in (rule, "*")]
         if kept := [] if None in globs else _not_ignored(subject, hits.hits, list(filter(None, globs))):
@@ -106,7 +120,9 @@ def _judge(source: Source, facts: Mapping[str, Facts] | None, policy: Policy | N
     silenced = {ignore.rule for ignore in policy.ignore if ignore.glob is None}
     skipped = [skip for skip in skipped if not silenced & {skip.rule, "*"}]
     failing = (ERROR, WARNING) if policy.strict else (ERROR,)
-    reported = INTEGRITY.keys() | ({"stale-state", "later-step", "state-elsewhere", "outside-reference"} if subject else set())
+    reported = INTEGRITY.keys() | (
+        {"stale-state", "later-step", "state-elsewhere", "outside-reference"} if subject else set()
+    )
     return Result(
         checkpoint=str(source.location),
         ok=not any(finding.severity in failing for finding in findings) and not (policy.strict and skipped),
@@ -159,5 +175,6 @@ def _not_ignored(subject: Subject | None, hits: Sequence[Hit], globs: list[str])
     return [
         hit
         for hit in hits
-        if hit.subject not in named and not (hit.subject and any(fnmatchcase(hit.subject, glob) for glob in globs))
+        if hit.subject not in named
+        and not (hit.subject and any(fnmatchcase(hit.subject, glob) for glob in globs))
     ]

@@ -32,7 +32,9 @@ def non_finite(subject: Subject) -> Iterator[Hits]:
         # A graph's scalar constants can be infinite on purpose: bounds for clipping, and masks.
         is_bound = subject.checkpoint.format == "frozen-graph" and not variable.shape and not facts.nan
         if facts.first is not None and not is_bound:
-            counts = " and ".join(f"{n:,} {kind}" for n, kind in ((facts.nan, "NaN"), (facts.inf, "Inf")) if n)
+            counts = " and ".join(
+                f"{n:,} {kind}" for n, kind in ((facts.nan, "NaN"), (facts.inf, "Inf")) if n
+            )
             where = f", first at {_position(facts.first, variable.shape)}" if variable.shape else ""
             hits.append(Hit(variable.name, f"{variable.label} ({counts}{where})"))
     yield listed("tensor", "NaN or Inf in", hits, "Go back to a step from before training diverged.")
@@ -46,7 +48,11 @@ def negative_variance(subject: Subject) -> Iterator[Hits]:
 
 
 def stale_batch_norm(subject: Subject) -> Iterator[Hits]:
-    statistics = [v for v in _weights(subject) if "ing_" in v.label and (_MEAN.search(v.label) or _VARIANCE.search(v.label))]
+    statistics = [
+        v
+        for v in _weights(subject)
+        if "ing_" in v.label and (_MEAN.search(v.label) or _VARIANCE.search(v.label))
+    ]
     measured, fresh = subject.measured(statistics), defaultdict(list)
     for variable, facts in measured:
         if facts.low == facts.high == (0 if _MEAN.search(variable.label) else 1):
@@ -72,11 +78,17 @@ def constant_weights(subject: Subject) -> Iterator[Hits]:
         v
         for v in _weights(subject)
         if sum(length > 1 for length in v.shape) > 1
-        and not re.search(r"(?i)bias|beta|gamma|alpha|mask|lora_\w*b\b|moving_|scale|zero|state", v.label.rpartition("/")[2])
+        and not re.search(
+            r"(?i)bias|beta|gamma|alpha|mask|lora_\w*b\b|moving_|scale|zero|state", v.label.rpartition("/")[2]
+        )
         and (not is_graph or re.search(r"(?i)kernel|weight|embedding|(?:^|/)w\d*$", v.label))
     ]
     measured = subject.measured(matrices)
-    hits = [Hit(v.name, f"{v.label} (all {f.low:g})") for v, f in measured if f.low == f.high and f.first is None and f.low is not None]
+    hits = [
+        Hit(v.name, f"{v.label} (all {f.low:g})")
+        for v, f in measured
+        if f.low == f.high and f.first is None and f.low is not None
+    ]
     yield listed("weight", "One value fills", hits, "Check that it was restored and trained before saving.")
 
 
@@ -106,18 +118,36 @@ def stale_state(subject: Subject) -> Iterator[Hits]:
 
 def float64_weights(subject: Subject) -> Iterator[Hits]:
     hits = [Hit(v.name, v.label) for v in _weights(subject) if v.dtype == "float64" and v.shape]
-    yield listed("weight", "float64, twice the size of float32, in", hits, subject.command("export", "--cast float32 -o OUT.safetensors"))
+    yield listed(
+        "weight",
+        "float64, twice the size of float32, in",
+        hits,
+        subject.command("export", "--cast float32 -o OUT.safetensors"),
+    )
 
 
 def float16_overflow(subject: Subject) -> Iterator[Hits]:
-    wide = [v for v in _weights(subject) if v.dtype in ("float32", "float64", "bfloat16") and (v.shape or v.role is Role.TRAINABLE)]
+    wide = [
+        v
+        for v in _weights(subject)
+        if v.dtype in ("float32", "float64", "bfloat16") and (v.shape or v.role is Role.TRAINABLE)
+    ]
     peaks = [(v, max(-(facts.low or 0), facts.high or 0)) for v, facts in subject.measured(wide)]
     hits = [Hit(v.name, f"{v.label} ({peak:.3g})") for v, peak in peaks if peak >= _FLOAT16_LIMIT]
-    yield listed("weight", "Values beyond float16's 65504 in", hits, "Cast to bfloat16 instead, or leave them as they are.")
+    yield listed(
+        "weight",
+        "Values beyond float16's 65504 in",
+        hits,
+        "Cast to bfloat16 instead, or leave them as they are.",
+    )
 
 
 def duplicate_tensor(subject: Subject) -> Iterator[Hits]:
-    large = [v for v in subject.checkpoint.variables if (v.bytes or 0) >= _LARGE_BYTES and v.role is not Role.AVERAGE]
+    large = [
+        v
+        for v in subject.checkpoint.variables
+        if (v.bytes or 0) >= _LARGE_BYTES and v.role is not Role.AVERAGE
+    ]
     alike, hits = defaultdict(list), []
     for variable, facts in subject.measured(large):
         if facts.low != facts.high:  # fresh slots are all alike
@@ -125,11 +155,17 @@ def duplicate_tensor(subject: Subject) -> Iterator[Hits]:
     for group in alike.values():
         originals: list[Variable] = []
         for variable in group:
-            if twin := next((other for other in originals[:8] if _same_values(subject, variable, other)), None):
-                hits.append(Hit(variable.name, f"{variable.label} = {twin.label} ({format_bytes(variable.bytes)})"))
+            if twin := next(
+                (other for other in originals[:8] if _same_values(subject, variable, other)), None
+            ):
+                hits.append(
+                    Hit(variable.name, f"{variable.label} = {twin.label} ({format_bytes(variable.bytes)})")
+                )
             else:
                 originals.append(variable)
-    yield listed("tensor", "Another's values are repeated in", hits, "Tie the weights, so that they are saved once.")
+    yield listed(
+        "tensor", "Another's values are repeated in", hits, "Tie the weights, so that they are saved once."
+    )
 
 
 def _same_values(subject: Subject, one: Variable, other: Variable) -> bool:

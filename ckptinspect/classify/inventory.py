@@ -58,7 +58,13 @@ def _label_slots(ledger: Ledger) -> None:
 
 
 def _variables(ledger: Ledger) -> list[Variable]:
-    labels, owners, verdicts, scopes, devices = ledger.labels, ledger.owners, ledger.verdicts, ledger.scopes, ledger.devices
+    labels, owners, verdicts, scopes, devices = (
+        ledger.labels,
+        ledger.owners,
+        ledger.verdicts,
+        ledger.scopes,
+        ledger.devices,
+    )
     recorded = ledger.recorded_sets
     derived = {role: tuple(name for name, roles in SET_ROLES.items() if role in roles) for role in Role}
     variables, make = [], tuple.__new__
@@ -70,8 +76,25 @@ def _variables(ledger: Ledger) -> list[Variable]:
         anchor = owner or name
         if (scope := scopes.get(anchor)) is None:
             path = (labels.get(anchor) or anchor).partition("/.ATTRIBUTES/")[0]
-            scope = scopes[anchor] = "" if role in (Role.OPTIMIZER, Role.METADATA) else path.rpartition("/")[0]
+            scope = scopes[anchor] = (
+                "" if role in (Role.OPTIMIZER, Role.METADATA) else path.rpartition("/")[0]
+            )
         label, device = labels.get(name, name), devices.get(name)
-        row = name, label, dtype, shape, prod(shape), size, stored, role, sets, scope, owner, evidence, device, shard
+        row = (
+            name,
+            label,
+            dtype,
+            shape,
+            prod(shape),
+            size,
+            stored,
+            role,
+            sets,
+            scope,
+            owner,
+            evidence,
+            device,
+            shard,
+        )
         variables.append(make(Variable, row))
     return variables

@@ -14,7 +14,9 @@ EVIDENCE = "name"
 # Share of the weights that an unfamiliar suffix must follow to count as a slot on that ground alone.
 _MOST = 0.9
 # Things that layers keep beside a weight, and need.
-_COMPANIONS = re.compile(r"(?i)(?:mask|threshold|scales?|zero|zero_point|bias|biases|b|g|sigma|rho|std|mu|min|max|\d+)")
+_COMPANIONS = re.compile(
+    r"(?i)(?:mask|threshold|scales?|zero|zero_point|bias|biases|b|g|sigma|rho|std|mu|min|max|\d+)"
+)
 _PREFIXES = re.compile(r"(?i)(?:velocity|momentum|accum(?:ulator)?|grad_accum|slots?)(?:_\d+)?")
 
 # The text before the weight's name, and the word after it.
@@ -45,18 +47,29 @@ def read(ledger: Ledger) -> None:
     keys = {ledger.word(name): name for name in ledger.entries}
     groups = _candidates(ledger, keys)
     if ledger.slots_are_known:
-        groups = {pattern: group for pattern, group in groups.items() if pattern[1].startswith("ExponentialMoving")}
+        groups = {
+            pattern: group for pattern, group in groups.items() if pattern[1].startswith("ExponentialMoving")
+        }
     if not groups:
         return
     # A tensor with slots of its own is a weight, whatever its name.
-    owners = {owner for (_, suffix), group in groups.items() if not _is_average(suffix) for owner in group.values()}
-    groups = {pattern: {k: o for k, o in group.items() if k not in owners} for pattern, group in groups.items()}
+    owners = {
+        owner for (_, suffix), group in groups.items() if not _is_average(suffix) for owner in group.values()
+    }
+    groups = {
+        pattern: {k: o for k, o in group.items() if k not in owners} for pattern, group in groups.items()
+    }
     claimed = {key for group in groups.values() for key in group}
     weights = {
         key
         for word, key in keys.items()
         if key in owners
-        or (key not in claimed and ledger.entries[key].shape and _may_be_weight(ledger, key) and not STATISTIC.search(word))
+        or (
+            key not in claimed
+            and ledger.entries[key].shape
+            and _may_be_weight(ledger, key)
+            and not STATISTIC.search(word)
+        )
     }
     trained = {owner for key, owner in ledger.owners.items() if ledger.verdicts[key][0] is Role.SLOT}
     for pattern in sorted(groups, key=lambda pattern: not _named_optimizer(pattern[1])):
@@ -69,7 +82,9 @@ def read(ledger: Ledger) -> None:
                 ledger.attach(key, owner, EVIDENCE, role=role)
         if role is Role.SLOT:
             trained |= set(group.values())
-    _name_optimizers(ledger, [p for p, group in groups.items() if any(k in ledger.owners for k in group)], keys)
+    _name_optimizers(
+        ledger, [p for p, group in groups.items() if any(k in ledger.owners for k in group)], keys
+    )
 
 
 def _may_be_weight(ledger: Ledger, key: str) -> bool:
@@ -123,7 +138,9 @@ def _readings(word: str) -> Iterator[tuple[str, Pattern]]:
         yield rest, (first, second)
 
 
-def _role_of(pattern: Pattern, groups: dict[Pattern, dict[str, str]], weights: set[str], trained: set[str]) -> Role | None:
+def _role_of(
+    pattern: Pattern, groups: dict[Pattern, dict[str, str]], weights: set[str], trained: set[str]
+) -> Role | None:
     """None for what is a weight in its own right."""
     prefix, suffix = pattern
     owners = set(groups[pattern].values())
@@ -133,7 +150,11 @@ def _role_of(pattern: Pattern, groups: dict[Pattern, dict[str, str]], weights: s
         # Batch-norm statistics under the same prefix make it a second network.
         return Role.UNKNOWN if _is_average(suffix) else None
     if _is_average(suffix):
-        return Role.AVERAGE if covers_most or suffix.startswith("Exp") or (repeats and owners >= trained > set()) else Role.UNKNOWN
+        return (
+            Role.AVERAGE
+            if covers_most or suffix.startswith("Exp") or (repeats and owners >= trained > set())
+            else Role.UNKNOWN
+        )
     if _named_optimizer(suffix) and prefix != "/":
         alone = sum(map(len, groups.values())) == 1 and len(weights) > 2
         return Role.UNKNOWN if alone else Role.SLOT

@@ -10,17 +10,19 @@ from ckptinspect.cli.checking import check, shared_options
 
 
 @click.command("audit")
-@click.option("--policy", type=options.ANY_PATH, metavar="FILE", help="By default, the nearest ckptinspect.toml.")
+@options.policy
 @click.option("--strict", is_flag=True, help="Fail on warnings and on skipped rules too.")
 @click.option("--max-bytes", metavar="SIZE", help="A budget, such as 500MB or '1.5 GiB'.")
 @click.option("--max-params", metavar="COUNT", help="A budget, such as 125M.")
 @click.option("--max-overhead", metavar="RATIO", help="A budget, such as 1.05.")
-@click.option("--scope-budget", multiple=True, metavar="SCOPE=SIZE", help="A budget of bytes for one scope.")
+@options.pairs("--scope-budget", metavar="SCOPE=SIZE", help="A budget of bytes for one scope.")
 @click.option("--allow-dtype", multiple=True, metavar="DTYPE", help="Weights may have only these dtypes.")
 @click.option("--require", multiple=True, metavar="GLOB", help="A name that must be there.")
 @click.option("--forbid", multiple=True, metavar="GLOB", help="A name that must not be there.")
-@click.option("--severity", multiple=True, metavar="RULE=LEVEL", help="Make a rule an error, a warning or a note.")
-@click.option("--ignore", multiple=True, metavar="RULE[:GLOB]", help="Silence a rule, or silence it for some names.")
+@options.pairs("--severity", metavar="RULE=LEVEL", help="Make a rule an error, a warning or a note.")
+@click.option(
+    "--ignore", multiple=True, metavar="RULE[:GLOB]", help="Silence a rule, or silence it for some names."
+)
 @shared_options
 def command(policy: str | None, **wanted: Any) -> None:
     """Check that a checkpoint should ship.
@@ -43,16 +45,10 @@ def command(policy: str | None, **wanted: Any) -> None:
     for key in ("require", "forbid", "ignore"):
         given = settings.get(key, [])
         settings[key] = [*([given] if isinstance(given, str) else given), *wanted.pop(key)]
-    for rule, level in _pairs(wanted.pop("severity"), "--severity takes RULE=LEVEL"):
+    for rule, level in wanted.pop("severity"):
         settings.setdefault("severity", {})[rule] = level
-    for scope, size in _pairs(wanted.pop("scope_budget"), "--scope-budget takes SCOPE=SIZE"):
+    for scope, size in wanted.pop("scope_budget"):
         limits = settings.setdefault("scopes", {}).setdefault(scope, {})
         limits.pop("max_bytes", None)
         limits["max-bytes"] = size
     check(audit, policy=settings, **wanted)
-
-
-def _pairs(texts: tuple[str, ...], expected: str) -> list[tuple[str, str]]:
-    if wrong := [text for text in texts if "=" not in text]:
-        raise click.UsageError(f"{expected}, not '{wrong[0]}'.")
-    return [text.rpartition("=")[::2] for text in texts]

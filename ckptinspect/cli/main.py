@@ -34,10 +34,16 @@ class _Commands(click.Group):
         return command
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
-        if args[0] not in self.list_commands(ctx) and not args[0].startswith("-") and not ctx.resilient_parsing:
+        if (
+            args[0] not in self.list_commands(ctx)
+            and not args[0].startswith("-")
+            and not ctx.resilient_parsing
+        ):
             from ckptinspect.text import suggestion
 
-            hint = suggestion(args[0], self.list_commands(ctx)) or " To list a checkpoint: ckptinspect ls PATH"
+            hint = (
+                suggestion(args[0], self.list_commands(ctx)) or " To list a checkpoint: ckptinspect ls PATH"
+            )
             ctx.fail(f"No such command '{printable(args[0])}'.{hint}")
         return super().resolve_command(ctx, args)
 
@@ -70,7 +76,10 @@ class _Commands(click.Group):
 
 
 def _complain(message: str) -> None:
-    click.echo(click.style("error: ", fg=None if os.environ.get("NO_COLOR") else "red") + printable(message), err=True)
+    click.echo(
+        click.style("error: ", fg=None if os.environ.get("NO_COLOR") else "red") + printable(message),
+        err=True,
+    )
 
 
 @click.group(

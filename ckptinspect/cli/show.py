@@ -15,7 +15,14 @@ from ckptinspect.scanner import scan
 @options.opening
 @options.printing()
 def command(
-    path: str, name: str | None, all_values: bool, step: int | None, engine: str, form: str, out: str | None, force: bool
+    path: str,
+    name: str | None,
+    all_values: bool,
+    step: int | None,
+    engine: str,
+    form: str,
+    out: str | None,
+    force: bool,
 ) -> None:
     """Show a tensor's facts, statistics and values.
 

@@ -53,7 +53,8 @@ def tiles(boxes: Sequence[Box], shape: Shape) -> bool:
     # Along one axis only neighbours can overlap, which keeps thousands of partitions cheap.
     pairs = zip(boxes, boxes[1:], strict=False) if len(cut_axes) <= 1 else combinations(boxes, 2)  # noqa: RUF007
     return not any(
-        all(a < b + m and b < a + n for (a, n), (b, m) in zip(one, other, strict=True)) for one, other in pairs
+        all(a < b + m and b < a + n for (a, n), (b, m) in zip(one, other, strict=True))
+        for one, other in pairs
     )
 
 

@@ -124,7 +124,11 @@ class Graph:
         """All that must run for `names`, control inputs included."""
 
         def needs(name: str) -> Iterable[str]:
-            return map(node_name, self.nodes[name].input) if name in self.ops and self.ops[name] not in stop_ops else ()
+            return (
+                map(node_name, self.nodes[name].input)
+                if name in self.ops and self.ops[name] not in stop_ops
+                else ()
+            )
 
         return reach(names, needs) & self.nodes.keys()
 
@@ -163,7 +167,9 @@ class Graph:
         if name not in self.meta.collection_def:
             return []
         try:
-            return [protos.parse("VariableDef", raw) for raw in self.meta.collection_def[name].bytes_list.value]
+            return [
+                protos.parse("VariableDef", raw) for raw in self.meta.collection_def[name].bytes_list.value
+            ]
         except DamagedError:
             return []  # user code may put anything in a collection
 

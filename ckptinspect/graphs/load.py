@@ -15,7 +15,9 @@ TEXT_GRAPH = re.compile(rb"\A(?:\s|#[^\n]*\n)*+(node|library|versions|meta_info_
 _SKIM_FROM_BYTES = 8 << 20
 _LARGE_NODE_BYTES = 32 << 10
 _KEY_LISTS = (b"tensor_names", b"tensor_name", b"shape_and_slices", b"shape_and_slice")
-_NODE_AS_WRITTEN = re.compile(rb'  name: "([^"\\]*)"\n  op: "(\w+)"\n((?:  input: "[^"\\]*"\n)*)(?:  device: "([^"\\]*)")?')
+_NODE_AS_WRITTEN = re.compile(
+    rb'  name: "([^"\\]*)"\n  op: "(\w+)"\n((?:  input: "[^"\\]*"\n)*)(?:  device: "([^"\\]*)")?'
+)
 
 
 def read_graph(location: Location, *, outline: bool = False) -> Graph:
@@ -30,7 +32,9 @@ def read_graph(location: Location, *, outline: bool = False) -> Graph:
             graph = Graph.bare(graph_def or protos.parse_text("GraphDef", raw), str(location))
         elif location.name.endswith(".meta"):
             skim = outline and location.size > _SKIM_FROM_BYTES
-            graph = Graph(protos.parse("MetaGraphDef", _skim(location) if skim else _whole(location)), str(location))
+            graph = Graph(
+                protos.parse("MetaGraphDef", _skim(location) if skim else _whole(location)), str(location)
+            )
         else:
             graph = _either_binary(_whole(location), str(location))
         if not graph.ops or not all(graph.ops.values()):
@@ -48,7 +52,9 @@ def _either_binary(raw: bytes, path: str) -> Graph:
     try:
         return Graph(protos.parse("MetaGraphDef", raw), path)
     except DamagedError:
-        raise DamagedError("it does not parse as a GraphDef protobuf: it is cut short or of another kind") from None
+        raise DamagedError(
+            "it does not parse as a GraphDef protobuf: it is cut short or of another kind"
+        ) from None
 
 
 def read_saved_model(location: Location) -> Message:
@@ -76,7 +82,9 @@ def _skim_text(raw: bytes) -> Message | None:
         if match[1].endswith(_KEY_LISTS):
             graph_def.node.append(protos.parse_text("NodeDef", block.partition(b"\n}")[0]))
             continue
-        node = graph_def.node.add(name=match[1], op=match[2], input=match[3].split(b'"')[1::2], device=match[4])
+        node = graph_def.node.add(
+            name=match[1], op=match[2], input=match[3].split(b'"')[1::2], device=match[4]
+        )
         if match[2].startswith(b"Restore"):
             node.attr["dtypes"].list.type.extend([0] * max(block.count(b"type: DT_"), 1))
     return graph_def if blocks else None

@@ -1,7 +1,8 @@
 """Which checkpoint key a graph restores into which variable."""
 
 import re
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from itertools import accumulate
 from typing import NamedTuple
 
 from ckptinspect.formats import dtypes
@@ -18,14 +19,18 @@ from ckptinspect.graphs.graph import (
     origin,
     output_index,
 )
-from ckptinspect.text import decode_name
+from ckptinspect.model import Entry
+from ckptinspect.text import decode_name, natural_key
 
 RESTORE_OPS = frozenset({"RestoreV2", "RestoreSlice", "Restore"})
 SAVE_OPS = frozenset({"SaveV2", "SaveSlices", "Save"})
 TABLE_IMPORT_OPS = frozenset({"LookupTableImport", "LookupTableImportV2"})
 CALL_OPS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 _RECEIVING_OPS = TABLE_IMPORT_OPS | {"Assign", "AssignVariableOp", "DeserializeIterator"}
-_SLICE_SPEC = re.compile(r"((?:[0-9]{1,18} )+)((?:-|[0-9]{1,18},[0-9]{1,18})(?::(?:-|[0-9]{1,18},[0-9]{1,18}))*)")
+_PART = re.compile(r"/part_[0-9]+(?=/|$)")
+_SLICE_SPEC = re.compile(
+    r"((?:[0-9]{1,18} )+)((?:-|[0-9]{1,18},[0-9]{1,18})(?::(?:-|[0-9]{1,18},[0-9]{1,18}))*)"
+)
 
 
 class Restored(NamedTuple):
@@ -94,7 +99,9 @@ def _requests(restore: Message, body: Mapping[str, Message]) -> list[tuple[bytes
 def _describe(graph: Graph, key: str, target: str, dtype: str, spec: bytes) -> Restored:
     if match := _SLICE_SPEC.fullmatch(decode_name(spec)):
         full = tuple(map(int, match[1].split()))
-        parts = [f"0,{n}" if part == "-" else part for part, n in zip(match[2].split(":"), full, strict=False)]
+        parts = [
+            f"0,{n}" if part == "-" else part for part, n in zip(match[2].split(":"), full, strict=False)
+        ]
         box = tuple((int(start), int(length)) for start, length in (part.split(",") for part in parts))
         return Restored(key, target, dtype, full, box)
     shape = declared_type(graph.nodes[target])[1] if graph.ops.get(target) in VARIABLE_OPS else None
@@ -104,23 +111,53 @@ def _describe(graph: Graph, key: str, target: str, dtype: str, spec: bytes) -> R
 
 def expected(graph: Graph) -> list[Restored]:
     """What the graph restores or, where it has no Saver, what a default one would."""
-    return restored(graph) or _by_default(graph)
+    return restored(graph) or _by_default(graph, {})
 
 
-def _by_default(graph: Graph) -> list[Restored]:
+def _by_default(graph: Graph, saved: Mapping[str, Entry]) -> list[Restored]:
     records = {node_name(r.variable_name): r.save_slice_info_def for r in graph.variable_records("variables")}
     local, found = set(graph.collection("local_variables") or ()), []
+    partitions: dict[str, list[Restored]] = {}
     for name in graph.named(VARIABLE_OPS):
         whole = _describe(graph, name, name, declared_type(graph.nodes[name])[0], b"")
         if (part := records.get(name)) is not None and part.full_name:
             box = tuple(zip(part.var_offset, part.var_shape, strict=False))
             found.append(Restored(part.full_name, name, whole.dtype, tuple(part.full_shape), box))
+        elif part is None and name not in saved and whole.shape and _PART.search(name):
+            partitions.setdefault(_PART.sub("", name), []).append(whole)
         elif name not in local:
             found.append(whole)
+    for key, parts in partitions.items():
+        found += _joined(graph, key, sorted(parts, key=lambda item: natural_key(item.node)), saved.get(key))
     return found
 
 
-def variable_keys(graph: Graph, saved: Container[str]) -> dict[str, Restored]:
+def _joined(graph: Graph, key: str, parts: list[Restored], entry: Entry | None) -> list[Restored]:
+    """A bare GraphDef has no slice records. Its `part_N` lie in order along the one axis that was cut."""
+    shapes = [part.shape or () for part in parts]
+    concat = graph.nodes.get(f"{key}/concat/axis") or graph.nodes.get(f"{key}/ConcatPartitions/concat/axis")
+    others = [entry.shape] if entry else shapes
+    cut = [
+        axis for other in others for axis, (a, b) in enumerate(zip(shapes[0], other, strict=False)) if a != b
+    ]
+    axis = [*cut, *(attr(concat, "value").tensor.int_val if concat else ()), 0][0]
+    if not all(0 <= axis < len(shape) for shape in shapes):
+        return parts
+    starts = [0, *accumulate(shape[axis] for shape in shapes)]
+    full = (*shapes[0][:axis], starts[-1], *shapes[0][axis + 1 :])
+    return [
+        Restored(
+            key,
+            part.node,
+            part.dtype,
+            full,
+            tuple((start * (n == axis), size) for n, size in enumerate(shape)),
+        )
+        for part, shape, start in zip(parts, shapes, starts, strict=False)
+    ]
+
+
+def variable_keys(graph: Graph, saved: Mapping[str, Entry]) -> dict[str, Restored]:
     """For each variable node whose value is among the `saved` keys, where it is."""
     found: dict[str, Restored] = {}
     for item in restored(graph):
@@ -128,7 +165,7 @@ def variable_keys(graph: Graph, saved: Container[str]) -> dict[str, Restored]:
             found.setdefault(item.node, item)
     claimed = {item.key for item in found.values()}
     if len(found) < len(graph.named(VARIABLE_OPS)):
-        for item in _by_default(graph):
+        for item in _by_default(graph, saved):
             if item.key in saved and item.key not in claimed:
                 found.setdefault(item.node, item)
     return found

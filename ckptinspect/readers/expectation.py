@@ -24,7 +24,9 @@ class ExpectationSource(Source):
         self.graph_file, self._graph = location, graph
         for key, _, dtype, shape, _ in expected(graph):
             with blaming(location, "damaged-graph"):
-                self.entries[key] = Entry(key, dtype, shape or (), None if shape is None else dtypes.byte_size(dtype, shape))
+                self.entries[key] = Entry(
+                    key, dtype, shape or (), None if shape is None else dtypes.byte_size(dtype, shape)
+                )
             if shape is None:
                 self.unshaped.add(key)
 

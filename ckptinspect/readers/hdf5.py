@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
-from typing import IO, Any
+from typing import Any
 
 from ckptinspect.errors import COPY_AGAIN, CkptError, DamagedError
 from ckptinspect.formats import dtypes, limits
 from ckptinspect.model import Entry
 from ckptinspect.readers.archive import Archive
-from ckptinspect.storage.location import CHUNK_BYTES, Location, Window
+from ckptinspect.storage.location import CHUNK_BYTES, Location, RangeFile
 from ckptinspect.text import decode_name
 
 # On an average that `strip` kept without the rest of its optimizer's list: the key of its owner.
@@ -71,15 +71,18 @@ class Hdf5File:
     def root(self) -> Any:
         import h5py
 
-        stream: IO[bytes] | Window
-        if self._archive is None:
-            stream = self.location.open()
-        elif self._base is None:
-            stream = io.BytesIO(self._archive.read(self._member))
-        else:
-            stream = Window(self.location.open(), self._base, self._archive.members[self._member].file_size)
-        self._stream = stream
-        return h5py.File(stream, "r")
+        archive, base = self._archive, self._base
+        self._stream = file = (
+            io.BytesIO(archive.read(self._member)) if archive and base is None else self.location.open()
+        )
+        if archive is None or base is None:
+            return h5py.File(file, "r")
+
+        def read(offset: int, size: int) -> bytes:
+            file.seek(base + offset)
+            return file.read(size)
+
+        return h5py.File(RangeFile(read, archive.members[self._member].file_size), "r")
 
     def __del__(self) -> None:
         if "root" in vars(self):
@@ -130,7 +133,9 @@ class Hdf5File:
 
     def dataset(self, key: str) -> Any:
         if key in self.outside:
-            raise CkptError(f"{self.location}: the values of {key} lie in another file, which we do not open.")
+            raise CkptError(
+                f"{self.location}: the values of {key} lie in another file, which we do not open."
+            )
         return self.root[key]
 
     def chunks(self, entry: Entry, start: int, stop: int) -> Iterator[bytes]:

@@ -54,7 +54,9 @@ def _as_prefix(prefix: Location) -> Target | None:
 
 
 def _saved_model_at(folder: Location) -> Target | None:
-    return Target("saved-model", folder) if any(folder.child(n).is_file() for n in SAVED_MODEL_FILES) else None
+    return (
+        Target("saved-model", folder) if any(folder.child(n).is_file() for n in SAVED_MODEL_FILES) else None
+    )
 
 
 def _as_file(file: Location) -> Target | None:
@@ -65,7 +67,9 @@ def _as_file(file: Location) -> Target | None:
         if target := _checkpoint_at(prefix):
             return target
         raise _why_absent(prefix)
-    if name in (*SAVED_MODEL_FILES, "fingerprint.pb", "keras_metadata.pb") and (model := _saved_model_at(file.parent)):
+    if name in (*SAVED_MODEL_FILES, "fingerprint.pb", "keras_metadata.pb") and (
+        model := _saved_model_at(file.parent)
+    ):
         return model
     if (index := shard_index_name(name)) and file.sibling(index).is_file():
         return Target("file", file.sibling(index))
@@ -89,7 +93,11 @@ def _checkpoint_at(prefix: Location) -> Target | None:
         return v1_target(prefix.sibling(f"{pattern[1]}-00000-of-{pattern[2]}"))
     for name in sorted(prefix.parent.listing()):
         match = V1_SHARD_NAME.fullmatch(name)
-        if match and not SHARD_NAME.fullmatch(name) and match[1] == (pattern[1] if pattern else prefix.name.rstrip("-*")):
+        if (
+            match
+            and not SHARD_NAME.fullmatch(name)
+            and match[1] == (pattern[1] if pattern else prefix.name.rstrip("-*"))
+        ):
             return v1_target(prefix.sibling(name))
     return None
 
@@ -107,6 +115,8 @@ def _as_run(path: Location, step: int | None) -> Target:
 
 
 def _why_absent(prefix: Location) -> CkptError:
+    prefix.confirm_absent()
+    prefix.with_suffix(".index").confirm_absent()
     members = prefix.parent.listing()
     for name in members:
         if (match := UNFINISHED.fullmatch(name)) and match[1] == prefix.name:
@@ -116,7 +126,9 @@ def _why_absent(prefix: Location) -> CkptError:
         message = f"{prefix}.index is missing: the save never finished, or it was not copied. Data alone cannot be read."
         return DamagedError(message, "unfinished-save")
     if f"{prefix.name}.meta" in members:
-        return NotFoundError(f"{prefix}: only its .meta is here, with no values. `ckptinspect graph` reads that.")
+        return NotFoundError(
+            f"{prefix}: only its .meta is here, with no values. `ckptinspect graph` reads that."
+        )
     names = [name.removesuffix(".index") for name in members if not SHARD_NAME.fullmatch(name)]
     hint = suggestion(prefix.name, [name for name in names if not name.endswith(".meta")])
     return NotFoundError(f"{prefix}: no such file, folder or checkpoint prefix.{hint or ' Check the path.'}")
@@ -141,7 +153,11 @@ def _in_folder(folder: Location, step: int | None, state: Location | None = None
     if named is None and not found:
         return _below(folder, members, problems)
     chosen = named or _choose(found, folder, None)
-    later = [t for t in found if t.run == chosen.run and (t.step or 0) > (chosen.step or 0) and chosen.step is not None]
+    later = [
+        t
+        for t in found
+        if t.run == chosen.run and (t.step or 0) > (chosen.step or 0) and chosen.step is not None
+    ]
     if later:
         newest = _choose(later, folder, None)
         message = f"The state file names {chosen.location.name}, but {newest.location.name} lies beside it."
@@ -176,7 +192,13 @@ def follow_state(state: Location, beside: Sequence[Target]) -> tuple[Target | No
         return None, stale(cause, newest)
     parts = [part for part in re.split(r"[/\\]", written) if part not in ("", ".")]
     absolute = re.match(r"[/\\]|[A-Za-z]:|\w+://", written)
-    literal = None if state.remote or "://" in written else location_of(written) if absolute else state.parent.child(written)
+    literal = (
+        None
+        if state.remote or "://" in written
+        else location_of(written)
+        if absolute
+        else state.parent.child(written)
+    )
     # The longest tail of the path that exists here wins, so that a copied folder reports on itself.
     for start in range(max(len(parts) - 8, 0), len(parts)):
         if not any(part == ".." or ":" in part for part in parts[start:-1]) and parts[-1] != "..":
@@ -184,10 +206,14 @@ def follow_state(state: Location, beside: Sequence[Target]) -> tuple[Target | No
             for part in parts[start:]:
                 place = place.child(part)
             if target := _checkpoint_at(place):
-                exact = (not absolute and start == 0) or (literal is not None and literal.parent.is_same(place.parent))
+                exact = (not absolute and start == 0) or (
+                    literal is not None and literal.parent.is_same(place.parent)
+                )
                 return target, () if exact else stale(f"names {written}; using the copy beside it", target)
     if not beside and literal is not None and (target := _checkpoint_at(literal)):
-        return target, (Problem("state-elsewhere", f"{state} leads out of its folder, to {target.location}."),)
+        return target, (
+            Problem("state-elsewhere", f"{state} leads out of its folder, to {target.location}."),
+        )
     return None, stale(f"names {written}, which is not here", newest)
 
 
@@ -196,7 +222,11 @@ def _choose(found: Sequence[Target], folder: Location, step: int | None) -> Targ
         steps = sorted({target.step for target in found if target.step is not None})
         found = [target for target in found if target.step == step]
         if not found:
-            there = f"The steps there are {some_of(map(str, steps), 12)}." if steps else "No name there has a step."
+            there = (
+                f"The steps there are {some_of(map(str, steps), 12)}."
+                if steps
+                else "No name there has a step."
+            )
             raise NotFoundError(f"{folder}: has no checkpoint at step {step}. {there}")
     runs = {(t.run, t.step is None): t for t in sorted(found, key=lambda target: target.step or 0)}
     if len(runs) > 1:
@@ -225,7 +255,11 @@ def _below(folder: Location, members: Mapping[str, Info], problems: tuple[Proble
     if problems:
         raise NotFoundError(f"{problems[0].message} No checkpoint lies beside it; copy one here.")
     holding = [n for n, found in inner.items() if is_saved_model(found) or bundles_in(folder.child(n), found)]
-    hint = f"There are some in {some_of(holding, 6)}." if holding else "`ckptinspect du` searches below a folder."
+    hint = (
+        f"There are some in {some_of(holding, 6)}."
+        if holding
+        else "`ckptinspect du` searches below a folder."
+    )
     raise NotFoundError(f"{folder}: no checkpoint lies in this folder. {hint}")
 
 

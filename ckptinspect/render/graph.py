@@ -83,6 +83,11 @@ def _draw_groups(screen: Screen, summary: GraphSummary, by: str) -> None:
     if summary.constants:
         screen.say()
         screen.table(
-            [columns.text("name", "largest constants", folds=True), columns.text("dtype"), columns.shape(), columns.size("bytes")],
+            [
+                columns.text("name", "largest constants", folds=True),
+                columns.text("dtype"),
+                columns.shape(),
+                columns.size("bytes"),
+            ],
             (constant._asdict() for constant in summary.constants),
         )

@@ -88,12 +88,18 @@ class Screen:
         from rich.table import Table
 
         rules = Box(self.glyphs("    \n    \n ── \n    \n    \n ── \n    \n    \n"), ascii=True)
-        table = Table(box=rules, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0), show_footer=bool(foot))
+        table = Table(
+            box=rules, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0), show_footer=bool(foot)
+        )
         for place, column in enumerate(columns):
             total = Text(foot[0][place] if foot else "")
-            table.add_column(Text(column.title), total, justify="right" if column.right else "left", no_wrap=True)
+            table.add_column(
+                Text(column.title), total, justify="right" if column.right else "left", no_wrap=True
+            )
         for cells in body:
-            table.add_row(*(Text(cell, c.styles.get(cell, "")) for c, cell in zip(columns, cells, strict=True)))
+            table.add_row(
+                *(Text(cell, c.styles.get(cell, "")) for c, cell in zip(columns, cells, strict=True))
+            )
         with self.console.capture() as captured:
             self.console.print(table)
         self._file.writelines(line.rstrip(" ") + "\n" for line in captured.get().splitlines())
@@ -123,7 +129,9 @@ class Screen:
         if not style or not self.console.color_system or self.console.legacy_windows:
             return text
         parsed = Style.parse(style)
-        return (parsed.without_color if self.console.no_color else parsed).render(text, color_system=ColorSystem.STANDARD)
+        return (parsed.without_color if self.console.no_color else parsed).render(
+            text, color_system=ColorSystem.STANDARD
+        )
 
 
 def _wrapped(text: Text, width: int) -> list[Text]:
@@ -164,7 +172,9 @@ def _span(widths: Sequence[int]) -> int:
 
 def _padded(columns: Sequence[Column], widths: list[int], cells: Cells) -> Cells:
     return [
-        (cell.rjust if column.right else cell.ljust)(width if cell.isascii() else width + len(cell) - cell_len(cell))
+        (cell.rjust if column.right else cell.ljust)(
+            width if cell.isascii() else width + len(cell) - cell_len(cell)
+        )
         for column, width, cell in zip(columns, widths, cells, strict=True)
     ]
 

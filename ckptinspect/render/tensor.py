@@ -47,20 +47,37 @@ def tensors_view(checkpoint: Checkpoint, tensors: list[Tensor], all_values: bool
 
 
 def _document(tensor: Tensor) -> dict[str, Any]:
-    values = None
-    if tensor.values is not None and not tensor.abridged:
-        values = _native(tensor.values)
-        if values.dtype.kind in "Oc":
-            to_text = decode_name if values.dtype.kind == "O" else str
-            values = np.array([to_text(value) for value in values.flat], object).reshape(values.shape)
     return tensor.variable._asdict() | {
         "slots": [slot.name for slot in tensor.slots],
         "slice": tensor.slice,
         "statistics": tensor.statistics,
         "histogram": tensor.histogram,
-        "values": None if values is None else values.tolist(),
+        "values": None if tensor.values is None or tensor.abridged else json_values(tensor.values),
         "error": tensor.error,
     }
+
+
+def json_values(values: Array) -> Any:
+    if values.dtype.kind in "Oc":
+        texts = [decode_name(value) if isinstance(value, bytes) else str(value) for value in values.flat]
+        values = np.array(texts, object).reshape(values.shape)
+    return _native(values).tolist()
+
+
+def array_text(values: Array, width: int, *, abridged: bool, exact: bool = False) -> str:
+    def string(value: bytes) -> str:
+        return (
+            f"{value[:_LONGEST_STRING]!r}..." if not exact and len(value) > _LONGEST_STRING else repr(value)
+        )
+
+    return np.array2string(
+        _native(values),
+        max_line_width=min(width, 120),
+        threshold=0 if abridged else sys.maxsize,
+        edgeitems=EDGE_ITEMS,
+        floatmode="unique" if exact else "maxprec",
+        formatter={"object": string},
+    )
 
 
 def _native(values: Array) -> Array:
@@ -103,7 +120,9 @@ def _draw_statistics(screen: Screen, tensor: Tensor) -> None:
     if tensor.histogram and sum(row.elements for row in tensor.histogram) > 2 * len(tensor.histogram):
         tallest = max(row.elements for row in tensor.histogram)
         screen.say()
-        edges = [columns.number(key, title, "{:.4g}".format) for key, title in (("low", "from"), ("high", "to"))]
+        edges = [
+            columns.number(key, title, "{:.4g}".format) for key, title in (("low", "from"), ("high", "to"))
+        ]
         screen.table(
             [*edges, columns.count("elements"), columns.text("bar", "", spare=True)],
             (
@@ -114,21 +133,8 @@ def _draw_statistics(screen: Screen, tensor: Tensor) -> None:
 
 
 def _draw_values(screen: Screen, tensor: Tensor, all_values: bool) -> None:
-    def string(value: bytes) -> str:
-        cut = not all_values and len(value) > _LONGEST_STRING
-        return f"{value[:_LONGEST_STRING]!r}..." if cut else repr(value)
-
-    if tensor.values is None:
-        return
-    screen.say()
-    text = np.array2string(
-        _native(tensor.values),
-        max_line_width=min(screen.width, 120),
-        threshold=0 if tensor.abridged else sys.maxsize,
-        edgeitems=EDGE_ITEMS,
-        floatmode="unique" if all_values else "maxprec",
-        formatter={"object": string},
-    )
-    screen.lines(text)
+    if tensor.values is not None:
+        screen.say()
+        screen.lines(array_text(tensor.values, screen.width, abridged=tensor.abridged, exact=all_values))
     if tensor.abridged:
         screen.say(("--all prints every value; NAME[:2, :4] a slice.", "dim"))

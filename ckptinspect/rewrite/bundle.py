@@ -17,7 +17,9 @@ from ckptinspect.text import encode_name
 DATA_SUFFIX = bundle.shard_suffix(0, 1)
 
 
-def write_bundle(prefix: Path, source: Source, items: Sequence[Item], strings: Mapping[str, bytes], meter: Meter) -> None:
+def write_bundle(
+    prefix: Path, source: Source, items: Sequence[Item], strings: Mapping[str, bytes], meter: Meter
+) -> None:
     """`strings` are scalars to store in place of the source's. All else is checked as it is copied."""
     header = protos.new("BundleHeaderProto", num_shards=1, version={"producer": 1})
     header.endianness = int(isinstance(source, BundleSource) and source.big_endian)
@@ -33,7 +35,9 @@ def write_bundle(prefix: Path, source: Source, items: Sequence[Item], strings: M
             elif dtypes.width(item.variable.dtype):
                 writer.add(item, source.chunks(item.key))
             else:
-                raise CkptError(f"{source.location}: {item.key} cannot be copied by this engine. Drop --engine.")
+                raise CkptError(
+                    f"{source.location}: {item.key} cannot be copied by this engine. Drop --engine."
+                )
     with open(f"{prefix}.index", "wb") as index:
         write_table(index, sorted([(b"", header.SerializeToString()), *writer.records]))
 
@@ -52,7 +56,9 @@ class _Writer:
             return
         self.records.append((name, source.records[item.key]))
         for stored, piece in zip(map(slices.extents, original.slices), pieces, strict=True):
-            part = protos.new("BundleEntryProto", dtype=original.dtype, shape=_shape(slices.shape_of(piece.box or ())))
+            part = protos.new(
+                "BundleEntryProto", dtype=original.dtype, shape=_shape(slices.shape_of(piece.box or ()))
+            )
             self._write(slices.slice_key(name, stored), part, source.stored(item.key, piece), piece.crc)
 
     def add_strings(self, item: Item, values: Sequence[bytes]) -> None:

@@ -7,9 +7,16 @@ from ckptinspect.formats import protos
 from ckptinspect.formats.protos import Message
 from ckptinspect.graphs.graph import Graph, attr, data_inputs, node_name, output_index, reach
 from ckptinspect.graphs.saver import RESTORE_OPS, SAVE_OPS, constant_strings, variable_keys
+from ckptinspect.model import Entry
 from ckptinspect.text import decode_name, encode_name
 
-_VARIABLE_COLLECTIONS = ("variables", "trainable_variables", "model_variables", "moving_average_variables", "global_step")
+_VARIABLE_COLLECTIONS = (
+    "variables",
+    "trainable_variables",
+    "model_variables",
+    "moving_average_variables",
+    "global_step",
+)
 
 
 def amended_object_graph(objects: Message, gone: Container[str]) -> bytes:
@@ -23,14 +30,20 @@ def amended_object_graph(objects: Message, gone: Container[str]) -> bytes:
     return bytes(copy.SerializeToString())
 
 
-def amend_graph(graph: Graph, saved: Container[str], gone: Collection[str], new_names: Mapping[str, str]) -> None:
+def amend_graph(
+    graph: Graph, saved: Mapping[str, Entry], gone: Collection[str], new_names: Mapping[str, str]
+) -> None:
     """Every Saver stops saving and restoring what is `gone`, and uses the `new_names`."""
     unsaved = {node for node, item in variable_keys(graph, saved).items() if item.key in gone}
     # So that a new `Saver()` over the imported graph restores too.
     for name in _VARIABLE_COLLECTIONS:
         if name in graph.meta.collection_def:
             collection = graph.meta.collection_def[name]
-            values = collection.node_list.value if collection.HasField("node_list") else collection.bytes_list.value
+            values = (
+                collection.node_list.value
+                if collection.HasField("node_list")
+                else collection.bytes_list.value
+            )
             members = graph.collection(name) or []
             for place in reversed(range(len(members))):
                 if (graph.variable_behind(members[place]) or members[place]) in unsaved:

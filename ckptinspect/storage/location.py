@@ -7,7 +7,7 @@ import os
 import re
 import stat
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
 
@@ -76,6 +76,10 @@ class Location(ABC):
     def is_pipe(self) -> bool:
         return False
 
+    def confirm_absent(self) -> None:
+        """Raises if the file is not absent but forbidden, which a server can say of either."""
+        return
+
     @property
     def identity(self) -> str:
         """The same for every spelling of one place."""
@@ -88,6 +92,7 @@ class Location(ABC):
     def size(self) -> int:
         info = self.info()
         if info is None:
+            self.confirm_absent()
             raise NotFoundError(f"{self}: no such file. Check the path.")
         return info.size
 
@@ -193,11 +198,11 @@ def _info(found: os.stat_result) -> Info:
     return Info(found.st_size, stat.S_ISDIR(found.st_mode), found.st_mtime)
 
 
-class Window(io.RawIOBase):
-    """A byte range of a file, as a file of its own: a stored zip member, read in place."""
+class RangeFile(io.RawIOBase):
+    """A seekable file over `read(offset, size)`: a stored zip member read in place, or a remote file."""
 
-    def __init__(self, file: IO[bytes], start: int, size: int) -> None:
-        self._file, self._start, self._size, self._position = file, start, size, 0
+    def __init__(self, read: Callable[[int, int], bytes], size: int) -> None:
+        self._read, self._size, self._position = read, size, 0
 
     def readable(self) -> bool:
         return True
@@ -214,17 +219,10 @@ class Window(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         wanted = min(len(buffer), self._size - self._position)
-        if wanted <= 0:
-            return 0
-        self._file.seek(self._start + self._position)
-        data = self._file.read(wanted)
+        data = self._read(self._position, wanted) if wanted > 0 else b""
         buffer[: len(data)] = data
         self._position += len(data)
         return len(data)
-
-    def close(self) -> None:
-        self._file.close()
-        super().close()
 
 
 def location_of(path: PathLike | Location) -> Location:

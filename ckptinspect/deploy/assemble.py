@@ -1,0 +1,330 @@
+"""From a training graph or a SavedModel to the graph that inference needs, with its weights still to fill in."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ckptinspect.deploy.branches import drop_training_edges, fold_conditions
+from ckptinspect.deploy.draft import Draft, become, become_constant
+from ckptinspect.deploy.inline import inline_calls
+from ckptinspect.deploy.op_defs import drop_defaults, op_def, outputs_of
+from ckptinspect.deploy.stored import Stored, Weight
+from ckptinspect.errors import CkptError, NotFoundError
+from ckptinspect.formats import dtypes, protos
+from ckptinspect.graphs import hazards
+from ckptinspect.graphs.graph import PLACEHOLDER_OPS, Graph, node_name, output_index, tensor_name
+from ckptinspect.graphs.outputs import OUTPUT_MARK, rank_outputs
+from ckptinspect.graphs.ports import (
+    DEFAULT_SIGNATURE,
+    FEEDER_OPS,
+    Port,
+    choose_signature,
+    init_ops,
+    inputs_of,
+    port,
+    signature_ports,
+    signatures,
+)
+from ckptinspect.graphs.updates import is_update
+from ckptinspect.text import plural, some_of, suggestion
+
+INIT_NODE = "init_all_tables"
+
+
+class Request(NamedTuple):
+    outputs: Sequence[str] = ()
+    signature: str | None = None
+    # Tensors to be fed, whatever now produces them.
+    inputs: Sequence[str] = ()
+    constants: Mapping[str, Any] = {}
+    allow_unsafe_ops: bool = False
+    # Feed whatever a queue or an iterator supplies, without being asked to.
+    replace_feeders: bool = False
+
+
+class Assembled(NamedTuple):
+    """Each of the `weights` is a placeholder, to be fed or made a constant."""
+
+    draft: Draft
+    inputs: list[Port]
+    outputs: list[Port]
+    weights: dict[str, Weight]
+    init_op: str | None
+    # From each name that the request gave for an input to its tensor here.
+    fed: dict[str, str]
+    notes: list[str]
+    warnings: list[str]
+
+
+def assemble(graph: Graph, stored: Stored, request: Request) -> Assembled:
+    return _Assembly(graph, stored, request).build()
+
+
+class _Assembly:
+    def __init__(self, graph: Graph, stored: Stored, request: Request) -> None:
+        self.graph, self.stored, self.request, self.draft = graph, stored, request, Draft(graph)
+        self.notes: list[str] = []
+        self.warnings: list[str] = []
+        # Nodes that have made way for a placeholder of their name.
+        self.moved: dict[str, str] = {}
+        by_nodes = (
+            request.outputs and not request.signature and DEFAULT_SIGNATURE not in graph.meta.signature_def
+        )
+        self.signature = key = (
+            None if by_nodes and signatures(graph)[1:] else choose_signature(graph, request.signature)
+        )
+        self.named_inputs, self.named_outputs = signature_ports(graph, key) if key else ([], [])
+
+    def build(self) -> Assembled:
+        draft, request = self.draft, self.request
+        starts = init_ops(self.graph)
+        inline_calls(
+            draft, [*(p.tensor for p in self.named_outputs), *filter(self._exists, request.outputs), *starts]
+        )
+        outputs = self._outputs()
+        for name, value in request.constants.items():
+            self._pin(name, value)
+        fed = {name: self._cut(self._resolve(name, self.named_inputs)) for name in request.inputs}
+        while fold_conditions(draft):
+            if lost := [name for name, tensor in outputs.items() if node_name(tensor) not in draft.nodes]:
+                raise CkptError(
+                    f"{draft.path}: {some_of(lost)} lies in a branch that is never taken. Check --const."
+                )
+            inline_calls(draft, outputs.values())
+        updates = {
+            name
+            for name in draft.needed(outputs.values())
+            if name in draft.nodes and is_update(draft.nodes[name].op)
+        }
+        initializing = draft.needed(starts) if starts else None
+        drop_training_edges(draft)
+        self._replace_feeders(outputs)
+        initializers = self.stored.table_initializers(draft, draft.needed(outputs.values()), initializing)
+        self.stored.point_at_assets(draft)
+        needed = draft.needed([*outputs.values(), *initializers])
+        if absent := sorted(needed - draft.nodes.keys()):
+            raise CkptError(
+                f"{draft.path}: refers to {some_of(absent)}, which it lacks. Export the graph again."
+            )
+        draft.keep(needed)
+        self._refuse_unsafe_ops()
+        if updates:
+            self.warnings.append(
+                f"{plural(len(updates), 'update')} of variables no longer take effect: {some_of(sorted(updates))}."
+            )
+        weights = self.stored.replace_variables(draft)
+        drop_training_edges(draft)
+        init_op = (
+            become(draft.add(INIT_NODE), "NoOp", (f"^{n}" for n in initializers)).name
+            if initializers
+            else None
+        )
+        draft.keep(draft.needed([*outputs.values(), *filter(None, [init_op])]))
+        return self._finish(
+            outputs, fed, {name: w for name, w in weights.items() if name in draft.nodes}, init_op
+        )
+
+    def _exists(self, reference: str) -> bool:
+        return node_name(reference) in self.draft.nodes
+
+    def _resolve(self, name: str, named: Sequence[Port]) -> str:
+        """A signature's key, or else a node or tensor."""
+        found = next((p for p in named if name in (p.name, f"{p.name}:0")), None)
+        if found and not found.tensor:
+            raise CkptError(
+                f"{self.draft.path}: {name} is sparse or ragged. Name its component tensors instead."
+            )
+        if found:
+            return found.tensor
+        if not self._exists(name) or not re.fullmatch(r"[^:^]+(?::\d{1,9})?", name):
+            hint = suggestion(name.removesuffix(":0"), [*(p.name for p in named), *self.draft.nodes])
+            raise NotFoundError(
+                f"{self.draft.path}: no node is named '{name}'.{hint or ' `ckptinspect graph` lists some.'}"
+            )
+        if output_index(name) >= len(self._types(node_name(name))):
+            count = plural(len(self._types(node_name(name))), "output")
+            raise CkptError(
+                f"{self.draft.path}: {node_name(name)} has {count}, so {tensor_name(name)} is no tensor."
+            )
+        return tensor_name(name)
+
+    def _types(self, name: str) -> list[int]:
+        node = self.draft.nodes[name]
+        definition = (
+            self.draft.functions[node.op].signature if node.op in self.draft.functions else op_def(node.op)
+        )
+        return [number for _, number in outputs_of(node, definition)]
+
+    def _outputs(self) -> dict[str, str]:
+        """Each output's tensor, by the name that it goes by."""
+        names = list(self.request.outputs)
+        if not names and self.signature:
+            names = [output.name for output in self.named_outputs]
+            self.notes.append(f"Took the signature {self.signature}.")
+        elif not names:
+            is_tf2 = bool(self.graph.meta.object_graph_def.nodes)
+            candidates, names = rank_outputs(self.graph) if not is_tf2 else ([], [])
+            if not names:
+                hint = (
+                    f"The likeliest are {some_of(candidates, 10)}."
+                    if candidates
+                    else "`graph --find` searches."
+                )
+                hint = "It has no signature; save it again with one." if is_tf2 else hint
+                raise CkptError(
+                    f"{self.draft.path}: its output is not clear; name it (--output-node, --fetch). {hint}"
+                )
+            self.notes.append(f"Took {some_of(names, 10)} for the output.")
+        return {name.removesuffix(":0"): self._resolve(name, self.named_outputs) for name in names}
+
+    def _pin(self, name: str, value: Any) -> None:
+        tensor = self._cut(self._resolve(name, self.named_inputs))
+        node = self.draft.nodes[node_name(tensor)]
+        dtype = dtypes.name_of(self._types(node.name)[0])
+        try:
+            given = value if not isinstance(value, str) or dtype == "string" else json.loads(value.lower())
+            wanted = np.array(given.encode() if isinstance(given, str) else given, dtypes.numpy_dtype(dtype))
+            if dtype not in dtypes.DIFFERENTIABLE | {"string"} and not np.array_equal(wanted, given):
+                raise ValueError(value)
+        except (ValueError, TypeError, OverflowError):
+            raise CkptError(
+                f"--const {name}: '{value}' is no {dtype}. Write it as in JSON: false, 1.0, [1, 2]."
+            ) from None
+        become_constant(node, wanted, dtype)
+
+    def _cut(self, tensor: str) -> str:
+        """Put a placeholder in a tensor's place, and return the placeholder's tensor."""
+        draft, name, index = self.draft, node_name(tensor), output_index(tensor)
+        if (
+            draft.nodes[name].op in PLACEHOLDER_OPS
+            and name in self.graph.ops
+            and self.graph.ops[name] in PLACEHOLDER_OPS
+        ):
+            return tensor
+        source = self.moved.get(name, name)
+        number = self._types(source)[index]
+        if dtypes.name_of(number) == "resource":
+            number = draft.nodes[source].attr["dtype"].type
+        shape = (
+            port(self.graph, tensor).shape
+            if name in self.graph.nodes and draft.nodes[source].op != "VarHandleOp"
+            else None
+        )
+        if not index and name not in self.moved:
+            source = self.moved[name] = draft.vacate(name)
+        placeholder = draft.add(f"{name}_{index}" if index else name)
+        # A queue's batch size is a setting of the training run, and no property of the model.
+        any_batch = protos.shape_message([None, *shape[1:]] if shape and shape[1:] else shape)
+        become(placeholder, "Placeholder", dtype={"type": number}, shape={"shape": any_batch})
+        draft.redirect({f"{source}:{index}": placeholder.name})
+        return f"{placeholder.name}:0"
+
+    def _replace_feeders(self, outputs: Mapping[str, str]) -> None:
+        supplied = [
+            p.tensor for p in inputs_of(self.draft.graph(), list(outputs.values())) if p.op in FEEDER_OPS
+        ]
+        original = {moved: name for name, moved in self.moved.items()}
+        supplied = [f"{original.get(node_name(t), node_name(t))}:{output_index(t)}" for t in supplied]
+        if supplied and not self.request.replace_feeders:
+            flags = " ".join(f"--input-node {tensor.removesuffix(':0')}" for tensor in supplied)
+            raise CkptError(
+                f"{self.draft.path}: a queue or iterator feeds the outputs. Replace it with: {flags}"
+            )
+        for tensor in supplied:
+            self._cut(tensor)
+
+    def _refuse_unsafe_ops(self) -> None:
+        graph = self.draft.graph()
+        unsafe = [
+            f"{node.name} ({node.op})"
+            for node in graph.with_functions(graph.nodes)
+            if hazards.is_unsafe(node) and not self.stored.reads_own_asset(self.draft, node)
+        ]
+        if unsafe and not self.request.allow_unsafe_ops:
+            raise CkptError(
+                f"{graph.path}: the outputs need ops that touch files or call Python: {some_of(unsafe)}. "
+                "If you trust its author, pass --allow-unsafe-ops."
+            )
+
+    def _finish(
+        self, outputs: dict[str, str], fed: dict[str, str], weights: dict[str, Weight], init_op: str | None
+    ) -> Assembled:
+        draft = self.draft
+        tensors = {"output": outputs, "fed": fed, "named": {p.name: p.tensor for p in self.named_inputs}}
+
+        def claim(key: str) -> Any:
+            """A new node named after a signature's key, which a node of the graph may have to make way for."""
+            name = re.sub(r"^[^A-Za-z0-9.]|[^\w./-]", "x", key, flags=re.ASCII)
+            if name in draft.nodes:
+                moved = draft.vacate(name)
+                if name in weights:
+                    weights[moved] = weights.pop(name)
+                for table in tensors.values():
+                    table |= {k: t.replace(name, moved, 1) for k, t in table.items() if node_name(t) == name}
+            return draft.add(name)
+
+        for key in list(tensors["named"]):
+            tensor = tensors["named"][key]
+            if (
+                self._exists(tensor)
+                and node_name(tensor) != key
+                and draft.nodes[node_name(tensor)].op in PLACEHOLDER_OPS
+            ):
+                placeholder = claim(key)
+                old = draft.nodes[node_name(tensors["named"][key])]
+                become(placeholder, old.op, old.input, **dict(old.attr))
+                become(old, "Identity", [placeholder.name], T=placeholder.attr["dtype"])
+                fed |= {name: f"{placeholder.name}:0" for name, t in fed.items() if node_name(t) == old.name}
+        for key in list(outputs):
+            if any(key == p.name for p in self.named_outputs) and outputs[key] != f"{key}:0":
+                number = self._types(node_name(outputs[key]))[output_index(outputs[key])]
+                end = claim(key)
+                source, node = outputs[key], draft.nodes[node_name(outputs[key])]
+                source = (
+                    node.input[output_index(source)]
+                    if node.op == "IdentityN" and not node.input[-1].startswith("^")
+                    else source
+                )
+                outputs[key] = f"{become(end, 'Identity', [source], T={'type': number}).name}:0"
+        draft.keep(draft.needed([*outputs.values(), *filter(None, [init_op])]))
+        self._mark(outputs)
+        graph = draft.graph()
+        inputs = [found for found in inputs_of(graph, list(outputs.values())) if found.name not in weights]
+        results = [port(graph, tensor)._replace(name=name) for name, tensor in outputs.items()]
+        self._warn_of_training(graph, list(outputs.values()))
+        for nodes in (draft.nodes.values(), *(draft.functions[name].node_def for name in graph.functions)):
+            for node in nodes:
+                if node.op not in draft.functions:
+                    drop_defaults(node)
+        weights = {name: weight for name, weight in weights.items() if name in draft.nodes}
+        return Assembled(draft, inputs, results, weights, init_op, fed, self.notes, self.warnings)
+
+    def _mark(self, outputs: Mapping[str, str]) -> None:
+        """So that `run` and `merge` find the outputs again: each is a sink, or is marked."""
+        consumed = {node_name(reference) for node in self.draft.nodes.values() for reference in node.input}
+        for tensor in outputs.values():
+            name, index = node_name(tensor), output_index(tensor)
+            if index:
+                become(
+                    self.draft.add(f"{name}_{index}"),
+                    "Identity",
+                    [tensor],
+                    T={"type": self._types(name)[index]},
+                )
+            elif name in consumed or any(node_name(t) == name and output_index(t) for t in outputs.values()):
+                self.draft.nodes[name].attr[OUTPUT_MARK].b = True
+
+    def _warn_of_training(self, graph: Graph, outputs: list[str]) -> None:
+        training = hazards.training_on_path(graph, outputs)
+        if training.always:
+            self.warnings.append(
+                f"Dropout always runs ({some_of(training.always)}), so the outputs are random. "
+                "Build the graph in inference mode, and freeze the checkpoint into that with --graph."
+            )
+        if tables := hazards.empty_tables(graph, outputs, None):
+            self.warnings.append(
+                f"Nothing initializes the table {some_of(tables)}, so looking it up will fail."
+            )
