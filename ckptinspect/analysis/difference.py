@@ -119,22 +119,14 @@ def diff(
         removed, added = [i for i in removed if i.name not in olds], [i for i in added if i.name not in news]
     if (sides[0].format == "frozen-graph") != (sides[1].format == "frozen-graph"):
         count = len(removed) + len(added)
-        removed, added = (
-            list(_deployed(side, items)) for side, items in zip(sides, (removed, added), strict=True)
-        )
+        removed, added = (list(_deployed(side, items)) for side, items in zip(sides, (removed, added), strict=True))
         if left_out := count - len(removed) - len(added):
-            warnings.append(
-                f"Against a frozen graph only weights count; {plural(left_out, 'other tensor')} left out."
-            )
+            warnings.append(f"Against a frozen graph only weights count; {plural(left_out, 'other tensor')} left out.")
     in_a, in_b = (_chosen(side, sets, roles, include, exclude) for side in sides)
     # A filter holds for a pair if either side passes: a listing or an export may not know the roles.
     spurned = [{v.name for v in matching(side.variables, exclude)} for side in sides]
-    pairs, moved = (
-        [(x, y) for x, y in found if _passes(x, y, in_a, in_b, spurned)] for found in (pairs, moved)
-    )
-    removed, added = (
-        [i for i in items if i.variable.name in kept] for items, kept in ((removed, in_a), (added, in_b))
-    )
+    pairs, moved = ([(x, y) for x, y in found if _passes(x, y, in_a, in_b, spurned)] for found in (pairs, moved))
+    removed, added = ([i for i in items if i.variable.name in kept] for items, kept in ((removed, in_a), (added, in_b)))
     if not (pairs or moved or removed or added) and (sets or roles or include):
         raise CkptError("The filters leave nothing to compare. Check them against `ckptinspect ls`.")
     rows = [_describe(x, y, sides) for x, y in pairs + moved]
@@ -170,7 +162,7 @@ def _passes(x: Item, y: Item, in_a: set[str], in_b: set[str], spurned: list[set[
 
 
 def _pair(ours: list[Item], theirs: list[Item]) -> tuple[Pairs, list[Item], list[Item]]:
-    """By key, then by label. A position in an optimizer's list means nothing across layouts, so a slot's label leads."""
+    """By key, then by label. A slot's label leads, as its position means nothing across layouts."""
 
     def key(item: Item) -> str:
         return item.name
@@ -203,9 +195,7 @@ def _infer(pairs: Pairs, removed: list[Item], added: list[Item]) -> tuple[str | 
     except CkptError:
         return None, []
     waiting = {item.name: item for item in added}
-    return rule, [
-        (item, waiting[new_names[item.name]]) for item in removed if new_names[item.name] in waiting
-    ]
+    return rule, [(item, waiting[new_names[item.name]]) for item in removed if new_names[item.name] in waiting]
 
 
 def _strip_command(path: str, rule: str, moved: Pairs) -> str:
@@ -226,12 +216,10 @@ def _deployed(side: Checkpoint, items: list[Item]) -> Iterator[Item]:
 def _describe(x: Item, y: Item, sides: list[Checkpoint]) -> Pair:
     ours, theirs = x.variable, y.variable
     unshaped = ours.name in sides[0].source.unshaped or theirs.name in sides[1].source.unshaped
-    changes = ("shape",) * (ours.shape != theirs.shape and not unshaped) + ("dtype",) * (
-        ours.dtype != theirs.dtype
-    )
+    changes = ("shape",) * (ours.shape != theirs.shape and not unshaped) + ("dtype",) * (ours.dtype != theirs.dtype)
     return Pair(
         ours.name, theirs.name, word_for(ours), ours.role, ours.scope, changes, ours.dtype, theirs.dtype, ours.shape, theirs.shape
-    )  # fmt: skip
+    )
 
 
 def _measure(
@@ -262,17 +250,12 @@ def _measure(
 
 
 def _lone(items: list[Item]) -> list[Lone]:
-    rows = [
-        Lone(v.name, word_for(v), v.dtype, v.shape, v.bytes, v.role, v.scope)
-        for v in (i.variable for i in items)
-    ]
+    rows = [Lone(v.name, word_for(v), v.dtype, v.shape, v.bytes, v.role, v.scope) for v in (i.variable for i in items)]
     return sorted(rows, key=lambda row: natural_key(row.label))
 
 
 def _sizes(ours: list[Item], theirs: list[Item]) -> list[RoleChange]:
     before, after = (total("", [item.variable for item in items]).bytes_by_role for items in (ours, theirs))
     return [
-        RoleChange(role, before.get(role, 0), after.get(role, 0))
-        for role in Role
-        if role in before or role in after
+        RoleChange(role, before.get(role, 0), after.get(role, 0)) for role in Role if role in before or role in after
     ]

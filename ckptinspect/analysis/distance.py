@@ -21,17 +21,14 @@ class Distance(NamedTuple):
     relative_norm: float | None = None
 
 
-def distance(
-    a: Source, key_a: str, b: Source, key_b: str, atol: float, rtol: float, meter: Meter
-) -> Distance | None:
+def distance(a: Source, key_a: str, b: Source, key_b: str, atol: float, rtol: float, meter: Meter) -> Distance | None:
     """None where the values cannot be compared. NaN equals NaN, and differs infinitely from all else."""
     types = a.entries[key_a].dtype, b.entries[key_b].dtype
     if types == ("string", "string"):
         return Distance(sum(x != y for x, y in zip(a.strings(key_a), b.strings(key_b), strict=True)))
     if types == ("variant", "variant") and isinstance(a, BundleSource) and isinstance(b, BundleSource):
         stored = [
-            [b"".join(s.stored(key, piece)) for piece in s.readable_pieces(key)]
-            for s, key in ((a, key_a), (b, key_b))
+            [b"".join(s.stored(key, piece)) for piece in s.readable_pieces(key)] for s, key in ((a, key_a), (b, key_b))
         ]
         return Distance(int(stored[0] != stored[1]))
     if not all(map(dtypes.width, types)):

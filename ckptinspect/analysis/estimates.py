@@ -74,9 +74,7 @@ def estimate(
     if max_to_keep is not None and max_to_keep < 1:
         raise CkptError("max_to_keep must be 1 or more.")
     if params is not None and (checkpoint is not None or frozen):
-        raise CkptError(
-            "--params takes the place of a checkpoint, and has no names for --frozen. Give one of them."
-        )
+        raise CkptError("--params takes the place of a checkpoint, and has no names for --frozen. Give one of them.")
     inventory = scanned(checkpoint or ".") if params is None else None
     model = _Model(inventory, params, frozen, with_ema)
     style = style or (inventory.style if inventory else "keras3")
@@ -107,13 +105,11 @@ def estimate(
         )
     warnings = inventory.warnings if inventory else []
     if served > limits.MESSAGE_BYTES:
-        warnings.append(
-            f"A frozen graph would hold {format_bytes(served)}, past the 2 GB limit of a protobuf."
-        )
+        warnings.append(f"A frozen graph would hold {format_bytes(served)}, past the 2 GB limit of a protobuf.")
     trained = sum(weight.elements for weight in model.trained)
     assumed = sum(weight.elements for weight in model.trained if weight.evidence == "assumed")
     notes = _notes(rows, style, trained, assumed if inventory else 0, model, cast, mixed_precision)
-    return Estimates(inventory and inventory.path, warnings, style, trained, assumed, notes, rows)
+    return Estimates(inventory.path if inventory else None, warnings, style, trained, assumed, notes, rows)
 
 
 def _parse(text: str, style: str) -> _Choice:
@@ -124,9 +120,7 @@ def _parse(text: str, style: str) -> _Choice:
     name = named(rest) if rest else {"momentum": "sgd", "amsgrad": "adam"}.get("".join(options))
     known = [row.name for row in OPTIMIZERS.values() if row.styles]
     if name is None or name not in known:
-        raise CkptError(
-            f"'{text}' is no optimizer.{suggestion(text, known)} The known ones are {', '.join(known)}."
-        )
+        raise CkptError(f"'{text}' is no optimizer.{suggestion(text, known)} The known ones are {', '.join(known)}.")
     label = "+".join([name, *sorted(options)]) if rest else words[0]
     if style == "tf1" and name == "sgd" and options == {"momentum"}:
         return _Choice(label, "momentum", style, frozenset())
@@ -138,9 +132,7 @@ def _parse(text: str, style: str) -> _Choice:
     for candidate in (style, *reversed(STYLES)):
         if candidate in row.styles and options <= set(row.options(candidate)):
             return _Choice(label, name, candidate, frozenset(options))
-    variants = sorted(
-        {f"{name}+{option}" for known_style in row.styles for option in row.options(known_style)}
-    )
+    variants = sorted({f"{name}+{option}" for known_style in row.styles for option in row.options(known_style)})
     raise CkptError(f"'{text}' is no variant of {row.title}. It has {', '.join(variants) or 'none'}.")
 
 
@@ -178,11 +170,7 @@ class _Model:
 
     def served_bytes(self, cast: str | None) -> int:
         floats = [v for v in self.weights if cast and v.dtype in dtypes.FLOATS]
-        return (
-            self.weight_bytes
-            - total_bytes(floats)
-            + sum(v.elements for v in floats) * dtypes.width(cast or "")
-        )
+        return self.weight_bytes - total_bytes(floats) + sum(v.elements for v in floats) * dtypes.width(cast or "")
 
     def state_bytes(self, choice: _Choice) -> int:
         scalars = OPTIMIZERS[choice.name].scalars(choice.style)
@@ -222,21 +210,15 @@ class _Model:
         style = _parse(name, style).style
         name, options = (row := OPTIMIZERS[_parse(name, style).name]).name, row.options(style)
         counts = Counter(Counter(slot.slot_of for slot in self.slots).values()).most_common(1)
-        doubled = LOSS_SCALE in self.optimizers and self.loss_scale_bytes(style, 1) > self.loss_scale_bytes(
-            style, 0
-        )
-        kept = (
-            counts[0][0] // (1 + doubled) if counts and len(set(self.optimizers) - {LOSS_SCALE}) == 1 else 0
-        )
+        doubled = LOSS_SCALE in self.optimizers and self.loss_scale_bytes(style, 1) > self.loss_scale_bytes(style, 0)
+        kept = counts[0][0] // (1 + doubled) if counts and len(set(self.optimizers) - {LOSS_SCALE}) == 1 else 0
         variants = [
             _Choice("+".join([name, *sorted(chosen)]), name, style, frozenset(chosen))
             for count in range(len(options) + 1)
             for chosen in combinations(options, count)
         ]
         words = {slot.label.rpartition("/")[2] for slot in self.slots}
-        return min(
-            variants, key=lambda v: (len(v.slots()) != kept, len(v.options), -len(words & set(v.slots())))
-        )
+        return min(variants, key=lambda v: (len(v.slots()) != kept, len(v.options), -len(words & set(v.slots()))))
 
 
 def _one_vector(params: int | str) -> Variable:
@@ -244,20 +226,7 @@ def _one_vector(params: int | str) -> Variable:
     if count < 1:
         raise CkptError(f"'{params}' is not a count of parameters. Give one such as 125M or 7B.")
     return Variable(
-        "",
-        "",
-        "float32",
-        (count,),
-        count,
-        4 * count,
-        None,
-        Role.TRAINABLE,
-        (),
-        "",
-        None,
-        "assumed",
-        None,
-        None,
+        "", "", "float32", (count,), count, 4 * count, None, Role.TRAINABLE, (), "", None, "assumed", None, None
     )
 
 
@@ -273,17 +242,13 @@ def _notes(
         names = ", ".join(row.optimizer for row in rows if row.style == other)
         notes[0] += f" It has no {names}; {STYLES[other]} stands in."
     if rough := [row.optimizer for row in rows if not row.exact]:
-        notes.append(
-            f"The slots of {' and '.join(rough)} depend on shapes, so a count gives only a lower bound."
-        )
+        notes.append(f"The slots of {' and '.join(rough)} depend on shapes, so a count gives only a lower bound.")
     if model.average_bytes:
         notes.append(f"Moving averages take {format_bytes(model.average_bytes)} of each checkpoint.")
     if cast:
         extra = ", before the scales that quantizing adds" if cast == "int8" else ""
         notes.append(f"Inference is with floats cast to {cast}{extra}; training keeps their own types.")
     if mixed:
-        notes.append(
-            "Mixed precision saves float32 weights and a loss scale, and trains with a float16 copy."
-        )
+        notes.append("Mixed precision saves float32 weights and a loss scale, and trains with a float16 copy.")
     notes.append("Training memory is weights, gradients and slots. Activations come on top.")
     return notes

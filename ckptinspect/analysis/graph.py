@@ -66,18 +66,14 @@ def inspect_graph(
         raise CkptError(f"Cannot group nodes by '{by}'. The choices are op and scope.")
     graph = open_graph(path, step, signature)
     known = signatures(graph)
-    key = choose_signature(
-        graph, signature or (known[0] if known and DEFAULT_SIGNATURE not in known else None)
-    )
+    key = choose_signature(graph, signature or (known[0] if known and DEFAULT_SIGNATURE not in known else None))
     if key:
         inputs, outputs = signature_ports(graph, key)
         chosen = [output.name for output in outputs]
     else:
         candidates, chosen = rank_outputs(graph)
         outputs = [port(graph, name) for name in candidates]
-        inputs = list(
-            {p.tensor: p for names in (candidates[:1], candidates) for p in inputs_of(graph, names)}.values()
-        )
+        inputs = list({p.tensor: p for names in (candidates[:1], candidates) for p in inputs_of(graph, names)}.values())
     return GraphSummary(
         graph=graph.path,
         nodes=len(graph.nodes) + sum(len(function.node_def) for function in graph.functions.values()),
@@ -96,11 +92,7 @@ def _matching(graph: Graph, pattern: str) -> list[str]:
     """By name or by op. A word without wildcards is looked for anywhere in them."""
     pattern = pattern.removesuffix(":0").lower()
     pattern = pattern if set(pattern) & set("*?[") else f"*{pattern}*"
-    found = [
-        n
-        for n, op in graph.ops.items()
-        if fnmatchcase(n.lower(), pattern) or fnmatchcase(op.lower(), pattern)
-    ]
+    found = [n for n, op in graph.ops.items() if fnmatchcase(n.lower(), pattern) or fnmatchcase(op.lower(), pattern)]
     return sorted(found, key=natural_key)
 
 
@@ -117,16 +109,11 @@ def _groups(graph: Graph, by: str, depth: int, top: int | None) -> list[NodeGrou
         sizes[key] += node.ByteSize()
     rows = [NodeGroup(key, counts[key], size) for key, size in sizes.most_common()]
     if top and (rest := rows[top:]):
-        rows[top:] = [
-            NodeGroup(f"({len(rest):,} more)", sum(r.nodes for r in rest), sum(r.bytes for r in rest))
-        ]
+        rows[top:] = [NodeGroup(f"({len(rest):,} more)", sum(r.nodes for r in rest), sum(r.bytes for r in rest))]
     return rows
 
 
 def largest_constants(graph: Graph) -> list[Constant]:
     tensors = [(name, attr(node, "value").tensor) for name, node in _every_node(graph) if node.op == "Const"]
-    found = [
-        Constant(n, dtypes.name_of(t.dtype), protos.shape_of(t.tensor_shape), t.ByteSize())
-        for n, t in tensors
-    ]
+    found = [Constant(n, dtypes.name_of(t.dtype), protos.shape_of(t.tensor_shape), t.ByteSize()) for n, t in tensors]
     return sorted(found, key=lambda constant: -constant.bytes)

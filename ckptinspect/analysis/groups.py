@@ -60,9 +60,7 @@ def combined(key: str, groups: Sequence[Group]) -> Group:
     return Group(key, count, elements, sum(by_role.values()), dict(by_role))
 
 
-def group(
-    variables: Sequence[Variable], by: str, depth: int | None = None, top: int | None = None
-) -> list[Group]:
+def group(variables: Sequence[Variable], by: str, depth: int | None = None, top: int | None = None) -> list[Group]:
     """The largest first. Past `top`, one last row holds the rest, so that the total stands."""
     if by not in KEYS:
         raise CkptError(f"Cannot group by '{by}'. The choices are {some_of(KEYS, 9)}.")
@@ -103,8 +101,7 @@ def _branching_depth(sizes: dict[str, int]) -> int:
             best, best_rows = depth, len(rows)
         largest = max(rows, key=rows.__getitem__, default="")
         if len(rows) > 1 and (
-            rows[largest] * 2 <= sum(rows.values())
-            or sum(scope.startswith(f"{largest}/") for scope in scoped) < 2
+            rows[largest] * 2 <= sum(rows.values()) or sum(scope.startswith(f"{largest}/") for scope in scoped) < 2
         ):
             break
     return best

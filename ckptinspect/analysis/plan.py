@@ -49,9 +49,7 @@ def averages_by_owner(checkpoint: Checkpoint) -> dict[str, str]:
     for average in checkpoint.with_role(Role.AVERAGE):
         owner = checkpoint.by_name.get(average.slot_of or "")
         if owner is None or (owner.dtype, owner.shape) != (average.dtype, average.shape):
-            raise CkptError(
-                f"{checkpoint.path}: nothing tells which weight {average.label} averages. Drop --ema use."
-            )
+            raise CkptError(f"{checkpoint.path}: nothing tells which weight {average.label} averages. Drop --ema use.")
         if (other := found.setdefault(owner.name, average.name)) != average.name and not _is_copy(
             checkpoint, other, average
         ):
@@ -66,17 +64,13 @@ def averages_by_owner(checkpoint: Checkpoint) -> dict[str, str]:
 
 def _is_copy(checkpoint: Checkpoint, other: str, average: Variable) -> bool:
     """A loss-scale wrapper stores its inner optimizer's state twice."""
-    return "loss_scale" in checkpoint.optimizers and ("inner_optimizer" in other) != (
-        "inner_optimizer" in average.name
-    )
+    return "loss_scale" in checkpoint.optimizers and ("inner_optimizer" in other) != ("inner_optimizer" in average.name)
 
 
 def averages_warning(checkpoint: Checkpoint, ema: str | None) -> list[str]:
     count = len(checkpoint.with_role(Role.AVERAGE)) if ema is None else 0
     advice = "Pass --ema use to take them, or --ema drop to take the raw weights."
-    return [
-        f"It holds {plural(count, 'moving average')}, which may be the weights to serve. {advice}"
-    ] * bool(count)
+    return [f"It holds {plural(count, 'moving average')}, which may be the weights to serve. {advice}"] * bool(count)
 
 
 def renamed(names: Sequence[str], rules: Sequence[str], where: str) -> list[str]:
@@ -90,9 +84,7 @@ def renamed(names: Sequence[str], rules: Sequence[str], where: str) -> list[str]
         if not new:
             raise CkptError(f"{where}: renaming leaves {old} with no name. Change the rule.")
         if taken.setdefault(new, old) != old:
-            raise CkptError(
-                f"{where}: renaming makes {taken[new]} and {old} clash as {new}. Change the rule."
-            )
+            raise CkptError(f"{where}: renaming makes {taken[new]} and {old} clash as {new}. Change the rule.")
     return result
 
 
@@ -107,9 +99,7 @@ def _renamer(rule: str, names: Sequence[str], where: str) -> Callable[[str], str
         pattern = re.compile(old)
         pattern.sub(new, "")
     except (re.error, IndexError) as error:
-        raise CkptError(
-            f"--rename '{rule}': starts no name, and is no regular expression ({error})."
-        ) from None
+        raise CkptError(f"--rename '{rule}': starts no name, and is no regular expression ({error}).") from None
     if not any(map(pattern.search, names)):
         raise CkptError(f"{where}: --rename '{rule}' matches no name.{suggestion(old, names)}")
     return lambda name: pattern.sub(new, name, count=1) if pattern.search(name) else None

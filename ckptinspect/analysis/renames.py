@@ -19,9 +19,7 @@ def infer_rename(ours: Shapes, theirs: Shapes) -> str | None:
         by_leaf[name.rpartition("/")[2]].append(name)
     votes: Counter[tuple[str, str]] = Counter()
     for name in lonely[:: len(lonely) // _SAMPLE + 1]:
-        alike = [
-            other for other in by_leaf.get(name.rpartition("/")[2], ()) if theirs[other] in (None, ours[name])
-        ]
+        alike = [other for other in by_leaf.get(name.rpartition("/")[2], ()) if theirs[other] in (None, ours[name])]
         longest = max((_shared_tail(name, other) for other in alike), default=0)
         for other in sorted(alike):
             if _shared_tail(name, other) == longest:
@@ -55,9 +53,6 @@ def _sparing(old: str, new: str, matched: list[str]) -> str:
     if not matched:
         return f"{old}={new}"
     stems = sorted(
-        {
-            re.escape(rest[: rest.find("/") + 1]) or f"{re.escape(rest)}$"
-            for rest in (n[len(old) :] for n in matched)
-        }
+        {re.escape(rest[: rest.find("/") + 1]) or f"{re.escape(rest)}$" for rest in (n[len(old) :] for n in matched)}
     )
     return f"^{re.escape(old)}(?!{'|'.join(stems)})=" + new.replace("\\", "\\\\")

@@ -7,15 +7,7 @@ from typing import NamedTuple
 from ckptinspect.analysis.groups import Group, combined, group, tally
 from ckptinspect.classify import optimizers
 from ckptinspect.errors import CkptError
-from ckptinspect.model import (
-    INFERENCE_ROLES,
-    OPTIMIZER_ROLES,
-    SET_ROLES,
-    Checkpoint,
-    DiskPart,
-    Role,
-    Variable,
-)
+from ckptinspect.model import INFERENCE_ROLES, OPTIMIZER_ROLES, SET_ROLES, Checkpoint, DiskPart, Role, Variable
 from ckptinspect.scanner import scanned
 from ckptinspect.storage.location import PathLike
 from ckptinspect.text import format_bytes, plural, some_of
@@ -73,9 +65,7 @@ def size(
         warnings=checkpoint.warnings,
         disk_bytes=sum(part.bytes for part in disk) if checkpoint.source.has_values else None,
         disk=disk,
-        sets={
-            n: SetSize(t.variables, t.elements, t.bytes, checkpoint.set_sources[n]) for n, t in totals.items()
-        },
+        sets={n: SetSize(t.variables, t.elements, t.bytes, checkpoint.set_sources[n]) for n, t in totals.items()},
         overhead=totals["global"].bytes / needed if needed else None,
         overhead_by_role={role: by_role[role] / needed for role in Role if needed and role in by_role},
         optimizers=list(checkpoint.optimizers),
@@ -96,9 +86,7 @@ class _Story:
         self.bytes = {role: sum([v.bytes or 0 for v in rows]) for role, rows in self.members.items()}
         self.needed = sum(self.bytes[role] for role in INFERENCE_ROLES)
         self.weights = sum(len(self.members[role]) for role in INFERENCE_ROLES)
-        self.names = [
-            n for n in checkpoint.optimizers if n not in (optimizers.LOSS_SCALE, optimizers.UNKNOWN)
-        ]
+        self.names = [n for n in checkpoint.optimizers if n not in (optimizers.LOSS_SCALE, optimizers.UNKNOWN)]
         self.title = " and ".join(map(optimizers.title, self.names))
         self.slotless = bool(self.names) and all(map(optimizers.can_be_slotless, self.names))
 
@@ -140,10 +128,7 @@ class _Story:
             owners = {slot.slot_of for slot in self.members[Role.SLOT]}
             bare = sum(v.name not in owners for v in self.members[Role.TRAINABLE])
             if bare and None not in owners:
-                return (
-                    None,
-                    f"Training can resume, if {plural(bare, 'trained weight')} without slots need none.",
-                )
+                return (None, f"Training can resume, if {plural(bare, 'trained weight')} without slots need none.")
             return True, "The state to resume training is here."
         if self.slotless:
             return True, "Training can resume: its optimizer has no other state."
@@ -163,9 +148,7 @@ class _Story:
         if unknown := self.members[Role.UNKNOWN]:
             names, size = some_of(v.label for v in unknown), format_bytes(self.bytes[Role.UNKNOWN])
             notes.append(f"Of unknown role, and counted as needed: {names} ({size}).")
-        if named := sum(
-            [v.evidence == "name" for role in (Role.SLOT, Role.AVERAGE) for v in self.members[role]]
-        ):
+        if named := sum([v.evidence == "name" for role in (Role.SLOT, Role.AVERAGE) for v in self.members[role]]):
             notes.append(f"The roles of {plural(named, 'tensor')} rest on names and shapes alone.")
         if assumed := sum([v.evidence == "assumed" for v in self.members[Role.TRAINABLE]]):
             notes.append(f"Nothing records which weights train; {assumed:,} are assumed to.")

@@ -131,15 +131,11 @@ class _Survey:
     def _files_named_after(self, target: Target) -> list[Location]:
         place = target.location
         if target.kind == "saved-model":
-            return [
-                at.child(n) for at, members in place.walk() for n, info in members.items() if not info.is_dir
-            ]
+            return [at.child(n) for at, members in place.walk() for n, info in members.items() if not info.is_dir]
         names = self.members.get(place.parent.path) or [place.name]
         stem = target.prefix_name
         own = (f"{stem}.index", f"{stem}.meta", f"{stem}.data-", *([f"{stem}-0"] * (target.kind == "v1")))
-        return [
-            file for n in names if (n == stem or n.startswith(own)) and (file := place.sibling(n)).is_file()
-        ]
+        return [file for n in names if (n == stem or n.startswith(own)) and (file := place.sibling(n)).is_file()]
 
     def watch_graphs(self, run: str, steps: list[Stored]) -> None:
         sizes = [size for row in steps if (size := self.meta_bytes.get(row.checkpoint))]
@@ -161,15 +157,10 @@ class _Survey:
             elif info.is_dir or ".tempstate" not in name:
                 if SHARD_NAME.fullmatch(name) and place.path not in self.claimed:
                     yield Notice(
-                        "orphaned-shard",
-                        str(place),
-                        size,
-                        f"No index lists this shard ({format_bytes(size)}).",
+                        "orphaned-shard", str(place), size, f"No index lists this shard ({format_bytes(size)})."
                     )
                 continue
-            yield Notice(
-                "unfinished-save", str(place), size, f"A save that has not finished ({format_bytes(size)})."
-            )
+            yield Notice("unfinished-save", str(place), size, f"A save that has not finished ({format_bytes(size)}).")
         if STATE_NAME in folder.members and not any(t.location.name == STATE_NAME for t in folder.targets):
             state = folder.location.child(STATE_NAME)
             try:
@@ -177,9 +168,7 @@ class _Survey:
             except CkptError as error:
                 problems = [str(error)]
             for problem in problems:
-                yield Notice(
-                    "stale-state", str(state), None, "It" + problem.removeprefix(str(state)).removeprefix(":")
-                )
+                yield Notice("stale-state", str(state), None, "It" + problem.removeprefix(str(state)).removeprefix(":"))
 
 
 def _date(files: list[Location]) -> str | None:

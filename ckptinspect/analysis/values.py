@@ -52,7 +52,7 @@ def parse_index(text: str, shape: tuple[int, ...]) -> tuple[list[range], tuple[i
     axes, kept = [], []
     for part, length in zip(given[:at] + [":"] * (len(shape) - len(given)) + given[at:], shape, strict=True):
         if (match := _SLICE.fullmatch(part)) and int(match[3] or 1):
-            axes.append(range(length)[slice(*(bound and int(bound) for bound in match.groups()))])
+            axes.append(range(length)[slice(*[int(bound) if bound else None for bound in match.groups()])])
             kept.append(len(axes[-1]))
         elif not part or not re.fullmatch(_INTEGER, part):
             raise CkptError(f"'{part}' is no index or slice. Write one as in NumPy: [:2, 3, ::4].")

@@ -79,11 +79,7 @@ def sweep_part(target: Target, orders: Orders, names: Sequence[str]) -> dict[str
 
 def failure(path: str, error: BaseException) -> Result:
     rule = error.rule if isinstance(error, DamagedError) else "unreadable"
-    message = (
-        str(error)
-        if isinstance(error, CkptError)
-        else f"{path}: its check broke off ({type(error).__name__})."
-    )
+    message = str(error) if isinstance(error, CkptError) else f"{path}: its check broke off ({type(error).__name__})."
     return Result(path, False, [Finding(rule, ERROR, message, (), "")], [], [path])
 
 
@@ -100,9 +96,7 @@ def _judge(source: Source, facts: Mapping[str, Facts] | None, subject: Subject |
     if source.checksums and facts is None:
         skipped.append(Skipped("damaged-tensor", "--quick reads no values."))
     elif not source.checksums and subject is None:
-        skipped.append(
-            Skipped("damaged-tensor", f"The {source.format} format has no checksum for its values.")
-        )
+        skipped.append(Skipped("damaged-tensor", f"The {source.format} format has no checksum for its values."))
     if subject:
         for rule, outcome in _apply(subject):
             if isinstance(outcome, str):
@@ -175,6 +169,5 @@ def _not_ignored(subject: Subject | None, hits: Sequence[Hit], globs: list[str])
     return [
         hit
         for hit in hits
-        if hit.subject not in named
-        and not (hit.subject and any(fnmatchcase(hit.subject, glob) for glob in globs))
+        if hit.subject not in named and not (hit.subject and any(fnmatchcase(hit.subject, glob) for glob in globs))
     ]

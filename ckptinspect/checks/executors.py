@@ -16,9 +16,7 @@ _CONNECT_SECONDS = 15
 def on_this_machine(jobs: int) -> Iterator[Executor]:
     # A fork would copy the threads and connections that a remote search has opened.
     context = multiprocessing.get_context("spawn")
-    pool = ProcessPoolExecutor(
-        min(jobs, 61) if os.name == "nt" else jobs, context, _leave_ctrl_c_to_the_parent
-    )
+    pool = ProcessPoolExecutor(min(jobs, 61) if os.name == "nt" else jobs, context, _leave_ctrl_c_to_the_parent)
     try:
         yield pool
     except BaseException:
@@ -39,9 +37,7 @@ def on_dask(address: str) -> Iterator[Executor]:
     try:
         from distributed import Client
     except ImportError:
-        raise CkptError(
-            "--scheduler needs Dask. In the project's folder, run: pip install '.[dask]'"
-        ) from None
+        raise CkptError("--scheduler needs Dask. In the project's folder, run: pip install '.[dask]'") from None
     try:
         client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError):

@@ -28,18 +28,14 @@ def _restored(subject: Subject) -> list[Restored]:
     for graph in subject.graphs:
         roots = [] if graph.meta.saver_def.restore_op_name else restore_roots(graph)[:50]
         choices = [restored(graph, root) for root in roots] or [restored(graph)]
-        found += min(
-            choices, key=lambda items: len({item.key for item in items} ^ subject.source.entries.keys())
-        )
+        found += min(choices, key=lambda items: len({item.key for item in items} ^ subject.source.entries.keys()))
     return found
 
 
 def missing_variable(subject: Subject) -> Iterator[Hits]:
     objects = subject.source.object_graph
     keys = (
-        [a.checkpoint_key for n in objects.nodes for a in n.attributes if a.name == "VARIABLE_VALUE"]
-        if objects
-        else []
+        [a.checkpoint_key for n in objects.nodes for a in n.attributes if a.name == "VARIABLE_VALUE"] if objects else []
     )
     if objects is None and OBJECT_GRAPH_KEY in subject.source.entries:
         subject.incomplete = "The object graph cannot be read."
@@ -75,9 +71,7 @@ def swollen_meta(subject: Subject) -> Iterator[Hits]:
     yield listed("constant", f"{file.name} is swollen by", hits, "Feed large arrays through placeholders.")
     savers = {name.rpartition("/")[0] for name in graph.named(SAVE_OPS)}
     if len(savers) > _MOST_SAVERS:
-        yield alone(
-            f"{file.name} holds {len(savers)} Savers.", "Create the Saver once, outside the training loop."
-        )
+        yield alone(f"{file.name} holds {len(savers)} Savers.", "Create the Saver once, outside the training loop.")
 
 
 @lru_cache(1)
@@ -94,15 +88,12 @@ def unsafe_op(subject: Subject) -> Iterator[Hits]:
     hits = []
     for graph in subject.graphs:
         saver = [
-            node_name(name)
-            for name in (graph.meta.saver_def.save_tensor_name, graph.meta.saver_def.restore_op_name)
+            node_name(name) for name in (graph.meta.saver_def.save_tensor_name, graph.meta.saver_def.restore_op_name)
         ]
         roots = [*map(node_name, _outputs(graph)), *init_ops(graph)]
         running = graph.with_functions(graph.ancestors(roots))
         of_saver = graph.called_by(graph.nodes[name] for name in graph.ancestors(saver))
-        others = [
-            n for name, function in graph.functions.items() if name not in of_saver for n in function.node_def
-        ]
+        others = [n for name, function in graph.functions.items() if name not in of_saver for n in function.node_def]
         # Savers and warm starts read and write checkpoints, and only when asked to.
         waiting = [*graph.nodes.values(), *(n for name in of_saver for n in graph.functions[name].node_def)]
         waiting = [node for node in waiting if not hazards.CHECKPOINT_OP.fullmatch(node.op)]
@@ -124,9 +115,7 @@ def training_ops(subject: Subject) -> Iterator[Hits]:
     for graph in _serving_graphs(subject):
         hits = [Hit(name, name) for name in hazards.training_on_path(graph, _outputs(graph)).always]
         fix = "Build the graph in inference mode, and freeze the checkpoint into that with --graph."
-        yield listed(
-            "node", f"Computing {some_of(_outputs(graph))} always runs the updates or dropout of", hits, fix
-        )
+        yield listed("node", f"Computing {some_of(_outputs(graph))} always runs the updates or dropout of", hits, fix)
 
 
 def training_switch(subject: Subject) -> Iterator[Hits]:
@@ -134,9 +123,7 @@ def training_switch(subject: Subject) -> Iterator[Hits]:
         training = hazards.training_on_path(graph, _outputs(graph))
         pins = " ".join(f"--const {name}=VALUE" for name in training.switches[:3] or ["NAME"])
         what = f"{some_of(training.switches) or 'A condition'} can switch on the updates or dropout of"
-        yield listed(
-            "node", what, (Hit(n, n) for n in training.gated), subject.command("freeze", f"{pins} -o OUT.pb")
-        )
+        yield listed("node", what, (Hit(n, n) for n in training.gated), subject.command("freeze", f"{pins} -o OUT.pb"))
 
 
 def no_input(subject: Subject) -> Iterator[Hits]:
@@ -144,10 +131,7 @@ def no_input(subject: Subject) -> Iterator[Hits]:
         outputs = _outputs(graph)
         inputs = inputs_of(graph, outputs)
         feeders = [port.name for port in inputs if port.op in FEEDER_OPS]
-        computes = {graph.ops[name] for name in graph.ancestors(map(node_name, outputs))} & {
-            "MatMul",
-            "Conv2D",
-        }
+        computes = {graph.ops[name] for name in graph.ancestors(map(node_name, outputs))} & {"MatMul", "Conv2D"}
         has_data = any(port.op in PLACEHOLDER_OPS and not is_switch(port) for port in inputs)
         if not has_data and (feeders or (computes and not inputs)):
             source = f"takes its data from {some_of(feeders)}" if feeders else "makes its own data"
@@ -159,9 +143,7 @@ def uninitialized_table(subject: Subject) -> Iterator[Hits]:
     for graph in _serving_graphs(subject):
         roots = init_ops(graph) if subject.checkpoint.format == "saved-model" else None
         hits = [Hit(name, name) for name in hazards.empty_tables(graph, _outputs(graph), roots)]
-        yield listed(
-            "table", "Nothing initializes", hits, "Export it again with tf.tables_initializer() kept."
-        )
+        yield listed("table", "Nothing initializes", hits, "Export it again with tf.tables_initializer() kept.")
 
 
 def frozen_size(subject: Subject) -> Iterator[Hits]:

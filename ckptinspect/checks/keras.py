@@ -48,9 +48,7 @@ def lambda_layer(subject: Subject) -> Iterator[Hits]:
             names.append(str(config.get("name") or found["class_name"]))
         loose = loose or found.get("class_name") == "__lambda__"
     hits = [Hit(name, name) for name in dict.fromkeys(names or ["a lambda function"] * loose)]
-    yield listed(
-        "Lambda layer", "Loading runs the Python code of", hits, "Load it only if you trust its author."
-    )
+    yield listed("Lambda layer", "Loading runs the Python code of", hits, "Load it only if you trust its author.")
 
 
 def outside_reference(subject: Subject) -> Iterator[Hits]:
@@ -71,9 +69,7 @@ def outside_reference(subject: Subject) -> Iterator[Hits]:
         "Load it only if you trust those modules.",
     )
     links = [Hit(n, n) for p in subject.source.problems if p.rule == "outside-reference" for n in p.variables]
-    yield listed(
-        "HDF5 link", "Other files are read through", links, "Do not load it: Keras writes no such links."
-    )
+    yield listed("HDF5 link", "Other files are read through", links, "Do not load it: Keras writes no such links.")
 
 
 CHECKS: dict[str, Check] = {"lambda-layer": lambda_layer, "outside-reference": outside_reference}

@@ -26,9 +26,7 @@ def _passed(subject: Subject, budget: Budget) -> Iterator[Hits]:
     members, where = _in_scope(subject, budget.scope), budget.scope or "The checkpoint"
     if budget.scope and not members:
         hint = suggestion(budget.scope, {variable.scope for variable in subject.checkpoint.variables})
-        yield alone(
-            f"The budget's scope {budget.scope} matches no variable.{hint}", "Mend the policy.", budget.scope
-        )
+        yield alone(f"The budget's scope {budget.scope} matches no variable.{hint}", "Mend the policy.", budget.scope)
     weights = [variable for variable in members if variable.role in INFERENCE_ROLES]
     size, needed, params = total_bytes(members), total_bytes(weights), sum(v.elements for v in weights)
     on_disk = max(size, sum(file.size for file in subject.source.files)) if not budget.scope else size
@@ -42,9 +40,7 @@ def _passed(subject: Subject, budget: Budget) -> Iterator[Hits]:
         yield alone(message, subject.command("size", "--by-scope"), budget.scope)
     # To two places, as `size` prints it: a step counter must not fail a budget of 1.0.
     if budget.max_overhead is not None and needed and round(size / needed, 2) > budget.max_overhead:
-        message = (
-            f"{where} has an overhead of {size / needed:.2f}x, over the budget of {budget.max_overhead:g}x."
-        )
+        message = f"{where} has an overhead of {size / needed:.2f}x, over the budget of {budget.max_overhead:g}x."
         yield alone(message, strip, budget.scope)
 
 
@@ -59,9 +55,7 @@ def forbidden_dtype(subject: Subject) -> Iterator[Hits]:
         if subject.checkpoint.format == "frozen-graph":  # its shapes and axes are constants too
             weights = [v for v in weights if v.role is Role.TRAINABLE or len(v.shape) > 2]
         hits = [Hit(v.name, f"{v.label} ({v.dtype})") for v in weights if v.dtype not in allowed]
-        yield listed(
-            "weight", f"A dtype other than {' or '.join(allowed)} in", hits, "Cast them, or allow the dtype."
-        )
+        yield listed("weight", f"A dtype other than {' or '.join(allowed)} in", hits, "Cast them, or allow the dtype.")
 
 
 def required_name(subject: Subject) -> Iterator[Hits]:

@@ -90,34 +90,25 @@ def policy_of(policy: Mapping[str, Any] | PathLike | None) -> Policy:
 
 def settings_in(path: PathLike) -> dict[str, Any]:
     if (settings := read_policy(path)) is None:
-        raise CkptError(
-            f"{location_of(path)}: has no [tool.ckptinspect] table. Add one, or name another file."
-        )
+        raise CkptError(f"{location_of(path)}: has no [tool.ckptinspect] table. Add one, or name another file.")
     return settings
 
 
 def parse_policy(document: Any) -> Policy:
     settings = _table(document, _KEYS, "key")
     scopes = _table(settings.get("scopes", {}), None, "scopes")
-    budgets = [
-        _budget("", settings),
-        *(_budget(s.strip(), _table(v, _LIMITS, "key")) for s, v in scopes.items()),
-    ]
+    budgets = [_budget("", settings), *(_budget(s.strip(), _table(v, _LIMITS, "key")) for s, v in scopes.items())]
     severity = _table(settings.get("severity", {}), RULES, "rule")
     if not isinstance(strict := settings.get("strict", False), bool):
         raise CkptError(f"strict must be true or false, not {strict!r}.")
     ignores = [text.partition(":") for text in _words(settings, "ignore")]
     return Policy(
         budgets=tuple(budget for budget in budgets if any(limit is not None for limit in budget[1:])),
-        allowed_dtypes=tuple(
-            _known(name, dtypes.BY_NAME, "dtype") for name in _words(settings, "allowed-dtypes")
-        ),
+        allowed_dtypes=tuple(_known(name, dtypes.BY_NAME, "dtype") for name in _words(settings, "allowed-dtypes")),
         require=_words(settings, "require"),
         forbid=_words(settings, "forbid"),
         severity={rule: _known(level, SEVERITIES, "severity") for rule, level in severity.items()},
-        ignore=tuple(
-            Ignore(_known(rule, [*RULES, "*"], "rule"), glob.strip() or None) for rule, _, glob in ignores
-        ),
+        ignore=tuple(Ignore(_known(rule, [*RULES, "*"], "rule"), glob.strip() or None) for rule, _, glob in ignores),
         strict=strict,
     )
 

@@ -74,9 +74,7 @@ def _check(
         meter.add(1)
     pending = iter(results)
     results = [next(pending) if isinstance(item, Target) else item for item in found]
-    report = Report(
-        all(result.ok for result in results), bool(orders.policy and orders.policy.strict), results
-    )
+    report = Report(all(result.ok for result in results), bool(orders.policy and orders.policy.strict), results)
     if not recursive and len(results) == 1 and not report.complete:
         raise CkptError(results[0].findings[0].message)
     return report
@@ -94,17 +92,13 @@ def _everything_under(paths: Sequence[PathLike], step: int | None) -> list[Targe
     folders = list(search(paths))
     for folder in folders:
         state = folder.location.child(STATE_NAME)
-        if STATE_NAME in folder.members and (
-            saved := [t for t in folder.targets if t.kind in ("bundle", "v1")]
-        ):
+        if STATE_NAME in folder.members and (saved := [t for t in folder.targets if t.kind in ("bundle", "v1")]):
             named, problems = follow_state(state, saved)
             holder = next((t for t in saved if named and t.location.name == named.location.name), saved[-1])
             folder.targets[folder.targets.index(holder)] = holder._replace(problems=problems)
     targets = [t for t in all_targets(folders) if (step is None or t.step == step) and not _is_foreign(t)]
     if not targets:
-        raise NotFoundError(
-            f"{some_of(str(location_of(path)) for path in paths)}: no checkpoint lies under it."
-        )
+        raise NotFoundError(f"{some_of(str(location_of(path)) for path in paths)}: no checkpoint lies under it.")
     return [*targets, *(failure(str(folder.location), folder.error) for folder in folders if folder.error)]
 
 
@@ -139,9 +133,7 @@ def _distribute(targets: Sequence[Target], orders: Orders, executor: Executor, m
                     results.setdefault(number, outcome)
                 elif isinstance(outcome, Parts):
                     facts[number], awaited[number] = {}, len(outcome.names)
-                    jobs |= {
-                        executor.submit(sweep_part, target, orders, names): number for names in outcome.names
-                    }
+                    jobs |= {executor.submit(sweep_part, target, orders, names): number for names in outcome.names}
                 else:
                     facts[number] |= outcome
                     awaited[number] -= 1

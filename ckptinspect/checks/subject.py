@@ -39,9 +39,7 @@ class Hits(NamedTuple):
 
 def listed(noun: str, what: str, hits: Iterable[Hit], fix: str = "") -> Hits:
     """Folds into `<what> 3 <noun>s: a, b, c.`"""
-    return Hits(
-        list(hits), lambda kept: f"{what} {plural(len(kept), noun)}: {some_of(h.detail for h in kept)}.", fix
-    )
+    return Hits(list(hits), lambda kept: f"{what} {plural(len(kept), noun)}: {some_of(h.detail for h in kept)}.", fix)
 
 
 def alone(message: str, fix: str = "", subject: str = "") -> Hits:
@@ -62,9 +60,7 @@ class Subject:
         floats, facts = [v for v in variables if v.dtype in dtypes.DIFFERENTIABLE], self._facts or {}
         read = [(v, found) for v in floats if (found := facts.get(v.name)) is not None and not found.damage]
         if floats and self._facts is None:
-            raise CannotRun(
-                "--quick reads no values." if self.source.has_values else "A listing holds no values."
-            )
+            raise CannotRun("--quick reads no values." if self.source.has_values else "A listing holds no values.")
         if len(read) < len(floats):
             self.incomplete = f"The values of {plural(len(floats) - len(read), 'tensor')} could not be read."
         return read
@@ -75,9 +71,7 @@ class Subject:
         counters = [
             variable
             for variable in self.checkpoint.with_role(Role.BOOKKEEPING, Role.OPTIMIZER)
-            if not variable.shape
-            and "int" in variable.dtype
-            and any(w in variable.label for w in ("step", "iter"))
+            if not variable.shape and "int" in variable.dtype and any(w in variable.label for w in ("step", "iter"))
         ]
         try:
             return max((int(self.source.get_tensor(v.name)) for v in counters), default=None)

@@ -70,9 +70,9 @@ def sweep(source: Source, names: Sequence[str], values: bool, meter: Meter) -> d
         import numpy  # noqa: F401 - here, as threads that import it at once wait on one another
 
     threads = _REMOTE_THREADS if source.location.remote else min(os.cpu_count() or 1, _LOCAL_THREADS)
-    if not source.location.remote and sum(
-        entries[name].bytes or 0 for name in names
-    ) < _THREADS_FROM_BYTES * len(names):
+    if not source.location.remote and sum(entries[name].bytes or 0 for name in names) < _THREADS_FROM_BYTES * len(
+        names
+    ):
         threads = 1
     pool = ThreadPoolExecutor(threads)
     try:
@@ -112,9 +112,6 @@ def _measure(chunks: Iterable[bytes], dtype: str) -> Facts:
             found = int(np.isnan(values).reshape(-1, parts).any(axis=1).sum())
             nan, inf = nan + found, inf + int(broken.sum()) - found
             first = position + int(broken.argmax()) if first is None else first
-            least, greatest = (
-                float(values[finite].min(initial=np.inf)),
-                float(values[finite].max(initial=-np.inf)),
-            )
+            least, greatest = (float(values[finite].min(initial=np.inf)), float(values[finite].max(initial=-np.inf)))
         low, high, position = min(low, least), max(high, greatest), position + len(values) // parts
     return Facts(low, high, nan, inf, first) if low <= high else Facts(None, None, nan, inf, first)

@@ -32,9 +32,7 @@ def non_finite(subject: Subject) -> Iterator[Hits]:
         # A graph's scalar constants can be infinite on purpose: bounds for clipping, and masks.
         is_bound = subject.checkpoint.format == "frozen-graph" and not variable.shape and not facts.nan
         if facts.first is not None and not is_bound:
-            counts = " and ".join(
-                f"{n:,} {kind}" for n, kind in ((facts.nan, "NaN"), (facts.inf, "Inf")) if n
-            )
+            counts = " and ".join(f"{n:,} {kind}" for n, kind in ((facts.nan, "NaN"), (facts.inf, "Inf")) if n)
             where = f", first at {_position(facts.first, variable.shape)}" if variable.shape else ""
             hits.append(Hit(variable.name, f"{variable.label} ({counts}{where})"))
     yield listed("tensor", "NaN or Inf in", hits, "Go back to a step from before training diverged.")
@@ -49,9 +47,7 @@ def negative_variance(subject: Subject) -> Iterator[Hits]:
 
 def stale_batch_norm(subject: Subject) -> Iterator[Hits]:
     statistics = [
-        v
-        for v in _weights(subject)
-        if "ing_" in v.label and (_MEAN.search(v.label) or _VARIANCE.search(v.label))
+        v for v in _weights(subject) if "ing_" in v.label and (_MEAN.search(v.label) or _VARIANCE.search(v.label))
     ]
     measured, fresh = subject.measured(statistics), defaultdict(list)
     for variable, facts in measured:
@@ -99,7 +95,9 @@ def optimizer_state(subject: Subject) -> Iterator[Hits]:
     def describe(hits: Sequence[Hit]) -> str:
         size = total_bytes(checkpoint.by_name[hit.subject] for hit in hits)
         share = size / (total_bytes(checkpoint.variables) or 1)
-        return f"Optimizer state takes {format_bytes(size)} ({size:,} bytes, {share:.0%}), which inference does not need."
+        return (
+            f"Optimizer state takes {format_bytes(size)} ({size:,} bytes, {share:.0%}), which inference does not need."
+        )
 
     yield Hits([Hit(v.name, v.label) for v in state], describe, subject.command("strip", "-o OUT"))
 
@@ -135,19 +133,12 @@ def float16_overflow(subject: Subject) -> Iterator[Hits]:
     peaks = [(v, max(-(facts.low or 0), facts.high or 0)) for v, facts in subject.measured(wide)]
     hits = [Hit(v.name, f"{v.label} ({peak:.3g})") for v, peak in peaks if peak >= _FLOAT16_LIMIT]
     yield listed(
-        "weight",
-        "Values beyond float16's 65504 in",
-        hits,
-        "Cast to bfloat16 instead, or leave them as they are.",
+        "weight", "Values beyond float16's 65504 in", hits, "Cast to bfloat16 instead, or leave them as they are."
     )
 
 
 def duplicate_tensor(subject: Subject) -> Iterator[Hits]:
-    large = [
-        v
-        for v in subject.checkpoint.variables
-        if (v.bytes or 0) >= _LARGE_BYTES and v.role is not Role.AVERAGE
-    ]
+    large = [v for v in subject.checkpoint.variables if (v.bytes or 0) >= _LARGE_BYTES and v.role is not Role.AVERAGE]
     alike, hits = defaultdict(list), []
     for variable, facts in subject.measured(large):
         if facts.low != facts.high:  # fresh slots are all alike
@@ -155,17 +146,11 @@ def duplicate_tensor(subject: Subject) -> Iterator[Hits]:
     for group in alike.values():
         originals: list[Variable] = []
         for variable in group:
-            if twin := next(
-                (other for other in originals[:8] if _same_values(subject, variable, other)), None
-            ):
-                hits.append(
-                    Hit(variable.name, f"{variable.label} = {twin.label} ({format_bytes(variable.bytes)})")
-                )
+            if twin := next((other for other in originals[:8] if _same_values(subject, variable, other)), None):
+                hits.append(Hit(variable.name, f"{variable.label} = {twin.label} ({format_bytes(variable.bytes)})"))
             else:
                 originals.append(variable)
-    yield listed(
-        "tensor", "Another's values are repeated in", hits, "Tie the weights, so that they are saved once."
-    )
+    yield listed("tensor", "Another's values are repeated in", hits, "Tie the weights, so that they are saved once.")
 
 
 def _same_values(subject: Subject, one: Variable, other: Variable) -> bool:

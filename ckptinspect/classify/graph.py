@@ -113,9 +113,7 @@ class _Flow:
         if averaged and ledger.entries[averaged].shape == shape and self._only_maintained(node):
             ledger.attach(key, averaged, "assignment", role=Role.AVERAGE)
         elif learnt and ledger.can_train(key) and (owner := self._weight_fed_by(node)):
-            if optimizers.fits(shape, ledger.entries[owner].shape) and (
-                shape or not ledger.entries[owner].shape
-            ):
+            if optimizers.fits(shape, ledger.entries[owner].shape) and (shape or not ledger.entries[owner].shape):
                 ledger.attach(key, owner, "assignment")
             elif not shape:
                 ledger.decide(key, Role.OPTIMIZER, "assignment")
@@ -151,12 +149,8 @@ class _Flow:
 
     def _weight_fed_by(self, node: str) -> str | None:
         ledger, key = self.ledger, self.keys[node]
-        written = (
-            self.keys.get(self.write_at[n].variable) for n in self._forward(node) if n in self.write_at
-        )
-        weights = [
-            w for w in written if w and w != key and ledger.verdicts.get(w, (None,))[0] is Role.TRAINABLE
-        ]
+        written = (self.keys.get(self.write_at[n].variable) for n in self._forward(node) if n in self.write_at)
+        weights = [w for w in written if w and w != key and ledger.verdicts.get(w, (None,))[0] is Role.TRAINABLE]
 
         def likeness(weight: str) -> tuple[bool, bool]:
             # Clipping by the global norm makes every accumulator feed every weight.

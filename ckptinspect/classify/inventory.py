@@ -76,25 +76,8 @@ def _variables(ledger: Ledger) -> list[Variable]:
         anchor = owner or name
         if (scope := scopes.get(anchor)) is None:
             path = (labels.get(anchor) or anchor).partition("/.ATTRIBUTES/")[0]
-            scope = scopes[anchor] = (
-                "" if role in (Role.OPTIMIZER, Role.METADATA) else path.rpartition("/")[0]
-            )
+            scope = scopes[anchor] = "" if role in (Role.OPTIMIZER, Role.METADATA) else path.rpartition("/")[0]
         label, device = labels.get(name, name), devices.get(name)
-        row = (
-            name,
-            label,
-            dtype,
-            shape,
-            prod(shape),
-            size,
-            stored,
-            role,
-            sets,
-            scope,
-            owner,
-            evidence,
-            device,
-            shard,
-        )
+        row = (name, label, dtype, shape, prod(shape), size, stored, role, sets, scope, owner, evidence, device, shard)
         variables.append(make(Variable, row))
     return variables

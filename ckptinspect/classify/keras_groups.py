@@ -40,9 +40,7 @@ class _Groups:
         for key in sorted(ledger.undecided(), key=natural_key):
             if match := _KEY.fullmatch(key.replace("\\", "/")):  # Keras 2 on Windows joined with backslashes
                 self.groups[match[1] or ""].append(key)
-        self.names = {
-            path.removesuffix("vars").rstrip("/"): name for path, name in record.group_names.items()
-        }
+        self.names = {path.removesuffix("vars").rstrip("/"): name for path, name in record.group_names.items()}
         # A list has no name of its own, and sorts by that of its first item.
         self.first_names = dict(self.names)
         for path in sorted(self.names, key=lambda path: natural_key(self.names[path])):
@@ -76,9 +74,7 @@ class _Groups:
         if model is not None and not (class_of(model) and settings(model)):
             message = f"{self.ledger.source.location}: its config describes no model, so names and shapes must serve."
             self.ledger.source.problems.append(Problem("unreadable-config", message))
-        container = next(
-            (name for name in _LISTS if any(p.startswith(f"{name}/") for p in self.groups)), "layers"
-        )
+        container = next((name for name in _LISTS if any(p.startswith(f"{name}/") for p in self.groups)), "layers")
         pending = [("", model)] if class_of(model) else []
         while pending:
             path, layer = pending.pop()
@@ -111,8 +107,7 @@ class _Groups:
         keys = self.groups[path]
         scalars = not any(self.ledger.entries[key].shape for key in keys) and len(keys) == 2
         found = bool(
-            _METRIC_PATH.search(f"{path}/")
-            or (scalars and "layers/" not in path and _METRIC_NAME.search(path))
+            _METRIC_PATH.search(f"{path}/") or (scalars and "layers/" not in path and _METRIC_NAME.search(path))
         )
         for key in keys if found else ():
             self.ledger.decide(key, Role.BOOKKEEPING, "key")
@@ -142,9 +137,7 @@ class _Groups:
         ledger, keys, config = self.ledger, self.groups[path], self.configs.get(path)
         kinds = [snake_case(class_of(config))] if config else [path.rpartition("/")[2], self._name(path)]
         stored = [ledger.entries[key] for key in keys]
-        named = (
-            weights_of(re.sub(r"_\d+$", "", kind).lstrip("_"), stored, settings(config)) for kind in kinds
-        )
+        named = (weights_of(re.sub(r"_\d+$", "", kind).lstrip("_"), stored, settings(config)) for kind in kinds)
         weights, scope = next(filter(None, named), None), self._scope(path)
         described = [self.configs[step] for step in self._lineage(path) if step in self.configs]
         if any(settings(layer).get("trainable") is False for layer in described):
@@ -168,21 +161,15 @@ class _Groups:
         name, options = None, None
         if path.startswith("optimizer"):
             name, options = configured_optimizer(ledger, self.record.training_config)
-        wrapped = sorted(
-            (p for p in everyone if p.startswith(f"{path}/")), key=lambda p: self.record.order.get(p, 0)
-        )
+        wrapped = sorted((p for p in everyone if p.startswith(f"{path}/")), key=lambda p: self.record.order.get(p, 0))
         if inner := [key for other in wrapped for key in self.groups[other]]:
             self._read_wrapper(state, inner)
             ledger.add_optimizer(optimizers.named(self._name(path)) or name or optimizers.UNKNOWN)
         else:
             name = (
-                optimizers.named(self._name(path))
-                if name not in optimizers.OPTIMIZERS and self._name(path)
-                else name
+                optimizers.named(self._name(path)) if name not in optimizers.OPTIMIZERS and self._name(path) else name
             )
-            model = (
-                path.rpartition("optimizer")[0] if path.endswith("/optimizer") and "layers/" in path else ""
-            )
+            model = path.rpartition("optimizer")[0] if path.endswith("/optimizer") and "layers/" in path else ""
             for skipped in (self.frozen, set()):
                 candidates = self._candidates([layer for layer in layers if layer.startswith(model)], skipped)
                 if positional.match(ledger, state, candidates, name, options, "order"):

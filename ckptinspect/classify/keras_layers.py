@@ -10,9 +10,7 @@ from ckptinspect.classify.ledger import Ledger
 from ckptinspect.formats.dtypes import DIFFERENTIABLE
 from ckptinspect.model import Entry
 
-_FLOAT8_STATE = [
-    f"{of}_{kind}" for of in ("inputs", "kernel", "outputs_grad") for kind in ("scale", "amax_history")
-]
+_FLOAT8_STATE = [f"{of}_{kind}" for of in ("inputs", "kernel", "outputs_grad") for kind in ("scale", "amax_history")]
 # By class in snake case. `!` marks what never trains, and `?option` what that option's being false leaves out.
 _VARIABLES = (
     (r"dense|einsum_dense|conv\dd(_transpose)?|locally_connected\dd|\w+_dense", "kernel bias?use_bias"),
@@ -29,30 +27,11 @@ _VARIABLES = (
     (r"(additive_)?attention", "scale"),
 )
 # Layers whose config speaks for the layers inside them.
-COMPOSITE = re.compile(
-    r"(conv_)?lstm(\dd)?|gru|simple_rnn|bidirectional|multi_head_attention|grouped_query_attention"
-)
+COMPOSITE = re.compile(r"(conv_)?lstm(\dd)?|gru|simple_rnn|bidirectional|multi_head_attention|grouped_query_attention")
 # Attributes are saved in alphabetical order. These were made, and got their slots, in this one.
 _CREATION_ORDER = [
-    *(
-        "query_dense",
-        "key_dense",
-        "value_dense",
-        "gate_dense",
-        "output_dense",
-        "forward_layer",
-        "backward_layer",
-    ),
-    *(
-        "embeddings",
-        "kernel",
-        "depthwise_kernel",
-        "pointwise_kernel",
-        "recurrent_kernel",
-        "bias",
-        "gamma",
-        "beta",
-    ),
+    *("query_dense", "key_dense", "value_dense", "gate_dense", "output_dense", "forward_layer", "backward_layer"),
+    *("embeddings", "kernel", "depthwise_kernel", "pointwise_kernel", "recurrent_kernel", "bias", "gamma", "beta"),
 ]
 STATISTIC = re.compile(r"(?:^|/)(?:moving|running)_(?:mean|var|variance|stddev)(?:$|[/_:])")
 

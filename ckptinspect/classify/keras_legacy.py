@@ -40,9 +40,7 @@ def read(ledger: Ledger) -> None:
     state = ledger.undecided(record.weight_names.get(OPTIMIZER_GROUP, []))
     if state:
         _read_optimizer(ledger, state, names, layers, frozen)
-    positional.settle(
-        ledger, [key for key in ledger.entries if key.startswith(f"{OPTIMIZER_GROUP}/")], False, "key"
-    )
+    positional.settle(ledger, [key for key in ledger.entries if key.startswith(f"{OPTIMIZER_GROUP}/")], False, "key")
     for role, keys in ((Role.STATE, list(frozen)), (Role.TRAINABLE, list(trainable))):
         for key in keys:
             ledger.decide(key, role, "config")
@@ -60,17 +58,13 @@ def _label(layer: str, variable: str) -> str:
         return variable
     parts = variable.removeprefix(f"{layer}/").split("/")
     if not variable.startswith(f"{layer}/"):
-        repeats = [
-            n for n, part in enumerate(parts[:-1]) if re.fullmatch(rf"{re.escape(layer)}(_\d+)*", part)
-        ]
+        repeats = [n for n, part in enumerate(parts[:-1]) if re.fullmatch(rf"{re.escape(layer)}(_\d+)*", part)]
         same_kind = len(parts) == 2 and re.sub(r"(_\d+)+$", "", parts[0]) == re.sub(r"(_\d+)+$", "", layer)
         parts = parts[repeats[0] + 1 :] if repeats else parts[1:] if same_kind else parts
     return "/".join([layer, *parts])
 
 
-def _described(
-    layer: Any, path: tuple[str, ...], frozen: bool
-) -> Iterator[tuple[tuple[str, ...], Any, bool]]:
+def _described(layer: Any, path: tuple[str, ...], frozen: bool) -> Iterator[tuple[tuple[str, ...], Any, bool]]:
     frozen = frozen or settings(layer).get("trainable") is False
     yield path, layer, frozen
     for inner in inner_layers(layer) if len(path) < limits.NESTING else ():
@@ -107,11 +101,7 @@ def _read_optimizer(
     if not SlotPaths(ledger, names).attach_all(slot_names, "key"):
         for skipped in (frozen, set()):
             candidates = [
-                [
-                    k
-                    for k in keys
-                    if k not in skipped and ledger.can_train(k) and not STATISTIC.search(names[k])
-                ]
+                [k for k in keys if k not in skipped and ledger.can_train(k) and not STATISTIC.search(names[k])]
                 for keys in layers
             ]
             if positional.match(ledger, state, candidates, name, options, "order"):

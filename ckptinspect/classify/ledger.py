@@ -33,9 +33,7 @@ class Ledger:
     def decide(self, name: str, role: Role, evidence: str) -> None:
         self.verdicts.setdefault(name, (role, evidence))
 
-    def attach(
-        self, name: str, owner: str | None, evidence: str, slot: str = "", role: Role = Role.SLOT
-    ) -> None:
+    def attach(self, name: str, owner: str | None, evidence: str, slot: str = "", role: Role = Role.SLOT) -> None:
         """Record a slot or an average. A slot shows that its owner trains."""
         if name in self.verdicts or name == owner:
             return

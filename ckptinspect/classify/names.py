@@ -14,13 +14,9 @@ _COUNTER = re.compile(
 )
 _ALWAYS_OPTIMIZER = re.compile(r"beta[12]_power|current_loss_scale|good_steps|bad_steps|loss_scale")
 _LEARNING_RATE = re.compile(r"(?i)learning_?rate|lr")
-_OPTIMIZER_SCALARS = {
-    s for row in optimizers.OPTIMIZERS.values() for style in row.styles for s in row.scalars(style)
-}
+_OPTIMIZER_SCALARS = {s for row in optimizers.OPTIMIZERS.values() for style in row.styles for s in row.scalars(style)}
 # tensor2tensor's running losses, and the averaged losses of TensorFlow's own tutorials.
-_RUNNING_LOSS = re.compile(
-    r"^(?:losses_avg|train_stats)/|(?:loss|entropy)\w*/(?:avg|ExponentialMovingAverage)$"
-)
+_RUNNING_LOSS = re.compile(r"^(?:losses_avg|train_stats)/|(?:loss|entropy)\w*/(?:avg|ExponentialMovingAverage)$")
 
 
 def read(ledger: Ledger) -> None:
@@ -53,16 +49,12 @@ def _scalar_role(ledger: Ledger, name: str, word: str, has_slots: bool) -> Role 
         return Role.BOOKKEEPING
     if name in ledger.weights and floating:
         return None
-    if in_optimizer and (
-        word.rpartition("/")[2] in _OPTIMIZER_SCALARS or leaf in ("iteration", "iterations", "lr")
-    ):
+    if in_optimizer and (word.rpartition("/")[2] in _OPTIMIZER_SCALARS or leaf in ("iteration", "iterations", "lr")):
         return Role.OPTIMIZER
     if _ALWAYS_OPTIMIZER.fullmatch(leaf):
         return Role.OPTIMIZER
     if _LEARNING_RATE.fullmatch(leaf):
         return Role.OPTIMIZER if has_slots or ledger.optimizers else Role.UNKNOWN
     return (
-        Role.BOOKKEEPING
-        if not floating and _COUNTER.fullmatch(leaf) and "int" in ledger.entries[name].dtype
-        else None
+        Role.BOOKKEEPING if not floating and _COUNTER.fullmatch(leaf) and "int" in ledger.entries[name].dtype else None
     )

@@ -27,9 +27,7 @@ class _Objects:
     def __init__(self, ledger: Ledger, message: Message) -> None:
         self.ledger, self.nodes = ledger, list(message.nodes)
         count = len(self.nodes)
-        self.children = [
-            {c.local_name: c.node_id for c in n.children if 0 <= c.node_id < count} for n in self.nodes
-        ]
+        self.children = [{c.local_name: c.node_id for c in n.children if 0 <= c.node_id < count} for n in self.nodes]
         self.keys: dict[int, str] = {}
         self.full_names: dict[str, str] = {}
         for number, node in enumerate(self.nodes):
@@ -72,10 +70,10 @@ class _Objects:
     def _label(self) -> None:
         uses = Counter(self.full_names.values())
         for key, name in self.full_names.items():
-            if is_positional(key) and name and not re.fullmatch(r"[Vv]ariable(_\d+)?", name):
-                # Sonnet and Keras 3 repeat names across layers, and there the path says more.
-                if uses[name] == 1 or "_variables/" in key or key.startswith("variables/"):
-                    self.ledger.labels[key] = name
+            # Sonnet and Keras 3 repeat names across layers, and there the path says more.
+            tells_more = uses[name] == 1 or "_variables/" in key or key.startswith("variables/")
+            if tells_more and is_positional(key) and name and not re.fullmatch(r"[Vv]ariable(_\d+)?", name):
+                self.ledger.labels[key] = name
 
     def _read_metrics(self, outside: set[int]) -> None:
         lists = [child for n in outside for name, child in self.children[n].items() if name in _METRIC_LISTS]
@@ -101,14 +99,8 @@ class _Objects:
         own = [self.keys[child] for child in children.values() if child in self.keys]
         if "loss_scale" in children:
             ledger.add_optimizer(optimizers.LOSS_SCALE)
-            own += [
-                self.keys[child]
-                for child in self.children[children["loss_scale"]].values()
-                if child in self.keys
-            ]
-        name = next(
-            filter(None, (optimizers.named(p) for k in own for p in self.full_names[k].split("/")[:-1])), None
-        )
+            own += [self.keys[child] for child in self.children[children["loss_scale"]].values() if child in self.keys]
+        name = next(filter(None, (optimizers.named(p) for k in own for p in self.full_names[k].split("/")[:-1])), None)
         if "_variables" in children:
             ledger.style = "keras3" if _WEIGHT_LIST in children or "_tracked" in children else "keras2"
             name = self._read_lists(children, name)
@@ -126,32 +118,22 @@ class _Objects:
         weights = self._members(children.get(_WEIGHT_LIST))
         for key in weights:
             ledger.decide(key, Role.TRAINABLE, EVIDENCE)
-        lists = {
-            n: c for n, c in children.items() if n not in ("_variables", _WEIGHT_LIST) and self._members(c)
-        }
+        lists = {n: c for n, c in children.items() if n not in ("_variables", _WEIGHT_LIST) and self._members(c)}
         state, layer_weights = self._members(children["_variables"]), set(self.of_layers)
-        listed = [
-            k for c in lists.values() for k in self._members(c) if k not in layer_weights and k not in weights
-        ]
+        listed = [k for c in lists.values() for k in self._members(c) if k not in layer_weights and k not in weights]
         if weights:
             self._attach_by_place(lists, children[_WEIGHT_LIST], set(listed))
         elif listed:
             named = {key: self.full_names[key] for key in self.outside if key not in state}
-            if not SlotPaths(ledger, named).attach_all(
-                {key: self.full_names[key] for key in listed}, EVIDENCE
-            ):
+            if not SlotPaths(ledger, named).attach_all({key: self.full_names[key] for key in listed}, EVIDENCE):
                 options = {positional.AVERAGE} if _AVERAGE_LIST in lists else set()
                 options |= {"amsgrad"} if "_velocity_hats" in lists else set()
-                positional.match(
-                    ledger, state, group_into_layers(ledger, list(named)), name, options, "order"
-                )
+                positional.match(ledger, state, group_into_layers(ledger, list(named)), name, options, "order")
         averages = set(self._members(lists.get(_AVERAGE_LIST)))
         for key in listed:
             ledger.attach(key, None, EVIDENCE, role=Role.AVERAGE if key in averages else Role.SLOT)
         positional.settle(ledger, state, False, EVIDENCE)
-        name = name or next(
-            filter(None, (optimizers.named(self.full_names[k].split("/")[0]) for k in listed)), None
-        )
+        name = name or next(filter(None, (optimizers.named(self.full_names[k].split("/")[0]) for k in listed)), None)
         slots = {ledger.slot_names[key] for key in listed if key in ledger.slot_names} - {"average"}
         return name or optimizers.identify(slots, children, ledger.style)
 

@@ -18,10 +18,7 @@ _SLOT_MARK = "/.OPTIMIZER_SLOT/"
 _POSITION = re.compile(r"(?:^|/)(?:layer_with_weights-|layer-)?[0-9]+/")
 _BY_PATTERN = (
     (re.compile(r"/\.ATTRIBUTES/OBJECT_CONFIG_JSON$"), Role.METADATA),
-    (
-        re.compile(r"/\.ATTRIBUTES/ITERATOR(?:_STATE)?$|(?:^|/)keras_api/metrics/|/_state_var/\."),
-        Role.BOOKKEEPING,
-    ),
+    (re.compile(r"/\.ATTRIBUTES/ITERATOR(?:_STATE)?$|(?:^|/)keras_api/metrics/|/_state_var/\."), Role.BOOKKEEPING),
     (re.compile(r"/\.ATTRIBUTES/[^/]*-(?:keys|values)$"), Role.STATE),
 )
 
@@ -45,13 +42,12 @@ def read(ledger: Ledger) -> None:
         from_keras3 = any(
             "_kernel/" in key or "/_operations/" in key or "_all_variables" in key for key in ledger.entries
         )
-        ledger.style = (
-            "keras2" if not from_keras3 and any("layer_with_" in k for k in ledger.entries) else "keras3"
-        )
+        ledger.style = "keras2" if not from_keras3 and any("layer_with_" in k for k in ledger.entries) else "keras3"
 
 
 def _read_optimizers(ledger: Ledger) -> None:
-    slots, members = defaultdict(set), defaultdict(dict)
+    slots = defaultdict(set)
+    members: dict[str, dict[str, str]] = defaultdict(dict)
     for key in ledger.undecided():
         path = key.removesuffix(VALUE_SUFFIX)
         weight, is_slot, rest = path.partition(_SLOT_MARK)
@@ -83,9 +79,7 @@ def _read_numbered(ledger: Ledger, path: str, members: dict[str, dict[str, str]]
         return sorted(members.get(f"{path}/{name}", {}).values(), key=natural_key)
 
     state, weights = listed("_variables"), listed("_trainable_variables")
-    ledger.style = (
-        "keras3" if weights or not any("layer_with_" in key for key in ledger.entries) else "keras2"
-    )
+    ledger.style = "keras3" if weights or not any("layer_with_" in key for key in ledger.entries) else "keras2"
     for key in weights:
         ledger.decide(key, Role.TRAINABLE, EVIDENCE)
     others = sorted((key for key in ledger.undecided() if not key.startswith(f"{path}/")), key=natural_key)

@@ -8,12 +8,7 @@ Shape = tuple[int, ...]
 # The slots of one pass are created together for each weight in turn; then the next pass starts.
 Passes = tuple[tuple[str, ...], ...]
 
-STYLES = {
-    "tf1": "TensorFlow 1",
-    "keras2-legacy": "Keras 2 legacy",
-    "keras2": "Keras 2",
-    "keras3": "Keras 3",
-}
+STYLES = {"tf1": "TensorFlow 1", "keras2-legacy": "Keras 2 legacy", "keras2": "Keras 2", "keras3": "Keras 3"}
 # Every optimizer of a style has these. The step counter is an int64 and every other scalar a float32.
 STYLE_SCALARS = {
     "tf1": (),
@@ -41,9 +36,7 @@ class Optimizer(NamedTuple):
         return [[word.rpartition(":") for word in group.split()] for group in groups]
 
     def passes(self, style: str, options: Collection[str] = ()) -> Passes:
-        chosen = (
-            tuple(slot for o, _, slot in group if not o or o in options) for group in self._slots(style)
-        )
+        chosen = (tuple(slot for o, _, slot in group if not o or o in options) for group in self._slots(style))
         return tuple(filter(None, chosen))
 
     def options(self, style: str) -> list[str]:
@@ -114,14 +107,9 @@ BY_SUFFIX = {
 }
 # Keras's slot names, which are also common names for weights.
 SLOT_WORDS = frozenset(
-    slot
-    for row in OPTIMIZERS.values()
-    for style in row.styles.keys() - {"tf1"}
-    for slot in row.slot_names(style)
+    slot for row in OPTIMIZERS.values() for style in row.styles.keys() - {"tf1"} for slot in row.slot_names(style)
 )
-AVERAGE_WORD = re.compile(
-    r"(?i)(?:ExponentialMovingAverage|ema|average|avg|shadow|moving_?average|polyak)(?:_\d+)?"
-)
+AVERAGE_WORD = re.compile(r"(?i)(?:ExponentialMovingAverage|ema|average|avg|shadow|moving_?average|polyak)(?:_\d+)?")
 # Scalars of optimizers that TensorFlow does not ship, which tell them from the Adam that they resemble.
 _THIRD_PARTY_SCALARS = {"weight_decay_rate": "lamb", "weight_decay": "adamw"}
 
@@ -158,8 +146,7 @@ def identify(slots: Iterable[str], scalars: Iterable[str] = (), style: str = "ke
     fitting = [
         row
         for row in OPTIMIZERS.values()
-        if style in row.styles
-        and {s for group in row.passes(style) for s in group} <= slots <= row.slot_names(style)
+        if style in row.styles and {s for group in row.passes(style) for s in group} <= slots <= row.slot_names(style)
     ]
     best = max(fitting, key=lambda row: len(scalars & set(row.scalars(style))), default=None)
     return best.name if best else UNKNOWN

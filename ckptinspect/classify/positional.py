@@ -42,15 +42,10 @@ def match(
     shapes = [ledger.entries[key].shape for key in state]
     weights = [key for layer in layers for key in layer]
     available = Counter(ledger.entries[key].shape for key in weights)
-    labels = {
-        ledger.entries[key].shape: "embedding" for key in weights if "embedding" in ledger.word(key).lower()
-    }
+    labels = {ledger.entries[key].shape: "embedding" for key in weights if "embedding" in ledger.word(key).lower()}
     for layouts in _layouts(optimizer, options):
         readings = [
-            r
-            for passes in layouts
-            for r in _readings(shapes, passes, labels)
-            if Counter(r.weights) <= available
+            r for passes in layouts for r in _readings(shapes, passes, labels) if Counter(r.weights) <= available
         ]
         if readings:
             best = max(readings, key=lambda reading: (len(reading.slots), len(reading.weights)))
@@ -103,9 +98,7 @@ def _readings(shapes: list[Shape], passes: Passes, labels: dict[Shape, str]) -> 
                     yield reading._replace(first=first)
 
 
-def _read(
-    shapes: list[Shape], passes: Passes, labels: dict[Shape, str], placeholders: bool
-) -> _Reading | None:
+def _read(shapes: list[Shape], passes: Passes, labels: dict[Shape, str], placeholders: bool) -> _Reading | None:
     def created(slots: tuple[str, ...], weight: Shape) -> list[tuple[str, Shape]]:
         made = ((slot, slot_shape(slot, weight, labels.get(weight, ""), placeholders)) for slot in slots)
         return [(slot, shape) for slot, shape in made if shape is not None]
@@ -122,15 +115,8 @@ def _read(
         weights.append(weight)
         position += count
         total += sum(len(created(slots, weight)) for slots in passes)
-    made = [
-        (slot, n, shape)
-        for slots in passes
-        for n, w in enumerate(weights)
-        for slot, shape in created(slots, w)
-    ]
-    return (
-        _Reading(0, weights, [item[:2] for item in made]) if made and [m[2] for m in made] == shapes else None
-    )
+    made = [(slot, n, shape) for slots in passes for n, w in enumerate(weights) for slot, shape in created(slots, w)]
+    return _Reading(0, weights, [item[:2] for item in made]) if made and [m[2] for m in made] == shapes else None
 
 
 def _owners(ledger: Ledger, wanted: list[Shape], layers: Layers) -> list[str]:
@@ -157,9 +143,7 @@ def _owners(ledger: Ledger, wanted: list[Shape], layers: Layers) -> list[str]:
     spare, taken = defaultdict(list), set(owners)
     for key in (key for layer in layers for key in layer if key not in taken):
         spare[ledger.entries[key].shape].append(key)
-    return [owner or spare[shape].pop() for owner, shape in zip(owners[::-1], wanted[::-1], strict=True)][
-        ::-1
-    ]
+    return [owner or spare[shape].pop() for owner, shape in zip(owners[::-1], wanted[::-1], strict=True)][::-1]
 
 
 def _record(
@@ -171,20 +155,13 @@ def _record(
     if alone and (guessing or first_slot == _EITHER):
         # Averages, accumulators and a lone momentum lie alike in the list. Only their values differ.
         alike = _resembles(
-            ledger,
-            *max(zip(keys, owners, strict=False), key=lambda pair: prod(ledger.entries[pair[1]].shape)),
+            ledger, *max(zip(keys, owners, strict=False), key=lambda pair: prod(ledger.entries[pair[1]].shape))
         )
         if alike is not None:
             roles[first_slot] = Role.AVERAGE if alike else Role.SLOT
     for key, (slot, place) in zip(keys, reading.slots, strict=False):
         role = roles.get(slot, Role.SLOT)
-        name = (
-            AVERAGE
-            if role is Role.AVERAGE
-            else ACCUMULATOR
-            if slot == _EITHER
-            else slot.removeprefix("muon_")
-        )
+        name = AVERAGE if role is Role.AVERAGE else ACCUMULATOR if slot == _EITHER else slot.removeprefix("muon_")
         ledger.attach(key, None if role is Role.UNKNOWN else owners[place], evidence, name, role)
     settle(ledger, state, False, evidence)
 

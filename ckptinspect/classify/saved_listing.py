@@ -15,9 +15,7 @@ def read(ledger: Ledger) -> None:
             if row.get(column):
                 found[name] = str(row[column])
     for set_name, roles in (("trainable", [Role.TRAINABLE]), ("model", [Role.TRAINABLE, Role.STATE])):
-        members = {
-            name for name, row in rows.items() if isinstance(s := row.get("sets"), list) and set_name in s
-        }
+        members = {name for name, row in rows.items() if isinstance(s := row.get("sets"), list) and set_name in s}
         if members and members != {name for name, row in rows.items() if row["role"] in roles}:
             ledger.recorded_sets[set_name] = members
     header = getattr(ledger.source, "document", {})

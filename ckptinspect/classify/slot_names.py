@@ -14,9 +14,7 @@ EVIDENCE = "name"
 # Share of the weights that an unfamiliar suffix must follow to count as a slot on that ground alone.
 _MOST = 0.9
 # Things that layers keep beside a weight, and need.
-_COMPANIONS = re.compile(
-    r"(?i)(?:mask|threshold|scales?|zero|zero_point|bias|biases|b|g|sigma|rho|std|mu|min|max|\d+)"
-)
+_COMPANIONS = re.compile(r"(?i)(?:mask|threshold|scales?|zero|zero_point|bias|biases|b|g|sigma|rho|std|mu|min|max|\d+)")
 _PREFIXES = re.compile(r"(?i)(?:velocity|momentum|accum(?:ulator)?|grad_accum|slots?)(?:_\d+)?")
 
 # The text before the weight's name, and the word after it.
@@ -47,18 +45,12 @@ def read(ledger: Ledger) -> None:
     keys = {ledger.word(name): name for name in ledger.entries}
     groups = _candidates(ledger, keys)
     if ledger.slots_are_known:
-        groups = {
-            pattern: group for pattern, group in groups.items() if pattern[1].startswith("ExponentialMoving")
-        }
+        groups = {pattern: group for pattern, group in groups.items() if pattern[1].startswith("ExponentialMoving")}
     if not groups:
         return
     # A tensor with slots of its own is a weight, whatever its name.
-    owners = {
-        owner for (_, suffix), group in groups.items() if not _is_average(suffix) for owner in group.values()
-    }
-    groups = {
-        pattern: {k: o for k, o in group.items() if k not in owners} for pattern, group in groups.items()
-    }
+    owners = {owner for (_, suffix), group in groups.items() if not _is_average(suffix) for owner in group.values()}
+    groups = {pattern: {k: o for k, o in group.items() if k not in owners} for pattern, group in groups.items()}
     claimed = {key for group in groups.values() for key in group}
     weights = {
         key
@@ -82,9 +74,7 @@ def read(ledger: Ledger) -> None:
                 ledger.attach(key, owner, EVIDENCE, role=role)
         if role is Role.SLOT:
             trained |= set(group.values())
-    _name_optimizers(
-        ledger, [p for p, group in groups.items() if any(k in ledger.owners for k in group)], keys
-    )
+    _name_optimizers(ledger, [p for p, group in groups.items() if any(k in ledger.owners for k in group)], keys)
 
 
 def _may_be_weight(ledger: Ledger, key: str) -> bool:
@@ -93,7 +83,8 @@ def _may_be_weight(ledger: Ledger, key: str) -> bool:
 
 def _candidates(ledger: Ledger, keys: dict[str, str]) -> dict[Pattern, dict[str, str]]:
     """Tensors whose name holds that of a weight which they fit, with that weight, by the pattern of the name."""
-    entries, groups, rest = ledger.entries, defaultdict(dict), []
+    entries, rest = ledger.entries, []
+    groups: dict[Pattern, dict[str, str]] = defaultdict(dict)
     for word, key in keys.items():
         if key in ledger.verdicts or key in ledger.weights or not ledger.can_train(key):
             continue
@@ -146,7 +137,7 @@ def _role_of(
     owners = set(groups[pattern].values())
     repeats = len(owners) > 1
     covers_most = repeats and len(owners) >= _MOST * len(weights)
-    if prefix == "/" and not owners <= weights.difference(filter(STATISTIC.search, owners)):
+    if prefix == "/" and (not owners <= weights or any(map(STATISTIC.search, owners))):
         # Batch-norm statistics under the same prefix make it a second network.
         return Role.UNKNOWN if _is_average(suffix) else None
     if _is_average(suffix):

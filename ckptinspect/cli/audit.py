@@ -20,9 +20,7 @@ from ckptinspect.cli.checking import check, shared_options
 @click.option("--require", multiple=True, metavar="GLOB", help="A name that must be there.")
 @click.option("--forbid", multiple=True, metavar="GLOB", help="A name that must not be there.")
 @options.pairs("--severity", metavar="RULE=LEVEL", help="Make a rule an error, a warning or a note.")
-@click.option(
-    "--ignore", multiple=True, metavar="RULE[:GLOB]", help="Silence a rule, or silence it for some names."
-)
+@click.option("--ignore", multiple=True, metavar="RULE[:GLOB]", help="Silence a rule, or silence it for some names.")
 @shared_options
 def command(policy: str | None, **wanted: Any) -> None:
     """Check that a checkpoint should ship.

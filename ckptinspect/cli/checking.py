@@ -19,9 +19,7 @@ shared_options = options.together(
     click.argument("paths", metavar="[PATH]...", type=options.ANY_PATH, nargs=-1),
     options.quick,
     click.option("-r", "--recursive", is_flag=True, help="Check every checkpoint under the folders."),
-    click.option(
-        "-j", "--jobs", type=options.POSITIVE, metavar="N", help="Local processes; with -r, one per core."
-    ),
+    click.option("-j", "--jobs", type=options.POSITIVE, metavar="N", help="Local processes; with -r, one per core."),
     click.option("--scheduler", metavar="ADDRESS", help="Do the work on this Dask cluster."),
     options.opening,
     options.printing("junit", "sarif"),

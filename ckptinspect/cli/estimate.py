@@ -12,9 +12,7 @@ from ckptinspect.scanner import scan
 
 @click.command("estimate")
 @click.argument("path", type=options.ANY_PATH, required=False)
-@click.option(
-    "--params", metavar="COUNT", help="A count of float32 parameters, such as 7B, in place of PATH."
-)
+@click.option("--params", metavar="COUNT", help="A count of float32 parameters, such as 7B, in place of PATH.")
 @click.option(
     "--optimizer",
     "optimizers",
@@ -22,16 +20,12 @@ from ckptinspect.scanner import scan
     metavar="NAME",
     help="An optimizer, with any variants: adam, adam+amsgrad, sgd+momentum, rmsprop+centered.",
 )
-@click.option(
-    "--style", type=click.Choice(list(STYLES)), help="Whose layout; by default the checkpoint's own."
-)
+@click.option("--style", type=click.Choice(list(STYLES)), help="Whose layout; by default the checkpoint's own.")
 @click.option("--with-ema", is_flag=True, help="Keep a moving average of each trained weight.")
 @options.cast
 @click.option("--mixed-precision", is_flag=True, help="Train in mixed float16, with a loss scale.")
 @click.option("--frozen", multiple=True, metavar="GLOB", help="Weights that will not train.")
-@click.option(
-    "--max-to-keep", type=options.POSITIVE, metavar="N", help="Add the disk that N checkpoints take."
-)
+@click.option("--max-to-keep", type=options.POSITIVE, metavar="N", help="Add the disk that N checkpoints take.")
 @options.opening
 @options.printing()
 def command(

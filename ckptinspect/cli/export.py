@@ -18,9 +18,7 @@ from ckptinspect.scanner import scan
 @options.ema
 @options.rename
 @options.cast
-@click.option(
-    "--skip-unsupported", is_flag=True, help="Leave out, with a warning, what the format cannot hold."
-)
+@click.option("--skip-unsupported", is_flag=True, help="Leave out, with a warning, what the format cannot hold.")
 @options.opening
 @options.form()
 def command(path: str, step: int | None, engine: str, form: str, **wanted: Any) -> None:

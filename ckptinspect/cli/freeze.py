@@ -12,16 +12,10 @@ from ckptinspect.scanner import scan
 @click.command("freeze")
 @click.argument("path", type=options.ANY_PATH, required=False)
 @options.making("The .pb to write.", "--output_graph")
-@options.names(
-    "--output-node", "--output_node_names", "output_nodes", help="By default, the output that is clear."
-)
+@options.names("--output-node", "--output_node_names", "output_nodes", help="By default, the output that is clear.")
 @options.executing("--input_graph", "--input_meta_graph")
 @click.option(
-    "--input_checkpoint",
-    "--input_saved_model_dir",
-    "alias",
-    metavar="PATH",
-    help="PATH, as freeze_graph spells it.",
+    "--input_checkpoint", "--input_saved_model_dir", "alias", metavar="PATH", help="PATH, as freeze_graph spells it."
 )
 @click.option(
     "--input_binary", is_flag=False, flag_value="true", expose_value=False, help="Ignored: the content tells."
@@ -29,12 +23,7 @@ from ckptinspect.scanner import scan
 @click.option("--clear_devices", is_flag=False, flag_value="true", expose_value=False, hidden=True)
 @options.form()
 def command(
-    path: str | None,
-    alias: str | None,
-    step: int | None,
-    const: list[tuple[str, str]],
-    form: str,
-    **wanted: Any,
+    path: str | None, alias: str | None, step: int | None, const: list[tuple[str, str]], form: str, **wanted: Any
 ) -> None:
     """Write one .pb with the graph and its weights.
 

@@ -34,16 +34,10 @@ class _Commands(click.Group):
         return command
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
-        if (
-            args[0] not in self.list_commands(ctx)
-            and not args[0].startswith("-")
-            and not ctx.resilient_parsing
-        ):
+        if args[0] not in self.list_commands(ctx) and not args[0].startswith("-") and not ctx.resilient_parsing:
             from ckptinspect.text import suggestion
 
-            hint = (
-                suggestion(args[0], self.list_commands(ctx)) or " To list a checkpoint: ckptinspect ls PATH"
-            )
+            hint = suggestion(args[0], self.list_commands(ctx)) or " To list a checkpoint: ckptinspect ls PATH"
             ctx.fail(f"No such command '{printable(args[0])}'.{hint}")
         return super().resolve_command(ctx, args)
 
@@ -72,14 +66,11 @@ class _Commands(click.Group):
             if isinstance(error, BrokenPipeError):
                 ctx.exit(ctx.meta.get("status", 0))
             _complain(f"{error.filename or 'The output cannot be written'}: {error.strerror or error}.")
-        ctx.exit(COULD_NOT_RUN)
+        raise click.exceptions.Exit(COULD_NOT_RUN)
 
 
 def _complain(message: str) -> None:
-    click.echo(
-        click.style("error: ", fg=None if os.environ.get("NO_COLOR") else "red") + printable(message),
-        err=True,
-    )
+    click.echo(click.style("error: ", fg=None if os.environ.get("NO_COLOR") else "red") + printable(message), err=True)
 
 
 @click.group(
@@ -107,7 +98,7 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+            stream.reconfigure(errors="backslashreplace", write_through=stream is sys.stderr)
     try:
         cli(prog_name="ckptinspect", windows_expand_args=False)
     finally:

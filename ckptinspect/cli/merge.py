@@ -12,9 +12,7 @@ from ckptinspect.render.deployed import frozen_view
 @click.command("merge")
 @click.argument("models", metavar="[NAME=]FILE.pb...", type=options.ANY_PATH, nargs=-1, required=True)
 @options.making("The .pb to write.")
-@options.names(
-    "--share-input", "share_inputs", help="Feed each model that has this input from one placeholder."
-)
+@options.names("--share-input", "share_inputs", help="Feed each model that has this input from one placeholder.")
 @options.pairs("--connect", metavar="OUT=IN", help="Feed one model's output to another's input.")
 @options.form()
 def command(models: tuple[str, ...], form: str, **wanted: Any) -> None:

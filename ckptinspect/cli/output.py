@@ -32,16 +32,11 @@ def destination(out: str | None, force: bool, inputs: Iterable[Location] = ()) -
         return
     from ckptinspect.storage.atomic import staged
 
-    with (
-        staged(out, force=force, inputs=inputs) as path,
-        path.open("w", encoding="utf-8", newline="") as file,
-    ):
+    with staged(out, force=force, inputs=inputs) as path, path.open("w", encoding="utf-8", newline="") as file:
         yield file
 
 
-def emit(
-    view: View, form: str, out: str | None = None, force: bool = False, inputs: Iterable[Location] = ()
-) -> None:
+def emit(view: View, form: str, out: str | None = None, force: bool = False, inputs: Iterable[Location] = ()) -> None:
     with destination(out, force, inputs) as file:
         if form == "table":
             from ckptinspect.render.screen import Screen

@@ -21,9 +21,7 @@ Pairs = list[tuple[str, str]]
 @options.executing()
 @options.making("An .npz to save the outputs in.", required=False)
 @options.form()
-def command(
-    path: str, feed: Pairs, shape: Pairs, const: Pairs, step: int | None, form: str, **wanted: Any
-) -> None:
+def command(path: str, feed: Pairs, shape: Pairs, const: Pairs, step: int | None, form: str, **wanted: Any) -> None:
     """Execute a frozen graph, SavedModel or checkpoint once.
 
     \b

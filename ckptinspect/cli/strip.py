@@ -14,9 +14,7 @@ from ckptinspect.scanner import scan
 @options.making("The new prefix, folder or file.", required=False)
 @options.ema
 @options.exclude
-@click.option(
-    "--keep", multiple=True, metavar="GLOB", help="Keep keys or labels that match, whatever their role."
-)
+@click.option("--keep", multiple=True, metavar="GLOB", help="Keep keys or labels that match, whatever their role.")
 @options.rename
 @click.option("--dry-run", is_flag=True, help="Say what would go, and write nothing.")
 @options.opening

@@ -70,9 +70,7 @@ class _Assembly:
         self.warnings: list[str] = []
         # Nodes that have made way for a placeholder of their name.
         self.moved: dict[str, str] = {}
-        by_nodes = (
-            request.outputs and not request.signature and DEFAULT_SIGNATURE not in graph.meta.signature_def
-        )
+        by_nodes = request.outputs and not request.signature and DEFAULT_SIGNATURE not in graph.meta.signature_def
         self.signature = key = (
             None if by_nodes and signatures(graph)[1:] else choose_signature(graph, request.signature)
         )
@@ -81,23 +79,17 @@ class _Assembly:
     def build(self) -> Assembled:
         draft, request = self.draft, self.request
         starts = init_ops(self.graph)
-        inline_calls(
-            draft, [*(p.tensor for p in self.named_outputs), *filter(self._exists, request.outputs), *starts]
-        )
+        inline_calls(draft, [*(p.tensor for p in self.named_outputs), *filter(self._exists, request.outputs), *starts])
         outputs = self._outputs()
         for name, value in request.constants.items():
             self._pin(name, value)
         fed = {name: self._cut(self._resolve(name, self.named_inputs)) for name in request.inputs}
         while fold_conditions(draft):
             if lost := [name for name, tensor in outputs.items() if node_name(tensor) not in draft.nodes]:
-                raise CkptError(
-                    f"{draft.path}: {some_of(lost)} lies in a branch that is never taken. Check --const."
-                )
+                raise CkptError(f"{draft.path}: {some_of(lost)} lies in a branch that is never taken. Check --const.")
             inline_calls(draft, outputs.values())
         updates = {
-            name
-            for name in draft.needed(outputs.values())
-            if name in draft.nodes and is_update(draft.nodes[name].op)
+            name for name in draft.needed(outputs.values()) if name in draft.nodes and is_update(draft.nodes[name].op)
         }
         initializing = draft.needed(starts) if starts else None
         drop_training_edges(draft)
@@ -106,9 +98,7 @@ class _Assembly:
         self.stored.point_at_assets(draft)
         needed = draft.needed([*outputs.values(), *initializers])
         if absent := sorted(needed - draft.nodes.keys()):
-            raise CkptError(
-                f"{draft.path}: refers to {some_of(absent)}, which it lacks. Export the graph again."
-            )
+            raise CkptError(f"{draft.path}: refers to {some_of(absent)}, which it lacks. Export the graph again.")
         draft.keep(needed)
         self._refuse_unsafe_ops()
         if updates:
@@ -117,15 +107,9 @@ class _Assembly:
             )
         weights = self.stored.replace_variables(draft)
         drop_training_edges(draft)
-        init_op = (
-            become(draft.add(INIT_NODE), "NoOp", (f"^{n}" for n in initializers)).name
-            if initializers
-            else None
-        )
+        init_op = become(draft.add(INIT_NODE), "NoOp", (f"^{n}" for n in initializers)).name if initializers else None
         draft.keep(draft.needed([*outputs.values(), *filter(None, [init_op])]))
-        return self._finish(
-            outputs, fed, {name: w for name, w in weights.items() if name in draft.nodes}, init_op
-        )
+        return self._finish(outputs, fed, {name: w for name, w in weights.items() if name in draft.nodes}, init_op)
 
     def _exists(self, reference: str) -> bool:
         return node_name(reference) in self.draft.nodes
@@ -134,9 +118,7 @@ class _Assembly:
         """A signature's key, or else a node or tensor."""
         found = next((p for p in named if name in (p.name, f"{p.name}:0")), None)
         if found and not found.tensor:
-            raise CkptError(
-                f"{self.draft.path}: {name} is sparse or ragged. Name its component tensors instead."
-            )
+            raise CkptError(f"{self.draft.path}: {name} is sparse or ragged. Name its component tensors instead.")
         if found:
             return found.tensor
         if not self._exists(name) or not re.fullmatch(r"[^:^]+(?::\d{1,9})?", name):
@@ -146,16 +128,12 @@ class _Assembly:
             )
         if output_index(name) >= len(self._types(node_name(name))):
             count = plural(len(self._types(node_name(name))), "output")
-            raise CkptError(
-                f"{self.draft.path}: {node_name(name)} has {count}, so {tensor_name(name)} is no tensor."
-            )
+            raise CkptError(f"{self.draft.path}: {node_name(name)} has {count}, so {tensor_name(name)} is no tensor.")
         return tensor_name(name)
 
     def _types(self, name: str) -> list[int]:
         node = self.draft.nodes[name]
-        definition = (
-            self.draft.functions[node.op].signature if node.op in self.draft.functions else op_def(node.op)
-        )
+        definition = self.draft.functions[node.op].signature if node.op in self.draft.functions else op_def(node.op)
         return [number for _, number in outputs_of(node, definition)]
 
     def _outputs(self) -> dict[str, str]:
@@ -168,15 +146,9 @@ class _Assembly:
             is_tf2 = bool(self.graph.meta.object_graph_def.nodes)
             candidates, names = rank_outputs(self.graph) if not is_tf2 else ([], [])
             if not names:
-                hint = (
-                    f"The likeliest are {some_of(candidates, 10)}."
-                    if candidates
-                    else "`graph --find` searches."
-                )
+                hint = f"The likeliest are {some_of(candidates, 10)}." if candidates else "`graph --find` searches."
                 hint = "It has no signature; save it again with one." if is_tf2 else hint
-                raise CkptError(
-                    f"{self.draft.path}: its output is not clear; name it (--output-node, --fetch). {hint}"
-                )
+                raise CkptError(f"{self.draft.path}: its output is not clear; name it (--output-node, --fetch). {hint}")
             self.notes.append(f"Took {some_of(names, 10)} for the output.")
         return {name.removesuffix(":0"): self._resolve(name, self.named_outputs) for name in names}
 
@@ -223,16 +195,12 @@ class _Assembly:
         return f"{placeholder.name}:0"
 
     def _replace_feeders(self, outputs: Mapping[str, str]) -> None:
-        supplied = [
-            p.tensor for p in inputs_of(self.draft.graph(), list(outputs.values())) if p.op in FEEDER_OPS
-        ]
+        supplied = [p.tensor for p in inputs_of(self.draft.graph(), list(outputs.values())) if p.op in FEEDER_OPS]
         original = {moved: name for name, moved in self.moved.items()}
         supplied = [f"{original.get(node_name(t), node_name(t))}:{output_index(t)}" for t in supplied]
         if supplied and not self.request.replace_feeders:
             flags = " ".join(f"--input-node {tensor.removesuffix(':0')}" for tensor in supplied)
-            raise CkptError(
-                f"{self.draft.path}: a queue or iterator feeds the outputs. Replace it with: {flags}"
-            )
+            raise CkptError(f"{self.draft.path}: a queue or iterator feeds the outputs. Replace it with: {flags}")
         for tensor in supplied:
             self._cut(tensor)
 
@@ -308,12 +276,7 @@ class _Assembly:
         for tensor in outputs.values():
             name, index = node_name(tensor), output_index(tensor)
             if index:
-                become(
-                    self.draft.add(f"{name}_{index}"),
-                    "Identity",
-                    [tensor],
-                    T={"type": self._types(name)[index]},
-                )
+                become(self.draft.add(f"{name}_{index}"), "Identity", [tensor], T={"type": self._types(name)[index]})
             elif name in consumed or any(node_name(t) == name and output_index(t) for t in outputs.values()):
                 self.draft.nodes[name].attr[OUTPUT_MARK].b = True
 
@@ -325,6 +288,4 @@ class _Assembly:
                 "Build the graph in inference mode, and freeze the checkpoint into that with --graph."
             )
         if tables := hazards.empty_tables(graph, outputs, None):
-            self.warnings.append(
-                f"Nothing initializes the table {some_of(tables)}, so looking it up will fail."
-            )
+            self.warnings.append(f"Nothing initializes the table {some_of(tables)}, so looking it up will fail.")

@@ -59,20 +59,14 @@ def _remove_dead(draft: Draft, taken: dict[str, int]) -> None:
 
     def is_dead(reference: str) -> bool:
         name = node_name(reference)
-        return name in dead or (
-            name in taken and reference[0] != "^" and output_index(reference) != taken[name]
-        )
+        return name in dead or (name in taken and reference[0] != "^" and output_index(reference) != taken[name])
 
     pending = [consumer for name in taken for consumer in consumers[name]]
     while pending:
         node = draft.nodes[pending.pop()]
-        if (
-            node.op in _MERGE_OPS
-        ):  # it runs on any live input, and a loop's way back is live only if its way in is
+        if node.op in _MERGE_OPS:  # it runs on any live input, and a loop's way back is live only if its way in is
             ways_in = [
-                r
-                for r in data_inputs(node)
-                if "NextIteration" not in getattr(draft.nodes.get(node_name(r)), "op", "")
+                r for r in data_inputs(node) if "NextIteration" not in getattr(draft.nodes.get(node_name(r)), "op", "")
             ]
             dies = all(map(is_dead, ways_in))
         else:
@@ -81,17 +75,10 @@ def _remove_dead(draft: Draft, taken: dict[str, int]) -> None:
             dead.add(node.name)
             pending += consumers[node.name]
     for node in draft.nodes.values():
-        live = (
-            [reference for reference in data_inputs(node) if not is_dead(reference)]
-            if node.op in _MERGE_OPS
-            else []
-        )
+        live = [reference for reference in data_inputs(node) if not is_dead(reference)] if node.op in _MERGE_OPS else []
         if node.name in taken and node.name not in dead:
             become(
-                node,
-                node.op.replace("Switch", "Identity"),
-                [node.input[0], *control_inputs(node)],
-                T=attr(node, "T"),
+                node, node.op.replace("Switch", "Identity"), [node.input[0], *control_inputs(node)], T=attr(node, "T")
             )
         elif len(live) == 1:
             become(node, node.op.replace("Merge", "Identity"), live, T=attr(node, "T"))
@@ -113,22 +100,16 @@ def _consumers(draft: Draft, data_only: bool = False) -> dict[str, list[str]]:
 def drop_training_edges(draft: Draft) -> None:
     """A control edge to an update would drag the step counter, or the whole optimizer, into the frozen graph."""
     nodes, takers, consumers = draft.nodes, _consumers(draft, True), _consumers(draft)
-    training = reach(
-        (n for n, node in nodes.items() if is_update(node.op) or "Summary" in node.op), takers.__getitem__
-    )
+    training = reach((n for n, node in nodes.items() if is_update(node.op) or "Summary" in node.op), takers.__getitem__)
     switches = [name for name, node in nodes.items() if node.op in SWITCH_OPS]
-    enclosed = reach(
-        switches, lambda name: [c for c in consumers[name] if nodes[c].op not in ("Merge", "Exit")]
-    )
+    enclosed = reach(switches, lambda name: [c for c in consumers[name] if nodes[c].op not in ("Merge", "Exit")])
 
     def is_group(name: str) -> bool:
         return name in nodes and nodes[name].op in ("NoOp", "IdentityN") and name not in enclosed
 
     def effects(node: Message) -> list[str]:
         direct = map(node_name, control_inputs(node))
-        found = reach(
-            direct, lambda name: map(node_name, control_inputs(nodes[name])) if is_group(name) else ()
-        )
+        found = reach(direct, lambda name: map(node_name, control_inputs(nodes[name])) if is_group(name) else ())
         return [
             f"^{name}"
             for name in sorted(found)
@@ -141,10 +122,6 @@ def drop_training_edges(draft: Draft) -> None:
     for name, kept in edges.items():
         node = nodes[name]
         # A constant belongs to a branch or a loop only by its control edges.
-        anchored = (
-            not data_inputs(node)
-            and name in enclosed
-            and not any(node_name(edge) in enclosed for edge in kept)
-        )
+        anchored = not data_inputs(node) and name in enclosed and not any(node_name(edge) in enclosed for edge in kept)
         if not anchored:
             node.input[:] = data_inputs(node) + kept

@@ -54,13 +54,9 @@ def freeze(
     stored = Stored(original, checkpoint if has_values or ema == "use" else None, ema)
     inputs = [*checkpoint.source.inputs, *([location_of(graph)] if graph else [])]
     with staged(out, force=force, inputs=inputs) as path:
-        built = assemble(
-            original, stored, Request(output_nodes, signature, input_nodes, const or {}, allow_unsafe_ops)
-        )
+        built = assemble(original, stored, Request(output_nodes, signature, input_nodes, const or {}, allow_unsafe_ops))
         draft = built.draft
-        size = sum(w.bytes for w in built.weights.values()) + sum(
-            node.ByteSize() for node in draft.nodes.values()
-        )
+        size = sum(w.bytes for w in built.weights.values()) + sum(node.ByteSize() for node in draft.nodes.values())
         if size > limits.MESSAGE_BYTES - (1 << 20):
             raise CkptError(
                 f"{checkpoint.path}: frozen, it would take {format_bytes(size)}, past the 2 GB limit of a "
@@ -81,9 +77,7 @@ def freeze(
                 f"{checkpoint.path}: {names} holds NaN. `ckptinspect audit` shows where; use an earlier step."
             )
         consumed = {
-            reference.lstrip("^").partition(":")[0]
-            for node in draft.nodes.values()
-            for reference in node.input
+            reference.lstrip("^").partition(":")[0] for node in draft.nodes.values() for reference in node.input
         }
         ends = draft.nodes.keys() - consumed | {port.tensor for port in built.outputs}
         if session.embed_vocabularies(draft, {}):
@@ -92,11 +86,7 @@ def freeze(
         path.write_bytes(draft.graph().meta.graph_def.SerializeToString(deterministic=True))
         loaded, size = session.load(path.read_bytes(), checkpoint.path), path.stat().st_size
     ports = session.described(loaded, built.inputs), session.described(loaded, built.outputs)
-    if switches := [
-        port.name for port in ports[0] if is_switch(port) and not port.optional and port.dtype == "bool"
-    ]:
-        built.notes.append(
-            f"--const {switches[0]}=false would pin that input, and remove the branch not taken."
-        )
+    if switches := [port.name for port in ports[0] if is_switch(port) and not port.optional and port.dtype == "bool"]:
+        built.notes.append(f"--const {switches[0]}=false would pin that input, and remove the branch not taken.")
     warnings = [*checkpoint.warnings, *averages_warning(checkpoint, ema), *built.warnings]
     return Frozen(str(out), warnings, size, len(draft.nodes), *ports, built.init_op, built.notes)

@@ -29,7 +29,7 @@ def inline_calls(draft: Draft, roots: Iterable[str]) -> None:
         ]
         if not calls:
             return
-        results = {}
+        results: dict[str, str] = {}
         for call, function in calls:
             results |= {f"{call.name}:{n}": result for n, result in enumerate(_inline(draft, call, function))}
         for tensor, result in results.items():

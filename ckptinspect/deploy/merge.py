@@ -11,14 +11,7 @@ from ckptinspect.deploy.freeze import Frozen
 from ckptinspect.errors import CkptError, NotFoundError
 from ckptinspect.formats import dtypes, limits, protos
 from ckptinspect.formats.protos import Message
-from ckptinspect.graphs.graph import (
-    PLACEHOLDER_OPS,
-    VARIABLE_OPS,
-    Graph,
-    attr,
-    function_references,
-    node_name,
-)
+from ckptinspect.graphs.graph import PLACEHOLDER_OPS, VARIABLE_OPS, Graph, attr, function_references, node_name
 from ckptinspect.graphs.hazards import TABLE_INIT_OPS
 from ckptinspect.graphs.outputs import OUTPUT_MARK, rank_outputs
 from ckptinspect.graphs.ports import Port, inputs_of, port
@@ -59,14 +52,7 @@ def merge(
         size = path.write_bytes(graph.meta.graph_def.SerializeToString(deterministic=True))
     outputs = [port(graph, name) for name in whole.outputs]
     return Frozen(
-        str(out),
-        whole.warnings,
-        size,
-        len(graph.nodes),
-        inputs_of(graph, whole.outputs),
-        outputs,
-        init_op,
-        [],
+        str(out), whole.warnings, size, len(graph.nodes), inputs_of(graph, whole.outputs), outputs, init_op, []
     )
 
 
@@ -76,9 +62,7 @@ def by_prefix(models: Sequence[tuple[str | None, PathLike]]) -> dict[str, PathLi
         stem = os.path.splitext(location_of(path).name)[0]
         prefix = name or re.sub(r"^[^A-Za-z0-9]+|[^A-Za-z0-9_.-]", "_", stem).lstrip("_") or "model"
         if prefix in files:
-            raise CkptError(
-                f"{location_of(path)}: the prefix '{prefix}' is taken. Give each its own, as NAME=FILE."
-            )
+            raise CkptError(f"{location_of(path)}: the prefix '{prefix}' is taken. Give each its own, as NAME=FILE.")
         files[prefix] = path
     return files
 
@@ -99,9 +83,7 @@ class _Whole:
         # The oldest writer's rules hold for all: a newer reader still knows them.
         self.draft.versions.producer = min(g.meta.graph_def.versions.producer for g in parts.values())
         self.draft.versions.min_consumer = max(g.meta.graph_def.versions.min_consumer for g in parts.values())
-        self.outputs = [
-            f"{prefix}/{name}" for prefix, g in parts.items() for name in rank_outputs(g).candidates
-        ]
+        self.outputs = [f"{prefix}/{name}" for prefix, g in parts.items() for name in rank_outputs(g).candidates]
         for number, (prefix, graph) in enumerate(parts.items()):
             self._add(prefix, f"m{number}_", graph)
 
@@ -128,13 +110,9 @@ class _Whole:
             if OUTPUT_MARK in graph.nodes[name].attr:
                 node.attr[OUTPUT_MARK].b = True
             node.name = f"{prefix}/{name}"
-            node.input[:] = [
-                f"^{prefix}/{ref[1:]}" if ref[:1] == "^" else f"{prefix}/{ref}" for ref in node.input
-            ]
+            node.input[:] = [f"^{prefix}/{ref[1:]}" if ref[:1] == "^" else f"{prefix}/{ref}" for ref in node.input]
             if self.draft.nodes.setdefault(node.name, node) is not node:
-                raise CkptError(
-                    f"Two models both get a node {node.name}. Give them other prefixes, as NAME=FILE."
-                )
+                raise CkptError(f"Two models both get a node {node.name}. Give them other prefixes, as NAME=FILE.")
 
     def _find(self, name: str) -> tuple[Graph, str, str]:
         """The part that a prefixed name is in, its name there, and its name here."""
@@ -144,22 +122,16 @@ class _Whole:
             for inner in ([name[len(prefix) + 1 :]] if name.startswith(f"{prefix}/") else [])
             if node_name(inner) in graph.nodes
         ] or [
-            (graph, name, f"{prefix}/{name}")
-            for prefix, graph in self.parts.items()
-            if node_name(name) in graph.nodes
+            (graph, name, f"{prefix}/{name}") for prefix, graph in self.parts.items() if node_name(name) in graph.nodes
         ]
         if len(found) != 1:
             hint = suggestion(node_name(name), self.draft.nodes) or " Write it as PREFIX/NODE."
-            raise NotFoundError(
-                f"'{name}' names {'several nodes' if found else 'no node'} of these models.{hint}"
-            )
+            raise NotFoundError(f"'{name}' names {'several nodes' if found else 'no node'} of these models.{hint}")
         return found[0]
 
     def share(self, name: str) -> None:
         name = name.removesuffix(":0")
-        takers = {
-            p: port(graph, name) for p, graph in self.parts.items() if graph.ops.get(name) in PLACEHOLDER_OPS
-        }
+        takers = {p: port(graph, name) for p, graph in self.parts.items() if graph.ops.get(name) in PLACEHOLDER_OPS}
         if len(takers) < 2:
             known = {n for graph in self.parts.values() for n in graph.named(PLACEHOLDER_OPS)}
             raise NotFoundError(
@@ -172,9 +144,7 @@ class _Whole:
         if name in self.draft.nodes:
             raise CkptError(f"'{name}' is shared twice, or is already the name of a node.")
         number = {"type": dtypes.BY_NAME[ports[0].dtype or ""].as_datatype_enum}
-        become(
-            self.draft.add(name), "Placeholder", dtype=number, shape={"shape": protos.shape_message(shape)}
-        )
+        become(self.draft.add(name), "Placeholder", dtype=number, shape={"shape": protos.shape_message(shape)})
         for found in ports:
             become(self.draft.nodes[found.name], "Identity", [name], T=number)
 
@@ -216,9 +186,7 @@ def _common_shape(one: Port, other: Port) -> Shape:
         if one.shape is not None and other.shape is not None
         else []
     )
-    if one.dtype != other.dtype or any(
-        -1 in pair or (None not in pair and pair[0] != pair[1]) for pair in pairs
-    ):
+    if one.dtype != other.dtype or any(-1 in pair or (None not in pair and pair[0] != pair[1]) for pair in pairs):
         sides = [f"{found.name} is {found.dtype} {format_shape(found.shape)}" for found in (one, other)]
         raise CkptError(f"They do not fit: {sides[0]}, and {sides[1]}.")
     if one.shape is None or other.shape is None:

@@ -8,9 +8,7 @@ from ckptinspect.scanner import scanned
 from ckptinspect.storage.location import PathLike
 
 
-def open_model(
-    model: Checkpoint | PathLike, graph: PathLike | None, signature: str | None
-) -> tuple[Checkpoint, Graph]:
+def open_model(model: Checkpoint | PathLike, graph: PathLike | None, signature: str | None) -> tuple[Checkpoint, Graph]:
     checkpoint = scanned(model)
     if not checkpoint.source.has_values:
         raise checkpoint.source.no_values()

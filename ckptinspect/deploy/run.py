@@ -55,23 +55,17 @@ def run(
     require_tensorflow("run")
     feed, shapes = feed or {}, shapes or {}
     checkpoint, original = open_model(model, graph, signature)
-    stored = Stored(
-        original, checkpoint if checkpoint.format != "frozen-graph" or ema == "use" else None, ema
-    )
+    stored = Stored(original, checkpoint if checkpoint.format != "frozen-graph" or ema == "use" else None, ema)
     named = list(dict.fromkeys([*feed, *shapes, *input_nodes]))
     built = assemble(original, stored, Request(fetch, signature, named, const or {}, allow_unsafe_ops, True))
     loaded, warnings = session.load_draft(built.draft), [*checkpoint.warnings, *built.warnings]
     given, sized = ({built.fed[name]: value for name, value in table.items()} for table in (feed, shapes))
-    if unused := [
-        name for name in (*feed, *shapes) if built.fed[name] not in [port.tensor for port in built.inputs]
-    ]:
+    if unused := [name for name in (*feed, *shapes) if built.fed[name] not in [port.tensor for port in built.inputs]]:
         warnings.append(f"The outputs do not depend on {some_of(unused)}.")
     inputs, feeds = session.described(loaded, built.inputs), {}
     if missing := [port for port in inputs if port.tensor not in given and not port.optional and not random]:
         wanted = some_of((f"{port.name} ({port.dtype} {format_shape(port.shape)})" for port in missing), 10)
-        raise CkptError(
-            f"{checkpoint.path}: needs a value for {wanted}. Pass --feed NAME=FILE.npy, or --random."
-        )
+        raise CkptError(f"{checkpoint.path}: needs a value for {wanted}. Pass --feed NAME=FILE.npy, or --random.")
     for port in inputs:
         if port.tensor in given:
             feeds[port.tensor] = _fitted(port, _array(given[port.tensor], port), warnings)
@@ -80,54 +74,38 @@ def run(
     fed = [port._replace(shape=list(feeds[port.tensor].shape)) for port in inputs if port.tensor in feeds]
     feeds |= {f"{name}:0": stored.value(weight) for name, weight in built.weights.items()}
     outputs = session.described(loaded, built.outputs)
-    results = session.execute(
-        loaded, checkpoint.path, built.init_op, [port.tensor for port in outputs], feeds
-    )
+    results = session.execute(loaded, checkpoint.path, built.init_op, [port.tensor for port in outputs], feeds)
     values = {
-        p.name: np.asarray(v, object if p.dtype == "string" else None)
-        for p, v in zip(outputs, results, strict=True)
+        p.name: np.asarray(v, object if p.dtype == "string" else None) for p, v in zip(outputs, results, strict=True)
     }
     if out is not None:
         files = [
-            location_of(value)
-            for value in feed.values()
-            if isinstance(value, str) or hasattr(value, "__fspath__")
+            location_of(value) for value in feed.values() if isinstance(value, str) or hasattr(value, "__fspath__")
         ]
-        _save(
-            values, out, force, [*checkpoint.source.inputs, *files, *([location_of(graph)] if graph else [])]
-        )
+        _save(values, out, force, [*checkpoint.source.inputs, *files, *([location_of(graph)] if graph else [])])
     outputs = [port._replace(shape=list(values[port.name].shape)) for port in outputs]
     return Outputs(checkpoint.path, warnings, fed, outputs, values, built.notes)
 
 
 def _array(value: Any, port: Port) -> Array:
     if not isinstance(value, str) and not hasattr(value, "__fspath__"):
-        return np.asarray(
-            value, object if port.dtype == "string" and not isinstance(value, np.ndarray) else None
-        )
+        return np.asarray(value, object if port.dtype == "string" and not isinstance(value, np.ndarray) else None)
     if not location_of(value).is_file():
         raise CkptError(f"{location_of(value)}: no such file, to feed {port.name}. Save one with numpy.save.")
     source = open_source(value)
     names = [port.name] if source.has_tensor(port.name) else list(source.entries)
     if len(names) != 1 or "pickle" in source.entries[names[0]].dtype:
-        raise CkptError(
-            f"{source.location}: holds no one plain array to feed {port.name}. Save one with numpy.save."
-        )
-    return np.asarray(
-        source.get_tensor(names[0]), object if source.entries[names[0]].dtype == "string" else None
-    )
+        raise CkptError(f"{source.location}: holds no one plain array to feed {port.name}. Save one with numpy.save.")
+    return np.asarray(source.get_tensor(names[0]), object if source.entries[names[0]].dtype == "string" else None)
 
 
 def _fitted(port: Port, value: Array, warnings: list[str]) -> Array:
     """Within a kind of number the type is converted, where no value is lost beyond rounding."""
     assert port.dtype
     found = "string" if value.dtype.kind in "OSU" else value.dtype.name
-    expected = (
-        f"{port.name} takes {port.dtype} {format_shape(port.shape)}, not {found} {format_shape(value.shape)}"
-    )
+    expected = f"{port.name} takes {port.dtype} {format_shape(port.shape)}, not {found} {format_shape(value.shape)}"
     if port.shape is not None and (
-        len(port.shape) != value.ndim
-        or any(d not in (None, n) for d, n in zip(port.shape, value.shape, strict=True))
+        len(port.shape) != value.ndim or any(d not in (None, n) for d, n in zip(port.shape, value.shape, strict=True))
     ):
         hint = "Add a batch axis, as in x[None]." if len(port.shape) == value.ndim + 1 else "Reshape it."
         raise CkptError(f"The shape is wrong: {expected}. {hint}")
@@ -138,12 +116,8 @@ def _fitted(port: Port, value: Array, warnings: list[str]) -> Array:
         raise CkptError(f"The dtype is wrong: {expected}. Convert it with astype.")
     with np.errstate(all="ignore"):
         converted = value.astype(dtypes.numpy_dtype(port.dtype))
-        if not np.array_equal(
-            *((np.isfinite(converted), np.isfinite(value)) if both_floats else (converted, value))
-        ):
-            raise CkptError(
-                f"The dtype is wrong: {expected}, and these values do not fit. Convert it with astype."
-            )
+        if not np.array_equal(*((np.isfinite(converted), np.isfinite(value)) if both_floats else (converted, value))):
+            raise CkptError(f"The dtype is wrong: {expected}, and these values do not fit. Convert it with astype.")
     warnings.append(f"{port.name} takes {port.dtype}, so its {found} values were converted.")
     return converted
 
@@ -156,9 +130,7 @@ def _random(port: Port, shape: Sequence[int] | None) -> Array:
         raise CkptError(f"The graph records no shape for {port.name}. Give one: --shape {port.name}=1,28,28")
     size = [1 if length is None else length for length in (port.shape or () if shape is None else shape)]
     if np.prod(size, dtype=float) > _MOST_RANDOM_ELEMENTS:
-        raise CkptError(
-            f"A random {port.name} of shape {format_shape(size)} is too large. Give a smaller --shape."
-        )
+        raise CkptError(f"A random {port.name} of shape {format_shape(size)} is too large. Give a smaller --shape.")
     dtype, generator = dtypes.numpy_dtype(port.dtype), np.random.default_rng(0)
     if port.dtype == "string":
         return np.full(size, b"", object)

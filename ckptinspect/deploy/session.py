@@ -23,11 +23,7 @@ def _asking_tensorflow(path: str, job: str) -> Iterator[Any]:
     except (tf.errors.OpError, ValueError, TypeError, KeyError, RuntimeError) as error:
         text = getattr(error, "message", None) or str(error)
         lines = [line.strip() for line in text.split("Original stack trace")[0].splitlines() if line.strip()]
-        telling = [
-            line
-            for line in lines
-            if not re.match(r"Graph execution error|Detected at|File |Node: |===", line)
-        ]
+        telling = [line for line in lines if not re.match(r"Graph execution error|Detected at|File |Node: |===", line)]
         raise CkptError(f"{path}: TensorFlow cannot {job}: {' '.join(telling[:2])[:400]}") from None
 
 
@@ -45,18 +41,13 @@ def described(graph: Any, ports: Sequence[Port]) -> list[Port]:
     """With the dtype and shape that TensorFlow infers."""
     tensors = [graph.get_tensor_by_name(port.tensor) for port in ports]
     return [
-        port._replace(
-            dtype=t.dtype.base_dtype.name, shape=None if t.shape.rank is None else t.shape.as_list()
-        )
+        port._replace(dtype=t.dtype.base_dtype.name, shape=None if t.shape.rank is None else t.shape.as_list())
         for port, t in zip(ports, tensors, strict=True)
     ]
 
 
 def execute(graph: Any, path: str, init_op: str | None, fetches: Any, feeds: Mapping[str, Any]) -> Any:
-    with (
-        _asking_tensorflow(path, "run it on these inputs") as tf,
-        tf.compat.v1.Session(graph=graph) as session,
-    ):
+    with _asking_tensorflow(path, "run it on these inputs") as tf, tf.compat.v1.Session(graph=graph) as session:
         if init_op:
             session.run(init_op, dict(feeds))
         return session.run(fetches, dict(feeds))
@@ -70,14 +61,10 @@ def embed_vocabularies(draft: Draft, feeds: Mapping[str, Any]) -> bool:
         assert graph is not None
         table = draft.nodes[node_name(origin(node.input[0], draft.nodes))]
         with _asking_tensorflow(draft.path, "read its vocabulary") as tf, graph.as_default():
-            export = (
-                tf.raw_ops.LookupTableExportV2 if node.op.endswith("V2") else tf.raw_ops.LookupTableExport
-            )
+            export = tf.raw_ops.LookupTableExportV2 if node.op.endswith("V2") else tf.raw_ops.LookupTableExport
             handle = graph.get_tensor_by_name(f"{table.name}:0")
             contents = export(
-                table_handle=handle,
-                Tkeys=table.attr["key_dtype"].type,
-                Tvalues=table.attr["value_dtype"].type,
+                table_handle=handle, Tkeys=table.attr["key_dtype"].type, Tvalues=table.attr["value_dtype"].type
             )
         keys, values = execute(graph, draft.path, node.name, list(contents), feeds)
         order = keys.argsort()  # a hash table's own order changes from run to run

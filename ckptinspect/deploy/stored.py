@@ -34,12 +34,7 @@ def become_import(draft: Draft, node: Message, table: str, keys: Any, values: An
         constant = become_constant(draft.add(f"{node.name}/{part}"), array, dtype)
         inputs.append(constant.name)
         types[name] = constant.attr["dtype"]
-    is_reference = holder.op in (
-        "HashTable",
-        "MutableHashTable",
-        "MutableHashTableOfTensors",
-        "MutableDenseHashTable",
-    )
+    is_reference = holder.op in ("HashTable", "MutableHashTable", "MutableHashTableOfTensors", "MutableDenseHashTable")
     become(node, "LookupTableImport" if is_reference else "LookupTableImportV2", inputs, **types)
 
 
@@ -60,7 +55,7 @@ class Stored:
 
     def table_initializers(self, draft: Draft, needed: set[str], initializing: set[str] | None) -> list[str]:
         """One op to fill each table that is needed. A mutable table is filled from the checkpoint."""
-        graph, found = draft.graph(), {}
+        graph, found = draft.graph(), dict[str, str]()
         tables = {table_of(graph, name) for name in needed if "Table" in graph.ops.get(name, "")}
         for name in graph.named(TABLE_INIT_OPS | CALL_OPS) if tables else ():
             ops = {node.op for node in graph.with_functions(graph.ancestors([name]))}
@@ -92,18 +87,12 @@ class Stored:
         )
         for asset in (*meta.asset_file_def, *(protos.parse("AssetFileDef", item.value) for item in listed)):
             name, source = node_name(asset.tensor_info.name), self.checkpoint and self.checkpoint.source
-            own = (
-                [f.location for f in source.files if f.part == "assets" and not f.location.remote]
-                if source
-                else []
-            )
+            own = [f.location for f in source.files if f.part == "assets" and not f.location.remote] if source else []
             if file := next((f for f in own if f.name == asset.filename), None):
                 paths[name] = encode_name(os.path.abspath(file.path))
         for node in self.graph.nodes.values():
             inputs = data_inputs(node)
-            if node.op == "AssignVariableOp" and (
-                path := paths.get(node_name(origin(inputs[-1], self.graph.nodes)))
-            ):
+            if node.op == "AssignVariableOp" and (path := paths.get(node_name(origin(inputs[-1], self.graph.nodes)))):
                 paths[node_name(inputs[0])] = path
         for name in paths.keys() & draft.nodes.keys():
             was_variable = draft.nodes[name].op == "VarHandleOp"
@@ -114,11 +103,7 @@ class Stored:
         self.asset_paths = set(paths.values())
 
     def reads_own_asset(self, draft: Draft, node: Message) -> bool:
-        if (
-            node.op not in FILE_TABLE_OPS
-            or node.name not in draft.nodes
-            or draft.nodes[node.name].input != node.input
-        ):
+        if node.op not in FILE_TABLE_OPS or node.name not in draft.nodes or draft.nodes[node.name].input != node.input:
             return False
         source = draft.nodes.get(node_name(origin(node.input[1], draft.nodes)))
         return (
@@ -142,8 +127,7 @@ class Stored:
             entry, (dtype, declared) = self.entries[item.key], declared_type(node)
             shape = slices.shape_of(item.box) if item.box else entry.shape
             fits = declared is None or (
-                len(declared) == len(shape)
-                and all(d in (None, n) for d, n in zip(declared, shape, strict=True))
+                len(declared) == len(shape) and all(d in (None, n) for d, n in zip(declared, shape, strict=True))
             )
             if entry.dtype != dtype or not fits or (item.box and item.shape != entry.shape):
                 raise CkptError(

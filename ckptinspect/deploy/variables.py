@@ -68,9 +68,7 @@ class _Thaw:
     def body(self, nodes: dict[str, Message], thawed: Thawed, in_function: bool) -> None:
         # In a loop a node can come before what feeds it, so go round until nothing new is thawed.
         originals = {
-            name: protos.new("NodeDef", op=n.op, attr=dict(n.attr))
-            for name, n in nodes.items()
-            if n.op in _CALLERS
+            name: protos.new("NodeDef", op=n.op, attr=dict(n.attr)) for name, n in nodes.items() if n.op in _CALLERS
         }
         count, seen = -1, dict[str, dict[int, int]]()
         while count < len(thawed):
@@ -103,17 +101,12 @@ class _Thaw:
         if node.op == "ReadVariableOp":
             become(node, "Identity", node.input, T={"type": number})
         elif node.op == "ResourceGather":
-            axis = nodes.setdefault(
-                f"{node.name}/frozen_axis", protos.new("NodeDef", name=f"{node.name}/frozen_axis")
-            )
+            axis = protos.new("NodeDef", name=f"{node.name}/frozen_axis")
+            nodes[axis.name] = axis
             batch_dims = attr(node, "batch_dims").i
             become_constant(axis, np.array(batch_dims, np.int32), "int32", anchor)
             inputs += [axis.name + ":output:0" * in_function, *control_inputs(node)]
-            kinds = {
-                "Tparams": {"type": number},
-                "Tindices": attr(node, "Tindices"),
-                "Taxis": axis.attr["dtype"],
-            }
+            kinds = {"Tparams": {"type": number}, "Tindices": attr(node, "Tindices"), "Taxis": axis.attr["dtype"]}
             become(node, "GatherV2", inputs, batch_dims={"i": batch_dims}, **kinds)
         elif node.op == "ResourceGatherNd":
             become(node, "GatherNd", node.input, Tparams={"type": number}, Tindices=attr(node, "Tindices"))
@@ -152,9 +145,7 @@ class _Thaw:
         if key in self.special:
             return self.special[key]
         if name not in self.draft.functions or self.depth > limits.NESTING:
-            raise CkptError(
-                f"{self.draft.path}: the function {name} is missing, or calls itself. Export it again."
-            )
+            raise CkptError(f"{self.draft.path}: the function {name} is missing, or calls itself. Export it again.")
         function = protos.parse("FunctionDef", self.draft.functions[name].SerializeToString())
         thawed: Thawed = {}
         for place, number in passed.items():

@@ -74,7 +74,8 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
         return np.dtype(plain)
     import ml_dtypes
 
-    return np.dtype(getattr(ml_dtypes, plain))
+    found: np.dtype[Any] = np.dtype(getattr(ml_dtypes, plain))
+    return found
 
 
 def swap_bytes(data: bytes, dtype: str) -> bytes:

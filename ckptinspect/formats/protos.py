@@ -110,9 +110,7 @@ def _add_field(message: Message, path: str, number: int, name: str, kind: str) -
 
 @cache
 def _pool() -> Any:
-    file = descriptor_pb2.FileDescriptorProto(
-        name="ckptinspect.proto", package="ckptinspect", syntax="proto3"
-    )
+    file = descriptor_pb2.FileDescriptorProto(name="ckptinspect.proto", package="ckptinspect", syntax="proto3")
     enum = file.enum_type.add(name="DataType")
     enum.value.add(name="DT_INVALID", number=0)
     for number, dtype in dtypes.BY_NUMBER.items():

@@ -53,8 +53,7 @@ def tiles(boxes: Sequence[Box], shape: Shape) -> bool:
     # Along one axis only neighbours can overlap, which keeps thousands of partitions cheap.
     pairs = zip(boxes, boxes[1:], strict=False) if len(cut_axes) <= 1 else combinations(boxes, 2)  # noqa: RUF007
     return not any(
-        all(a < b + m and b < a + n for (a, n), (b, m) in zip(one, other, strict=True))
-        for one, other in pairs
+        all(a < b + m and b < a + n for (a, n), (b, m) in zip(one, other, strict=True)) for one, other in pairs
     )
 
 
@@ -84,8 +83,9 @@ def join(
         band = np.empty((bottom - top, *shape[1:]), f"V{width}")
         for number, ((first, rows), *rest) in enumerate(boxes):
             low, high, inner = max(top, first), min(bottom, first + rows), shape_of(tuple(rest))
-            if low < high and prod(inner):
-                data = read(number, (low - first) * prod(inner), (high - first) * prod(inner))
+            per_row = prod(inner)
+            if low < high and per_row:
+                data = read(number, (low - first) * per_row, (high - first) * per_row)
                 target = index_of(((low - top, high - low), *rest))
                 band[target] = np.frombuffer(data, band.dtype).reshape(high - low, *inner)
         yield band.reshape(-1)[max(start - top * row, 0) : stop - top * row].tobytes()
@@ -94,7 +94,7 @@ def join(
 def join_strings(parts: Sequence[tuple[Box, Sequence[bytes]]], shape: Shape) -> list[bytes]:
     import numpy as np
 
-    joined = np.empty(shape, object)
+    joined: Any = np.empty(shape, object)
     for box, values in parts:
         joined[(*index_of(box), ...)] = np.array(values, object).reshape(shape_of(box))
     return list(joined.flat)

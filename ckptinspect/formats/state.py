@@ -8,9 +8,7 @@ from ckptinspect.text import decode_name, decode_text, encode_name
 
 STATE_NAME = "checkpoint"
 _AS_WRITTEN = re.compile(r'^\s*model_checkpoint_path: "([^"\\\n]*)"\s*$', re.MULTILINE)
-_TYPED_WINDOWS_PATH = re.compile(
-    r'^\s*model_checkpoint_path\s*:\s*"((?:[A-Za-z]:|\.+)\\[^\\"\n][^"\n]*)"', re.M
-)
+_TYPED_WINDOWS_PATH = re.compile(r'^\s*model_checkpoint_path\s*:\s*"((?:[A-Za-z]:|\.+)\\[^\\"\n][^"\n]*)"', re.M)
 
 
 def latest_path(raw: bytes) -> str:

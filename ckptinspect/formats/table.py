@@ -135,7 +135,7 @@ def _write_block(file: IO[bytes], records: list[Record], restart_every: int) -> 
         if number % restart_every == 0:
             restarts.append(len(body))
             previous = b""
-        shared = len(commonprefix([previous, key])) if previous else 0
+        shared = len(commonprefix([previous, key])) if previous else 0  # noqa: RUF071 - keys are no paths
         body += varint(shared) + varint(len(key) - shared) + varint(len(value)) + key[shared:] + value
         previous = key
     restarts = restarts or [0]

@@ -3,11 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cached_property
+from typing import TypeVar
 
 from ckptinspect.errors import DamagedError, NotFoundError
 from ckptinspect.formats import dtypes, protos
 from ckptinspect.formats.protos import Message
 from ckptinspect.text import suggestion
+
+Vertex = TypeVar("Vertex")
 
 VARIABLE_OPS = frozenset({"Variable", "VariableV2", "VarHandleOp", "AutoReloadVariable"})
 PLACEHOLDER_OPS = frozenset({"Placeholder", "PlaceholderV2", "PlaceholderWithDefault"})
@@ -39,7 +42,7 @@ def attr(node: Message, name: str) -> Message:
     return node.attr[name] if name in node.attr else protos.new("AttrValue")
 
 
-def reach(start: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -> set[str]:
+def reach(start: Iterable[Vertex], neighbours: Callable[[Vertex], Iterable[Vertex]]) -> set[Vertex]:
     """`start` and all that it leads to. Cycles are ordinary: every loop is one."""
     seen = set(start)
     pending = list(seen)
@@ -124,11 +127,7 @@ class Graph:
         """All that must run for `names`, control inputs included."""
 
         def needs(name: str) -> Iterable[str]:
-            return (
-                map(node_name, self.nodes[name].input)
-                if name in self.ops and self.ops[name] not in stop_ops
-                else ()
-            )
+            return map(node_name, self.nodes[name].input) if name in self.ops and self.ops[name] not in stop_ops else ()
 
         return reach(names, needs) & self.nodes.keys()
 
@@ -167,9 +166,7 @@ class Graph:
         if name not in self.meta.collection_def:
             return []
         try:
-            return [
-                protos.parse("VariableDef", raw) for raw in self.meta.collection_def[name].bytes_list.value
-            ]
+            return [protos.parse("VariableDef", raw) for raw in self.meta.collection_def[name].bytes_list.value]
         except DamagedError:
             return []  # user code may put anything in a collection
 

@@ -68,11 +68,7 @@ def training_on_path(graph: Graph, outputs: Iterable[str]) -> Training:
     found = Training([], [], [])
     for body, runs in bodies:
         for name, controls in _training_nodes(body):
-            gates = [
-                n
-                for n in controls
-                if n not in body or body[n].op in PLACEHOLDER_OPS | SWITCH_OPS | VARIABLE_OPS
-            ]
+            gates = [n for n in controls if n not in body or body[n].op in PLACEHOLDER_OPS | SWITCH_OPS | VARIABLE_OPS]
             (found.always if runs and not gates else found.gated).append(name)
             found.switches.extend(n for n in gates if body is top and graph.ops.get(n) in PLACEHOLDER_OPS)
     return found._replace(switches=sorted(set(found.switches)))
@@ -88,9 +84,7 @@ def _training_nodes(body: Mapping[str, Message]) -> Iterator[tuple[str, set[str]
         source = body.get(node_name(origin(reference, body, {"Add", "AddV2", "Mul"})))
         return source is not None and "RandomUniform" in source.op
 
-    masks = {
-        node_name(origin(ref, body, {"Cast"})) for n in body.values() if n.op == "Mul" for ref in n.input
-    }
+    masks = {node_name(origin(ref, body, {"Cast"})) for n in body.values() if n.op == "Mul" for ref in n.input}
     floored = {node_name(node.input[0]) for node in body.values() if node.op == "Floor" and node.input}
     for name, node in body.items():
         inputs = data_inputs(node)
@@ -120,6 +114,4 @@ def empty_tables(graph: Graph, outputs: Iterable[str], init_roots: Iterable[str]
         if name in scope and any(node.op in TABLE_INIT_OPS for node in graph.with_functions([name])):
             filled |= {table_of(graph, reference) for reference in graph.producers[name]}
     path = graph.ancestors(map(node_name, outputs))
-    return [
-        name for name in graph.named(STATIC_TABLE_OPS) if name in path and table_of(graph, name) not in filled
-    ]
+    return [name for name in graph.named(STATIC_TABLE_OPS) if name in path and table_of(graph, name) not in filled]

@@ -32,9 +32,7 @@ def read_graph(location: Location, *, outline: bool = False) -> Graph:
             graph = Graph.bare(graph_def or protos.parse_text("GraphDef", raw), str(location))
         elif location.name.endswith(".meta"):
             skim = outline and location.size > _SKIM_FROM_BYTES
-            graph = Graph(
-                protos.parse("MetaGraphDef", _skim(location) if skim else _whole(location)), str(location)
-            )
+            graph = Graph(protos.parse("MetaGraphDef", _skim(location) if skim else _whole(location)), str(location))
         else:
             graph = _either_binary(_whole(location), str(location))
         if not graph.ops or not all(graph.ops.values()):
@@ -52,9 +50,7 @@ def _either_binary(raw: bytes, path: str) -> Graph:
     try:
         return Graph(protos.parse("MetaGraphDef", raw), path)
     except DamagedError:
-        raise DamagedError(
-            "it does not parse as a GraphDef protobuf: it is cut short or of another kind"
-        ) from None
+        raise DamagedError("it does not parse as a GraphDef protobuf: it is cut short or of another kind") from None
 
 
 def read_saved_model(location: Location) -> Message:
@@ -82,9 +78,7 @@ def _skim_text(raw: bytes) -> Message | None:
         if match[1].endswith(_KEY_LISTS):
             graph_def.node.append(protos.parse_text("NodeDef", block.partition(b"\n}")[0]))
             continue
-        node = graph_def.node.add(
-            name=match[1], op=match[2], input=match[3].split(b'"')[1::2], device=match[4]
-        )
+        node = graph_def.node.add(name=match[1], op=match[2], input=match[3].split(b'"')[1::2], device=match[4])
         if match[2].startswith(b"Restore"):
             node.attr["dtypes"].list.type.extend([0] * max(block.count(b"type: DT_"), 1))
     return graph_def if blocks else None

@@ -28,18 +28,14 @@ def _ops(words: str) -> frozenset[str]:
     return frozenset(words.split())
 
 
-_SHAPE_OPS = _ops(
-    "Shape ShapeN Size Rank ZerosLike OnesLike VariableShape IsVariableInitialized VarIsInitializedOp"
-)
+_SHAPE_OPS = _ops("Shape ShapeN Size Rank ZerosLike OnesLike VariableShape IsVariableInitialized VarIsInitializedOp")
 _REDUCTIONS = _ops("Mean Sum Max Min L2Loss All Any")
 _PLUMBING = _SHAPE_OPS | _ops(
     "NoOp Assert Switch RefSwitch Enter RefEnter NextIteration LoopCond ControlTrigger TensorArrayWriteV3 "
     "TensorArraySizeV3 TensorArrayScatterV3 PrintV2 StringFormat StopGradient CheckNumerics"
 )
 _LOSS_STEPS = _ops("Log Log1p Neg Square Sqrt Abs Pow Maximum Minimum ClipByValue Cast Softplus")
-_LOSS_ARITHMETIC = (
-    _LOSS_STEPS | _REDUCTIONS | _ops("Add AddV2 AddN Mul RealDiv DivNoNan Select Reshape Identity")
-)
+_LOSS_ARITHMETIC = _LOSS_STEPS | _REDUCTIONS | _ops("Add AddV2 AddN Mul RealDiv DivNoNan Select Reshape Identity")
 _DIFFERENCES = _ops("Sub SquaredDifference")
 _HEAD_OPS = _ops("Softmax LogSoftmax Sigmoid Tanh")
 _CHOICE_OPS = _ops("ArgMax ArgMin TopKV2 Round Greater")
@@ -77,11 +73,7 @@ def _sinks(graph: Graph) -> list[str]:
         name
         for name, op in graph.ops.items()
         if OUTPUT_MARK in graph.nodes[name].attr
-        or (
-            name not in awaited
-            and op not in silent
-            and not op.startswith(("InitializeTable", "LookupTableImport"))
-        )
+        or (name not in awaited and op not in silent and not op.startswith(("InitializeTable", "LookupTableImport")))
     ]
     fed = graph.downstream(graph.named(PLACEHOLDER_OPS | FEEDER_OPS))
     ends = [name for name in ends if name in fed or OUTPUT_MARK in graph.nodes[name].attr] or ends
@@ -98,13 +90,8 @@ class _Model:
         self.takers = self._takers_of_data()
         initial = graph.upstream(name for name in self.chores if name.endswith("/Assign"))
         noise = set(graph.named({"RandomStandardNormal", "RandomUniform", "TruncatedNormal"})) - initial
-        live = (
-            graph.downstream([*noise, *(name for names in self.takers.values() for name in names)])
-            - self.aside
-        )
-        weights = self._forward(
-            graph.named(VARIABLE_OPS) or self._constant_weights(), _REDUCTIONS | _SHAPE_OPS, live
-        )
+        live = graph.downstream([*noise, *(name for names in self.takers.values() for name in names)]) - self.aside
+        weights = self._forward(graph.named(VARIABLE_OPS) or self._constant_weights(), _REDUCTIONS | _SHAPE_OPS, live)
         self.layers = {name for name in live if any(source in weights for source in graph.producers[name])}
         self.tail = live - graph.upstream(self.layers)
         self.loss = self._loss_nodes(live)
@@ -133,34 +120,23 @@ class _Model:
                             takers.setdefault(tensor_name(reference), []).append(name)
         if not takers:  # all that it has are scalars, or it makes its own data
             sources = graph.named(PLACEHOLDER_OPS | {"Const"})
-            return {
-                "": [
-                    n for source in sources for n in graph.consumers.get(source, ()) if "nitializer" not in n
-                ]
-            }
+            return {"": [n for source in sources for n in graph.consumers.get(source, ()) if "nitializer" not in n]}
         return takers
 
     def _constant_weights(self) -> list[str]:
         nodes = self.graph.nodes
-        return [
-            n
-            for n in self.graph.named({"Const"})
-            if dtypes.name_of(attr(nodes[n], "dtype").type) in dtypes.FLOATS
-        ]
+        return [n for n in self.graph.named({"Const"}) if dtypes.name_of(attr(nodes[n], "dtype").type) in dtypes.FLOATS]
 
     def _forward(self, start: Iterable[str], stop_ops: frozenset[str], stop: set[str]) -> set[str]:
         consumers = self.graph.consumers
         return reach(
-            start,
-            lambda n: (c for c in consumers.get(n, ()) if self.ops[c] not in stop_ops and c not in stop),
+            start, lambda n: (c for c in consumers.get(n, ()) if self.ops[c] not in stop_ops and c not in stop)
         )
 
     def _loss_nodes(self, live: set[str]) -> set[str]:
         """All that needs the labels or belongs to a loss or a metric."""
         graph = self.graph
-        named = {
-            n for n in live if "CrossEntropy" in self.ops[n] or (n in self.tail and _LOSS_NAME.search(n))
-        }
+        named = {n for n in live if "CrossEntropy" in self.ops[n] or (n in self.tail and _LOSS_NAME.search(n))}
         # Labels meet no weight on their way. Sampled losses are the exception, and there the name must tell.
         labels = [
             takers
@@ -180,9 +156,7 @@ class _Model:
         def earlier(name: str) -> Iterable[str]:
             sources = graph.producers[name] if self.ops[name] not in _DIFFERENCES else ()
             steps = _LOSS_ARITHMETIC | _DIFFERENCES
-            return (
-                s for s in sources if s in self.tail and self.ops[s] in steps and not self._named_as_output(s)
-            )
+            return (s for s in sources if s in self.tail and self.ops[s] in steps and not self._named_as_output(s))
 
         return (labelled | graph.downstream(named | reach(roots, earlier))) - self.aside
 
@@ -193,9 +167,7 @@ class _Model:
         while pending:
             name = pending.pop()
             consumers = [
-                c
-                for c in graph.consumers.get(name, ())
-                if c not in self.aside or c in for_chores or c in for_loss
+                c for c in graph.consumers.get(name, ()) if c not in self.aside or c in for_chores or c in for_loss
             ]
             if name not in model or any(c in model for c in consumers):
                 continue
@@ -205,11 +177,7 @@ class _Model:
                 continue
             if op in _PLUMBING or (chore and op not in _HEAD_OPS and name not in self.layers):
                 (for_loss if feeds_loss else for_chores).add(name)
-            elif (
-                feeds_loss
-                and self._is_unnamed(name)
-                and (op in _LOSS_STEPS or self._guards_a_logarithm(name))
-            ):
+            elif feeds_loss and self._is_unnamed(name) and (op in _LOSS_STEPS or self._guards_a_logarithm(name)):
                 for_loss.add(name)
             else:
                 continue
@@ -223,9 +191,7 @@ class _Model:
         return self.ops[name] in ("Add", "AddV2", "Sub") and all(self.ops[c] == "Log" for c in consumers)
 
     def _is_unnamed(self, name: str) -> bool:
-        leaf, op = (
-            re.sub(r"_\d+$|V\d$|_", "", word).lower() for word in (name.rpartition("/")[2], self.ops[name])
-        )
+        leaf, op = (re.sub(r"_\d+$|V\d$|_", "", word).lower() for word in (name.rpartition("/")[2], self.ops[name]))
         return leaf in (op, "truediv", "clipbyvalue", "stridedslice", "concat", "stack")
 
     def _named_as_output(self, name: str) -> bool:
@@ -243,16 +209,11 @@ class _Model:
             name
             for name in model
             if (self.ops[name] in _HEAD_OPS or name.lower().startswith("gen"))
-            and any(
-                c in model and c.partition("/")[0] != name.partition("/")[0]
-                for c in graph.consumers.get(name, ())
-            )
+            and any(c in model and c.partition("/")[0] != name.partition("/")[0] for c in graph.consumers.get(name, ()))
         }
         in_loops = self._forward(graph.named({"Enter", "RefEnter"}), _ops("Exit RefExit"), self.aside)
         scores = {
-            name: self._hints(name)
-            + (name in ends)
-            + 0.75 * (name in trained and self.ops[name] not in _CHOICE_OPS)
+            name: self._hints(name) + (name in ends) + 0.75 * (name in trained and self.ops[name] not in _CHOICE_OPS)
             for name in sorted(finishing | trained | handovers | set(filter(self._named_as_output, model)))
             if self.ops[name] not in _PLUMBING and name not in in_loops
         }
@@ -273,9 +234,7 @@ class _Model:
         return Ranking(ranked[:_MOST_CANDIDATES], clear if plain else [])
 
     def _is_for_a_metric(self, name: str) -> bool:
-        return (
-            self.ops[name] in _CHOICE_OPS and self._is_unnamed(name) and bool(self.graph.consumers.get(name))
-        )
+        return self.ops[name] in _CHOICE_OPS and self._is_unnamed(name) and bool(self.graph.consumers.get(name))
 
     def _hints(self, name: str) -> float:
         scope, _, leaf = name.rpartition("/")

@@ -4,45 +4,18 @@ from typing import NamedTuple
 
 from ckptinspect.errors import CkptError, NotFoundError
 from ckptinspect.formats import dtypes, protos
-from ckptinspect.graphs.graph import (
-    PLACEHOLDER_OPS,
-    Graph,
-    attr,
-    declared_type,
-    node_name,
-    output_index,
-    tensor_name,
-)
+from ckptinspect.graphs.graph import PLACEHOLDER_OPS, Graph, attr, declared_type, node_name, output_index, tensor_name
 from ckptinspect.text import some_of, suggestion
 
 DEFAULT_SIGNATURE, INIT_SIGNATURE = "serving_default", "__saved_model_init_op"
 # Ops through which a graph fetches its own data.
 FEEDER_OPS = frozenset(
-    {
-        f"{op}{version}"
-        for op in ("QueueDequeue", "QueueDequeueMany", "QueueDequeueUpTo")
-        for version in ("", "V2")
-    }
+    {f"{op}{version}" for op in ("QueueDequeue", "QueueDequeueMany", "QueueDequeueUpTo") for version in ("", "V2")}
     | {"ReaderRead", "ReaderReadV2", "ReaderReadUpToV2", "IteratorGetNext", "IteratorGetNextSync", "Unstage"}
-    | {
-        "MultiDeviceIteratorGetNextFromShard",
-        "IteratorGetNextAsOptional",
-        "InfeedDequeue",
-        "InfeedDequeueTuple",
-    }
+    | {"MultiDeviceIteratorGetNextFromShard", "IteratorGetNextAsOptional", "InfeedDequeue", "InfeedDequeueTuple"}
 )
 _BOOLEAN_OPS = frozenset(
-    {
-        "Equal",
-        "NotEqual",
-        "Less",
-        "LessEqual",
-        "Greater",
-        "GreaterEqual",
-        "LogicalAnd",
-        "LogicalOr",
-        "LogicalNot",
-    }
+    {"Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual", "LogicalAnd", "LogicalOr", "LogicalNot"}
     | {"All", "Any", "InTopK", "InTopKV2", "IsNan", "IsInf", "IsFinite"}
 )
 # Ops with several outputs, or an output that their `T` does not describe.
@@ -77,9 +50,7 @@ def port(graph: Graph, reference: str) -> Port:
     shape = protos.partial_shape(shapes[index]) if index < len(shapes) else None
     if node.op in PLACEHOLDER_OPS:
         declared = declared_type(node)[1]
-        ambiguous = (
-            declared == [] and graph.meta.graph_def.versions.producer < _FIRST_WITH_SCALAR_PLACEHOLDERS
-        )
+        ambiguous = declared == [] and graph.meta.graph_def.versions.producer < _FIRST_WITH_SCALAR_PLACEHOLDERS
         shape = shape if declared is None or ambiguous else declared
     name = f"{node.name}:{index}" if index else node.name
     optional = node.op == "PlaceholderWithDefault"
@@ -106,13 +77,9 @@ def choose_signature(graph: Graph, wanted: str | None) -> str | None:
     known = signatures(graph)
     if wanted is not None and wanted not in known:
         there = f"It has {some_of(known, 12)}." if known else "It has none."
-        raise NotFoundError(
-            f"{graph.path}: no signature is named '{wanted}'.{suggestion(wanted, known)} {there}"
-        )
+        raise NotFoundError(f"{graph.path}: no signature is named '{wanted}'.{suggestion(wanted, known)} {there}")
     if wanted is None and len(known) > 1 and DEFAULT_SIGNATURE not in known:
-        raise CkptError(
-            f"{graph.path}: has several signatures: {some_of(known, 12)}. Pick one with --signature."
-        )
+        raise CkptError(f"{graph.path}: has several signatures: {some_of(known, 12)}. Pick one with --signature.")
     return wanted or (DEFAULT_SIGNATURE if DEFAULT_SIGNATURE in known else next(iter(known), None))
 
 
@@ -150,9 +117,7 @@ def inputs_of(graph: Graph, outputs: list[str]) -> list[Port]:
     stop = {name for name in needed if graph.ops[name] in FEEDER_OPS}
     references = [name for name in graph.named(PLACEHOLDER_OPS) if name in needed]
     if stop:
-        consumed = (
-            ref for name in needed - stop for ref in graph.nodes[name].input if not ref.startswith("^")
-        )
+        consumed = (ref for name in needed - stop for ref in graph.nodes[name].input if not ref.startswith("^"))
         references += sorted({tensor_name(ref) for ref in consumed if node_name(ref) in stop})
     return sorted((port(graph, ref) for ref in references), key=lambda p: (p.optional, is_switch(p)))
 

@@ -28,9 +28,7 @@ TABLE_IMPORT_OPS = frozenset({"LookupTableImport", "LookupTableImportV2"})
 CALL_OPS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
 _RECEIVING_OPS = TABLE_IMPORT_OPS | {"Assign", "AssignVariableOp", "DeserializeIterator"}
 _PART = re.compile(r"/part_[0-9]+(?=/|$)")
-_SLICE_SPEC = re.compile(
-    r"((?:[0-9]{1,18} )+)((?:-|[0-9]{1,18},[0-9]{1,18})(?::(?:-|[0-9]{1,18},[0-9]{1,18}))*)"
-)
+_SLICE_SPEC = re.compile(r"((?:[0-9]{1,18} )+)((?:-|[0-9]{1,18},[0-9]{1,18})(?::(?:-|[0-9]{1,18},[0-9]{1,18}))*)")
 
 
 class Restored(NamedTuple):
@@ -99,9 +97,7 @@ def _requests(restore: Message, body: Mapping[str, Message]) -> list[tuple[bytes
 def _describe(graph: Graph, key: str, target: str, dtype: str, spec: bytes) -> Restored:
     if match := _SLICE_SPEC.fullmatch(decode_name(spec)):
         full = tuple(map(int, match[1].split()))
-        parts = [
-            f"0,{n}" if part == "-" else part for part, n in zip(match[2].split(":"), full, strict=False)
-        ]
+        parts = [f"0,{n}" if part == "-" else part for part, n in zip(match[2].split(":"), full, strict=False)]
         box = tuple((int(start), int(length)) for start, length in (part.split(",") for part in parts))
         return Restored(key, target, dtype, full, box)
     shape = declared_type(graph.nodes[target])[1] if graph.ops.get(target) in VARIABLE_OPS else None
@@ -137,22 +133,14 @@ def _joined(graph: Graph, key: str, parts: list[Restored], entry: Entry | None) 
     shapes = [part.shape or () for part in parts]
     concat = graph.nodes.get(f"{key}/concat/axis") or graph.nodes.get(f"{key}/ConcatPartitions/concat/axis")
     others = [entry.shape] if entry else shapes
-    cut = [
-        axis for other in others for axis, (a, b) in enumerate(zip(shapes[0], other, strict=False)) if a != b
-    ]
+    cut = [axis for other in others for axis, (a, b) in enumerate(zip(shapes[0], other, strict=False)) if a != b]
     axis = [*cut, *(attr(concat, "value").tensor.int_val if concat else ()), 0][0]
     if not all(0 <= axis < len(shape) for shape in shapes):
         return parts
     starts = [0, *accumulate(shape[axis] for shape in shapes)]
     full = (*shapes[0][:axis], starts[-1], *shapes[0][axis + 1 :])
     return [
-        Restored(
-            key,
-            part.node,
-            part.dtype,
-            full,
-            tuple((start * (n == axis), size) for n, size in enumerate(shape)),
-        )
+        Restored(key, part.node, part.dtype, full, tuple((start * (n == axis), size) for n, size in enumerate(shape)))
         for part, shape, start in zip(parts, shapes, starts, strict=False)
     ]
 

@@ -7,9 +7,7 @@ from ckptinspect.graphs.graph import VARIABLE_OPS, Graph, node_name, origin
 from ckptinspect.graphs.saver import RESTORE_OPS
 
 APPLY_OP = re.compile(r"(?:Resource)?(?:Sparse)?Apply(\w+?)(?:V2)?")
-ASSIGN_OP = re.compile(
-    r"Assign(?:Add|Sub)?(?:VariableOp)?|(?:Resource)?Scatter(?:Nd)?(?:Update|Add|Sub|Mul|Div)"
-)
+ASSIGN_OP = re.compile(r"Assign(?:Add|Sub)?(?:VariableOp)?|(?:Resource)?Scatter(?:Nd)?(?:Update|Add|Sub|Mul|Div)")
 _GRADIENT_SCOPE = re.compile(r"(?:^|/)(?:gradients(?:_[0-9]+)?|gradient_tape)/")
 
 

@@ -41,9 +41,7 @@ class Archive:
     def read(self, name: str) -> bytes:
         if self.members[name].file_size > limits.DECOMPRESSED_BYTES:
             limit = f"{limits.DECOMPRESSED_BYTES >> 20} MiB"
-            raise DamagedError(
-                f"{self.location}: {name} unpacks to more than the limit of {limit}. Unzip it first."
-            )
+            raise DamagedError(f"{self.location}: {name} unpacks to more than the limit of {limit}. Unzip it first.")
         with self.open(name) as file:
             return file.read()
 

@@ -41,9 +41,7 @@ class SafetensorsSource(Source):
             self.entries[name] = Entry(name, dtype, shape, nbytes, size, shard.name)
             self._places[name] = shard, 8 + length + offset
         if lost := [t.name for t in tensors if 8 + length + t.offset + t.size > shard.size]:
-            self.problems.append(
-                shard_problem(shard, 8 + length + max(t.offset + t.size for t in tensors), lost)
-            )
+            self.problems.append(shard_problem(shard, 8 + length + max(t.offset + t.size for t in tensors), lost))
 
     def _chunks(self, entry: Entry, start: int, stop: int) -> Iterator[bytes]:
         self.refuse_if_lost(entry.name)
@@ -51,14 +49,10 @@ class SafetensorsSource(Source):
         yield from shard.stream(offset + start * width, (stop - start) * width)
 
     def check_layout(self) -> Iterator[Problem]:
-        runs = sorted(
-            (s.name, at, name) for name, (s, at) in self._places.items() if self.entries[name].bytes
-        )
+        runs = sorted((s.name, at, name) for name, (s, at) in self._places.items() if self.entries[name].bytes)
         for (shard, offset, name), (next_shard, next_offset, other) in pairwise(runs):
             if shard == next_shard and offset + (self.entries[name].bytes or 0) > next_offset:
-                yield Problem(
-                    "bad-entry", f"{shard}: {name} and {other} claim the same bytes.", (name, other)
-                )
+                yield Problem("bad-entry", f"{shard}: {name} and {other} claim the same bytes.", (name, other))
 
 
 class NumpySource(Source):
@@ -85,23 +79,17 @@ class NumpySource(Source):
 
         with self._open(member) as file:
             try:
-                read = (
-                    npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-                )
+                read = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
                 shape, fortran, stored_type = read(file)
             except (ValueError, SyntaxError, TokenError, TypeError):
                 raise DamagedError(f"the header of {member} is cut short or malformed") from None
             start = file.tell()
         name = member.removesuffix(".npy")
         dtype = "string" if stored_type.kind in "SU" else stored_type.name
-        dtype = (
-            dtype if dtype in dtypes.BY_NAME else f"unknown({'pickle' if stored_type.hasobject else dtype})"
-        )
+        dtype = dtype if dtype in dtypes.BY_NAME else f"unknown({'pickle' if stored_type.hasobject else dtype})"
         info = self._archive.members[member] if self._archive else None
         held = (info.file_size if info else self.location.size) - start
-        needed = (
-            held if stored_type.hasobject else (dtypes.byte_size("int8", shape) or 0) * stored_type.itemsize
-        )
+        needed = held if stored_type.hasobject else (dtypes.byte_size("int8", shape) or 0) * stored_type.itemsize
         self.entries[name] = Entry(
             name, dtype, shape, needed, info.compress_size if info and info.compress_type else needed
         )
@@ -131,9 +119,7 @@ class NumpySource(Source):
                 yield dtypes.swap_bytes(data, entry.dtype) if stored_type.byteorder == ">" else data
 
     def strings(self, name: str) -> list[bytes]:
-        return [
-            v.encode(errors="replace") if isinstance(v, str) else bytes(v) for v in self._array(name).flat
-        ]
+        return [v.encode(errors="replace") if isinstance(v, str) else bytes(v) for v in self._array(name).flat]
 
     def check_container(self) -> Iterator[Problem]:
         return self._archive.check() if self._archive else iter(())

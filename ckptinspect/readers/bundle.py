@@ -65,9 +65,7 @@ class BundleSource(Source):
             raise DamagedError("it has no bundle header")
         header = protos.parse("BundleHeaderProto", value)
         if header.version.min_consumer > 1:
-            raise CkptError(
-                f"{index}: needs a newer reader. Try --engine tensorflow, with a recent TensorFlow."
-            )
+            raise CkptError(f"{index}: needs a newer reader. Try --engine tensorflow, with a recent TensorFlow.")
         if not 0 <= header.num_shards <= limits.SHARDS:
             raise DamagedError(f"its header claims {header.num_shards} shards")
         self.shard_count, self.big_endian = header.num_shards, header.endianness == 1
@@ -113,9 +111,7 @@ class BundleSource(Source):
             nbytes = size if kind[2] is None else kind[2]
             entries[name] = make(Entry, (name, kind[0], kind[1], nbytes, size, label))
             if size != nbytes:
-                self._bad_entry(
-                    name, f"takes {size:,} bytes, but {kind[0]} {format_shape(kind[1])} needs {nbytes:,}"
-                )
+                self._bad_entry(name, f"takes {size:,} bytes, but {kind[0]} {format_shape(kind[1])} needs {nbytes:,}")
 
     def _sliced_entry(
         self,
@@ -137,9 +133,7 @@ class BundleSource(Source):
         return Entry(name, dtype, shape, size if nbytes is None else nbytes, size, "+".join(shards))
 
     def _bad_entry(self, name: str, fault: str) -> None:
-        self.problems.append(
-            Problem("bad-entry", f"{self.prefix}: {name} {fault}.", (name,), "Save it again.")
-        )
+        self.problems.append(Problem("bad-entry", f"{self.prefix}: {name} {fault}.", (name,), "Save it again."))
 
     def shard(self, number: int) -> Location:
         if number not in self._shards:
@@ -147,12 +141,8 @@ class BundleSource(Source):
         return self._shards[number]
 
     def _find_shards(self) -> None:
-        self._present = {
-            n: self.files[-1].size for n in range(self.shard_count) if self.add_file(self.shard(n), DATA)
-        }
-        lost: dict[int, list[str]] = {
-            n: [] for n, end in self._needed.items() if end > self._present.get(n, 0)
-        }
+        self._present = {n: self.files[-1].size for n in range(self.shard_count) if self.add_file(self.shard(n), DATA)}
+        lost: dict[int, list[str]] = {n: [] for n, end in self._needed.items() if end > self._present.get(n, 0)}
         self._lost_bytes = 0
         for name in self.entries if lost else ():
             for piece in self.pieces(name):
@@ -161,9 +151,7 @@ class BundleSource(Source):
                     self._lost_bytes += missing
                     lost[piece.shard].append(name)
         for number, names in sorted(lost.items()):
-            self.problems.append(
-                shard_problem(self.shard(number), self._needed[number], list(dict.fromkeys(names)))
-            )
+            self.problems.append(shard_problem(self.shard(number), self._needed[number], list(dict.fromkeys(names))))
         self._unreadable = {name: problem for problem in self.problems for name in problem.variables}
 
     def tensor_bytes_on_disk(self) -> int:
@@ -214,9 +202,7 @@ class BundleSource(Source):
 
     def _expect(self, name: str, piece: Piece, crc: int) -> None:
         if crc != piece.crc:
-            raise DamagedError(
-                f"{self.shard(piece.shard)}: {name} fails its checksum. {COPY_AGAIN}", "damaged-tensor"
-            )
+            raise DamagedError(f"{self.shard(piece.shard)}: {name} fails its checksum. {COPY_AGAIN}", "damaged-tensor")
 
     def _strings_of(self, name: str, piece: Piece) -> tuple[bytes, list[bytes]]:
         data = self._read(piece)
@@ -243,9 +229,7 @@ class BundleSource(Source):
         elif (stop - start) * width == pieces[0].size:
             chunks = self.stored(entry.name, pieces[0])
         else:
-            chunks = self.shard(pieces[0].shard).stream(
-                pieces[0].offset + start * width, (stop - start) * width
-            )
+            chunks = self.shard(pieces[0].shard).stream(pieces[0].offset + start * width, (stop - start) * width)
         for chunk in chunks:
             yield dtypes.swap_bytes(chunk, entry.dtype) if self.big_endian else chunk
 
@@ -281,9 +265,7 @@ class BundleSource(Source):
             yield name, (data,) if mask(extend(0, data)) == piece.crc else self.chunks(name)
 
     def check_layout(self) -> Iterator[Problem]:
-        runs = sorted(
-            (p.shard, p.offset, p.size, name) for name in self.entries for p in self.pieces(name) if p.size
-        )
+        runs = sorted((p.shard, p.offset, p.size, name) for name in self.entries for p in self.pieces(name) if p.size)
         for (shard, offset, size, name), (next_shard, next_offset, _, other) in pairwise(runs):
             if shard == next_shard and offset + size > next_offset:
                 message = f"{self.prefix}: {name} and {other} claim the same bytes."

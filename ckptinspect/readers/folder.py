@@ -11,9 +11,7 @@ from ckptinspect.readers.detect import detect
 from ckptinspect.storage.location import Info, Location
 
 SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
-UNFINISHED = re.compile(
-    r"(.*?)(?:_temp(?:_[0-9a-f]{32})?|(?:\.index|\.data-\d{5}-of-\d{5})?\.tempstate\d+)", re.DOTALL
-)
+UNFINISHED = re.compile(r"(.*?)(?:_temp(?:_[0-9a-f]{32})?|(?:\.index|\.data-\d{5}-of-\d{5})?\.tempstate\d+)", re.DOTALL)
 _MODEL_EXTENSION = re.compile(r"\.(?:ckpt|keras|weights\.h5|weights\.json|h5|hdf5|safetensors|pb|npz|npy)$")
 # Names that are never worth opening: a run's folder can hold a great many of them.
 _BYSTANDER = re.compile(
@@ -73,9 +71,7 @@ def shard_index_name(name: str) -> str | None:
 def v1_target(file: Location) -> Target:
     """TensorFlow opens a sharded V1 checkpoint by its pattern."""
     match = V1_SHARD_NAME.fullmatch(file.name)
-    return Target(
-        "v1", file.sibling(f"{match[1]}-?????-of-{match[2]}") if match and int(match[2]) > 1 else file
-    )
+    return Target("v1", file.sibling(f"{match[1]}-?????-of-{match[2]}") if match and int(match[2]) > 1 else file)
 
 
 def bundles_in(folder: Location, members: Mapping[str, Info]) -> list[Target]:
@@ -101,9 +97,7 @@ def other_files_in(folder: Location, members: Mapping[str, Info]) -> list[Target
         except CkptError as error:
             has_meta = isinstance(error, DamagedError) and f"{name}.meta" in members
             kind = "file" if looks_like_a_model or has_meta else "listing"
-        if kind not in ("listing", "state", "saved-model-file") or (
-            looks_like_a_model and not members[name].size
-        ):
+        if kind not in ("listing", "state", "saved-model-file") or (looks_like_a_model and not members[name].size):
             target = v1_target(file) if kind == "v1" else Target("file", file)
             found[target.location.name] = target
     return list(found.values())

@@ -34,9 +34,7 @@ class FrozenGraphSource(Source):
             self.entries[name] = Entry(name, dtype, shape, size, None if self._is_text else stored)
         if variables := self._graph.named(VARIABLE_OPS):
             self.description = "graph, not frozen"
-            message = (
-                f"{location} has {plural(len(variables), 'variable')}, whose values are in a checkpoint."
-            )
+            message = f"{location} has {plural(len(variables), 'variable')}, whose values are in a checkpoint."
             self.problems.append(Problem("not-frozen", message, fix="Only its constants are listed."))
 
     def _tensor(self, name: str) -> protos.Message:
@@ -48,10 +46,7 @@ class FrozenGraphSource(Source):
     def _chunks(self, entry: Entry, start: int, stop: int) -> Iterator[bytes]:
         with blaming(f"{self.location}: {entry.name}", "damaged-tensor"):
             tensor = self._tensor(entry.name)
-            if (
-                len(tensor.tensor_content) not in (0, entry.bytes)
-                or (entry.bytes or 0) > limits.CONSTANT_BYTES
-            ):
+            if len(tensor.tensor_content) not in (0, entry.bytes) or (entry.bytes or 0) > limits.CONSTANT_BYTES:
                 raise DamagedError("its bytes do not fit its shape")
             yield from constant_chunks(tensor, entry.dtype, start, stop, CHUNK_BYTES)
 

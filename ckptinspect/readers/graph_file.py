@@ -14,9 +14,7 @@ def is_graph_file(location: Location) -> bool:
     if not location.is_file() or location.name in SAVED_MODEL_FILES:
         return False
     try:
-        return location.name.endswith(".meta") or (
-            not location.name.endswith(".index") and detect(location) == "graph"
-        )
+        return location.name.endswith(".meta") or (not location.name.endswith(".index") and detect(location) == "graph")
     except CkptError:
         return False
 

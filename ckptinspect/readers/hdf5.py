@@ -133,9 +133,7 @@ class Hdf5File:
 
     def dataset(self, key: str) -> Any:
         if key in self.outside:
-            raise CkptError(
-                f"{self.location}: the values of {key} lie in another file, which we do not open."
-            )
+            raise CkptError(f"{self.location}: the values of {key} lie in another file, which we do not open.")
         return self.root[key]
 
     def chunks(self, entry: Entry, start: int, stop: int) -> Iterator[bytes]:

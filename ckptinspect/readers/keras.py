@@ -58,18 +58,14 @@ class KerasSource(Source):
                         keys = [f"{layer}/{name}" for name in name_list(store.groups[layer], "weight_names")]
                         self.record.weight_names[layer] = [key for key in keys if key in store.entries]
         if store.outside:
-            message = (
-                f"{store.location}: {some_of(store.outside)} in it lead to other files, which are not read."
-            )
+            message = f"{store.location}: {some_of(store.outside)} in it lead to other files, which are not read."
             self.problems.append(Problem("outside-reference", message, tuple(store.outside)))
 
     def _json(self, raw: Any, what: str) -> Any:
         try:
             return json.loads(text_of(raw).removeprefix("\ufeff"))
         except (ValueError, RecursionError):
-            message = (
-                f"{self.location}: its {what} is not JSON, so labels and roles come from the weights alone."
-            )
+            message = f"{self.location}: its {what} is not JSON, so labels and roles come from the weights alone."
             self.problems.append(Problem("unreadable-config", message))
             return None
 
@@ -95,12 +91,8 @@ class KerasSource(Source):
             self._name_writer("Keras weights in legacy HDF5", "Model.load_weights")
 
     def _describe_weights(self) -> None:
-        if self.stores and not any(
-            path.rpartition("/")[2] == "vars" for s in self.stores for path in s.groups
-        ):
-            raise ForeignError(
-                f"{self.location}: is an HDF5 file, but Keras did not write it. Open it with h5py."
-            )
+        if self.stores and not any(path.rpartition("/")[2] == "vars" for s in self.stores for path in s.groups):
+            raise ForeignError(f"{self.location}: is an HDF5 file, but Keras did not write it. Open it with h5py.")
         self.format = "keras-weights-h5"
         self.description = "Keras weights, sharded" if self.sharded else "Keras weights"
         self.loader = "Model.load_weights, in the Keras that wrote it"

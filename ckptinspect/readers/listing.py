@@ -18,14 +18,10 @@ from ckptinspect.text import decode_text, plural, some_of
 _DTYPES = {s: d.name for d in dtypes.BY_NAME.values() for s in (d.name, d.enum_name.lower())}
 _DTYPES |= {"float": "float32", "double": "float64", "half": "float16"}
 _SHAPE = r"(?P<shape>\[[^][]*\]|\([^()]*\))"
-_TYPED = re.compile(
-    rf"(?:tensor: +)?(?P<name>.*\S)\s\s*+\((?P<dtype>[A-Za-z]\w*)\)\s*{_SHAPE}(?:, \d+ slices)?"
-)
+_TYPED = re.compile(rf"(?:tensor: +)?(?P<name>.*\S)\s\s*+\((?P<dtype>[A-Za-z]\w*)\)\s*{_SHAPE}(?:, \d+ slices)?")
 _BARE = re.compile(rf"(?P<name>[^][(),]*?[^][(),\s])[\s,]*+{_SHAPE},?")
 _PAIR = re.compile(
-    r"""\(\s*[ub]?(?P<quote>['"])(?P<name>(?:\\.|(?!(?P=quote))[^\\\n])*+)(?P=quote),\s*"""
-    + _SHAPE
-    + r"\s*\)"
+    r"""\(\s*[ub]?(?P<quote>['"])(?P<name>(?:\\.|(?!(?P=quote))[^\\\n])*+)(?P=quote),\s*""" + _SHAPE + r"\s*\)"
 )
 _LOG_LINE = re.compile(
     r"\d{4}-\d\d-\d\d[ T]\d\d:|[IWEF]\d{4} [\d:. ]{8}|\[?(?:INFO|WARNING|ERROR|DEBUG)\b|#|\$ |>>> |PS [A-Z]:"
@@ -73,34 +69,23 @@ class ListingSource(Source):
         self._note_assumptions(text)
 
     def _refuse(self, where: str, cause: str) -> CkptError:
-        return CkptError(
-            f"{self.location}, {where}: {cause}. Mend or remove it; a line reads `name (DT_FLOAT) [3,4]`."
-        )
+        return CkptError(f"{self.location}, {where}: {cause}. Mend or remove it; a line reads `name (DT_FLOAT) [3,4]`.")
 
     def _add(self, row: _Row) -> None:
         spelling = (row.dtype or "float32").strip().lower().removesuffix("_ref")
         dtype = _DTYPES.get(spelling, spelling if spelling.startswith("unknown(") else None)
         if dtype is None:
             raise self._refuse(row.where, f"the dtype '{row.dtype}' is none of {', '.join(dtypes.BY_NAME)}")
-        dims = re.fullmatch(
-            r"[\[(]\s*+((?:\d{1,19}L?(?:\s*+[,;]\s*+|\s++|(?=[\])])))*+)[\])]", row.shape.strip()
-        )
+        dims = re.fullmatch(r"[\[(]\s*+((?:\d{1,19}L?(?:\s*+[,;]\s*+|\s++|(?=[\])])))*+)[\])]", row.shape.strip())
         if not dims or not row.name:
-            raise self._refuse(
-                row.where, f"cannot read the name and shape in '{f'{row.name} {row.shape}'[:80]}'"
-            )
+            raise self._refuse(row.where, f"cannot read the name and shape in '{f'{row.name} {row.shape}'[:80]}'")
         shape, record = tuple(map(int, re.findall(r"\d+", dims[1]))), row.record or {}
         try:
             size = dtypes.byte_size(dtype, shape, spreadsheet.whole_number(record.get("bytes")))
         except DamagedError as error:
             raise self._refuse(row.where, str(error)) from None
         entry = Entry(
-            row.name,
-            dtype,
-            shape,
-            size,
-            spreadsheet.whole_number(record.get("stored_bytes")),
-            record.get("shard"),
+            row.name, dtype, shape, size, spreadsheet.whole_number(record.get("stored_bytes")), record.get("shard")
         )
         if self.entries.setdefault(row.name, entry) != entry:
             raise self._refuse(row.where, f"{row.name} is listed twice, in different forms")
@@ -133,18 +118,14 @@ class ListingSource(Source):
             yield _Row(where, match["name"], match["dtype"], match["shape"])
         elif _PRINTED_VALUES.fullmatch(line):
             return
-        elif (match := _BARE.fullmatch(line)) and not re.search(
-            "[a-zA-Z]{2}", match["shape"].replace("None", "")
-        ):
+        elif (match := _BARE.fullmatch(line)) and not re.search("[a-zA-Z]{2}", match["shape"].replace("None", "")):
             yield _Row(where, match["name"].removeprefix("tensor: ").removesuffix(":"), None, match["shape"])
         elif _LOOKS_LIKE_A_VARIABLE.search(line):
             raise self._refuse(where, f"cannot read '{line[:80]}'")
 
     def _csv_rows(self, text: str) -> Iterator[_Row]:
         start, delimiter = spreadsheet.find_header(text) or (0, ",")
-        reader = csv.reader(
-            io.StringIO(text.split("\n", start)[-1]), delimiter=delimiter, skipinitialspace=True
-        )
+        reader = csv.reader(io.StringIO(text.split("\n", start)[-1]), delimiter=delimiter, skipinitialspace=True)
         try:
             header = [cell.strip().lower().replace(" ", "_") for cell in next(reader)]
             for cells in reader:
@@ -166,17 +147,13 @@ class ListingSource(Source):
         try:
             self.document = json.loads(text)
         except (ValueError, RecursionError) as error:
-            raise CkptError(
-                f"{self.location}: its JSON does not parse ({error}). Save the listing again."
-            ) from None
+            raise CkptError(f"{self.location}: its JSON does not parse ({error}). Save the listing again.") from None
         if not isinstance(self.document.get("variables"), list):
             raise ForeignError(f"{self.location}: is JSON, but no listing. Save one with `ls --format json`.")
         if self.document.get("schema", 1) != 1:
             raise CkptError(f"{self.location}: was saved by a newer ckptinspect. Upgrade to read it.")
         for number, row in enumerate(self.document["variables"], 1):
-            if not isinstance(row, dict) or not all(
-                isinstance(row.get(key), str) for key in ("name", "dtype")
-            ):
+            if not isinstance(row, dict) or not all(isinstance(row.get(key), str) for key in ("name", "dtype")):
                 raise self._refuse(f"variable {number}", "it lacks a name or a dtype")
             record = {key: value for key, value in row.items() if isinstance(value, str | int)}
             if isinstance(row.get("sets"), list):

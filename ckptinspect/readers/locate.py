@@ -54,22 +54,18 @@ def _as_prefix(prefix: Location) -> Target | None:
 
 
 def _saved_model_at(folder: Location) -> Target | None:
-    return (
-        Target("saved-model", folder) if any(folder.child(n).is_file() for n in SAVED_MODEL_FILES) else None
-    )
+    return Target("saved-model", folder) if any(folder.child(n).is_file() for n in SAVED_MODEL_FILES) else None
 
 
 def _as_file(file: Location) -> Target | None:
     name = file.name
     member = SHARD_NAME.fullmatch(name) or re.fullmatch(r"(?s)(.+)\.(?:index|meta)", name)
-    if member := member or (".tempstate" in name and UNFINISHED.fullmatch(name)):
+    if member := member or (UNFINISHED.fullmatch(name) if ".tempstate" in name else None):
         prefix = file.sibling(member[1])
         if target := _checkpoint_at(prefix):
             return target
         raise _why_absent(prefix)
-    if name in (*SAVED_MODEL_FILES, "fingerprint.pb", "keras_metadata.pb") and (
-        model := _saved_model_at(file.parent)
-    ):
+    if name in (*SAVED_MODEL_FILES, "fingerprint.pb", "keras_metadata.pb") and (model := _saved_model_at(file.parent)):
         return model
     if (index := shard_index_name(name)) and file.sibling(index).is_file():
         return Target("file", file.sibling(index))
@@ -123,12 +119,12 @@ def _why_absent(prefix: Location) -> CkptError:
             message = f"{prefix}: the save never finished, and left only {name}. Use an earlier step."
             return DamagedError(message, "unfinished-save")
     if any((match := SHARD_NAME.fullmatch(name)) and match[1] == prefix.name for name in members):
-        message = f"{prefix}.index is missing: the save never finished, or it was not copied. Data alone cannot be read."
+        message = (
+            f"{prefix}.index is missing: the save never finished, or it was not copied. Data alone cannot be read."
+        )
         return DamagedError(message, "unfinished-save")
     if f"{prefix.name}.meta" in members:
-        return NotFoundError(
-            f"{prefix}: only its .meta is here, with no values. `ckptinspect graph` reads that."
-        )
+        return NotFoundError(f"{prefix}: only its .meta is here, with no values. `ckptinspect graph` reads that.")
     names = [name.removesuffix(".index") for name in members if not SHARD_NAME.fullmatch(name)]
     hint = suggestion(prefix.name, [name for name in names if not name.endswith(".meta")])
     return NotFoundError(f"{prefix}: no such file, folder or checkpoint prefix.{hint or ' Check the path.'}")
@@ -153,11 +149,7 @@ def _in_folder(folder: Location, step: int | None, state: Location | None = None
     if named is None and not found:
         return _below(folder, members, problems)
     chosen = named or _choose(found, folder, None)
-    later = [
-        t
-        for t in found
-        if t.run == chosen.run and (t.step or 0) > (chosen.step or 0) and chosen.step is not None
-    ]
+    later = [t for t in found if t.run == chosen.run and (t.step or 0) > (chosen.step or 0) and chosen.step is not None]
     if later:
         newest = _choose(later, folder, None)
         message = f"The state file names {chosen.location.name}, but {newest.location.name} lies beside it."
@@ -193,11 +185,7 @@ def follow_state(state: Location, beside: Sequence[Target]) -> tuple[Target | No
     parts = [part for part in re.split(r"[/\\]", written) if part not in ("", ".")]
     absolute = re.match(r"[/\\]|[A-Za-z]:|\w+://", written)
     literal = (
-        None
-        if state.remote or "://" in written
-        else location_of(written)
-        if absolute
-        else state.parent.child(written)
+        None if state.remote or "://" in written else location_of(written) if absolute else state.parent.child(written)
     )
     # The longest tail of the path that exists here wins, so that a copied folder reports on itself.
     for start in range(max(len(parts) - 8, 0), len(parts)):
@@ -206,14 +194,10 @@ def follow_state(state: Location, beside: Sequence[Target]) -> tuple[Target | No
             for part in parts[start:]:
                 place = place.child(part)
             if target := _checkpoint_at(place):
-                exact = (not absolute and start == 0) or (
-                    literal is not None and literal.parent.is_same(place.parent)
-                )
+                exact = (not absolute and start == 0) or (literal is not None and literal.parent.is_same(place.parent))
                 return target, () if exact else stale(f"names {written}; using the copy beside it", target)
     if not beside and literal is not None and (target := _checkpoint_at(literal)):
-        return target, (
-            Problem("state-elsewhere", f"{state} leads out of its folder, to {target.location}."),
-        )
+        return target, (Problem("state-elsewhere", f"{state} leads out of its folder, to {target.location}."),)
     return None, stale(f"names {written}, which is not here", newest)
 
 
@@ -222,11 +206,7 @@ def _choose(found: Sequence[Target], folder: Location, step: int | None) -> Targ
         steps = sorted({target.step for target in found if target.step is not None})
         found = [target for target in found if target.step == step]
         if not found:
-            there = (
-                f"The steps there are {some_of(map(str, steps), 12)}."
-                if steps
-                else "No name there has a step."
-            )
+            there = f"The steps there are {some_of(map(str, steps), 12)}." if steps else "No name there has a step."
             raise NotFoundError(f"{folder}: has no checkpoint at step {step}. {there}")
     runs = {(t.run, t.step is None): t for t in sorted(found, key=lambda target: target.step or 0)}
     if len(runs) > 1:
@@ -255,11 +235,7 @@ def _below(folder: Location, members: Mapping[str, Info], problems: tuple[Proble
     if problems:
         raise NotFoundError(f"{problems[0].message} No checkpoint lies beside it; copy one here.")
     holding = [n for n, found in inner.items() if is_saved_model(found) or bundles_in(folder.child(n), found)]
-    hint = (
-        f"There are some in {some_of(holding, 6)}."
-        if holding
-        else "`ckptinspect du` searches below a folder."
-    )
+    hint = f"There are some in {some_of(holding, 6)}." if holding else "`ckptinspect du` searches below a folder."
     raise NotFoundError(f"{folder}: no checkpoint lies in this folder. {hint}")
 
 

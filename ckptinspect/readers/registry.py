@@ -39,15 +39,11 @@ def _open_zip(location: Location) -> Source:
     if all(name.endswith(".npy") for name in archive.members):
         return NumpySource(location, archive)
     holds = some_of(archive.members)
-    raise ForeignError(
-        f"{location}: is a zip of {holds}, not a .keras or .npz. Unpack it, and give the folder."
-    )
+    raise ForeignError(f"{location}: is a zip of {holds}, not a .keras or .npz. Unpack it, and give the folder.")
 
 
 def _misnamed_saved_model(location: Location) -> Source:
-    raise ForeignError(
-        f"{location}: is a SavedModel's graph. Name it saved_model.pb, beside its variables folder."
-    )
+    raise ForeignError(f"{location}: is a SavedModel's graph. Name it saved_model.pb, beside its variables folder.")
 
 
 READERS: dict[str, Callable[[Location], Source]] = {

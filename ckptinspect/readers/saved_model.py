@@ -60,9 +60,7 @@ class SavedModel(Source):
     def read_graph(self, *, outline: bool = False) -> Graph:
         graphs = self.graphs()
         # As evidence, the graph that trains says the most.
-        return (
-            max(graphs, key=lambda graph: "train" in graph.meta.meta_info_def.tags) if outline else graphs[0]
-        )
+        return max(graphs, key=lambda graph: "train" in graph.meta.meta_info_def.tags) if outline else graphs[0]
 
     def _chunks(self, entry: Entry, start: int, stop: int) -> Iterator[bytes]:
         return iter(())
@@ -73,18 +71,14 @@ class SavedModelWithVariables(BundleSource, SavedModel):
 
 
 def graph_file_in(folder: Location) -> Location:
-    return next(
-        filter(Location.is_file, map(folder.child, SAVED_MODEL_FILES)), folder.child("saved_model.pb")
-    )
+    return next(filter(Location.is_file, map(folder.child, SAVED_MODEL_FILES)), folder.child("saved_model.pb"))
 
 
 def open_saved_model(folder: Location) -> SavedModel:
     prefix = folder.child("variables").child("variables")
     source = SavedModelWithVariables(prefix) if prefix.with_suffix(".index").is_file() else SavedModel(folder)
     source._describe(folder)
-    if not isinstance(source, BundleSource) and any(
-        not r.key.startswith("_") for r in restored(source.read_graph())
-    ):
+    if not isinstance(source, BundleSource) and any(not r.key.startswith("_") for r in restored(source.read_graph())):
         prefix.with_suffix(".index").confirm_absent()
         message = f"{prefix}.index is missing, though the graph restores variables. Copy the whole folder."
         raise DamagedError(message, "missing-shard")

@@ -51,9 +51,7 @@ def is_unfinished_folder(folder: Location) -> bool:
     if folder.name.startswith(STAGING_PREFIX):
         return True
     try:
-        return bool(UNFINISHED.fullmatch(folder.name)) and all(
-            n.startswith("part-") for n in folder.listing()
-        )
+        return bool(UNFINISHED.fullmatch(folder.name)) and all(n.startswith("part-") for n in folder.listing())
     except CkptError:
         return False
 

@@ -63,9 +63,7 @@ class Source(ABC):
         """A range of elements as little-endian bytes in row-major order. A whole read checks the checksums."""
         entry = self.entry(name)
         if not dtypes.width(entry.dtype):
-            raise CkptError(
-                f"{self.location}: {name} is of type {entry.dtype}, whose values we cannot decode."
-            )
+            raise CkptError(f"{self.location}: {name} is of type {entry.dtype}, whose values we cannot decode.")
         stop = prod(entry.shape) if stop is None else stop
         return self._chunks(entry, start, stop) if start < stop else iter(())
 
@@ -103,9 +101,7 @@ class Source(ABC):
     def entry(self, name: str | bytes) -> Entry:
         key = decode_name(name) if isinstance(name, bytes) else name
         if key not in self.entries:
-            raise NotFoundError(
-                f"{self.location}: no tensor is named '{key}'.{suggestion(key, self.entries)}"
-            )
+            raise NotFoundError(f"{self.location}: no tensor is named '{key}'.{suggestion(key, self.entries)}")
         return self.entries[key]
 
     def get_variable_to_shape_map(self) -> dict[str, list[int]]:
@@ -116,9 +112,7 @@ class Source(ABC):
         tf, types = sys.modules.get("tensorflow"), {}
         for name in {entry.dtype for entry in self.entries.values()}:
             ours = dtypes.BY_NAME.get(name, dtypes.DType(0, name, 0))
-            types[name] = (
-                getattr(tf.dtypes, name, getattr(tf.dtypes.experimental, name, ours)) if tf else ours
-            )
+            types[name] = getattr(tf.dtypes, name, getattr(tf.dtypes.experimental, name, ours)) if tf else ours
         return {name: types[entry.dtype] for name, entry in self.entries.items()}
 
     def has_tensor(self, name: str | bytes) -> bool:
@@ -220,11 +214,7 @@ def refuse_lfs_pointer(location: Location) -> None:
 
 def shard_problem(shard: Location, needed: int | None, lost: Sequence[str]) -> Problem:
     """Why a data file that is absent or too short does not hold the `lost` tensors."""
-    cost = (
-        f"the values of {plural(len(lost), 'tensor')} cannot be read"
-        if lost
-        else "its tensors are not listed"
-    )
+    cost = f"the values of {plural(len(lost), 'tensor')} cannot be read" if lost else "its tensors are not listed"
     if not shard.is_file():
         shard.confirm_absent()
         size = f" ({format_bytes(needed)})" if needed else ""
@@ -233,7 +223,5 @@ def shard_problem(shard: Location, needed: int | None, lost: Sequence[str]) -> P
         refuse_lfs_pointer(shard)
     except DamagedError as error:
         return Problem(error.rule, str(error), tuple(lost))
-    message = (
-        f"{shard} is cut short: {(needed or 0) - shard.size:,} of {needed:,} bytes are missing, so {cost}."
-    )
+    message = f"{shard} is cut short: {(needed or 0) - shard.size:,} of {needed:,} bytes are missing, so {cost}."
     return Problem("short-shard", message, tuple(lost), "The download or copy stopped early; run it again.")

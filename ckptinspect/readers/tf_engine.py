@@ -27,9 +27,7 @@ class TensorFlowSource(Source):
         super().__init__(target.location)
         require_tensorflow("--engine tensorflow")
         if target.kind not in ("bundle", "v1", "saved-model") or target.location.remote:
-            raise CkptError(
-                f"{target.location}: TensorFlow's reader opens local checkpoints only. Drop --engine."
-            )
+            raise CkptError(f"{target.location}: TensorFlow's reader opens local checkpoints only. Drop --engine.")
         prefix = target.location
         if target.kind == "saved-model":
             prefix = prefix.child("variables").child("variables")
@@ -43,11 +41,7 @@ class TensorFlowSource(Source):
 
     def _borrow_description(self, target: Target) -> Source | None:
         """TensorFlow tells nothing of files and sizes, and skips a damaged index block without a word."""
-        self.format, self.description, self.loader = (
-            "tf-bundle",
-            "TensorFlow checkpoint",
-            "tf.train.load_checkpoint",
-        )
+        self.format, self.description, self.loader = ("tf-bundle", "TensorFlow checkpoint", "tf.train.load_checkpoint")
         try:
             native = open_target(target._replace(problems=()))
         except DamagedError:
@@ -91,7 +85,9 @@ class TensorFlowSource(Source):
             except (OSError, ValueError):
                 reply = {"error": "its process aborted"}
             if "error" in reply:
-                message = f"{self.location}: TensorFlow cannot read {name or 'it'} ({reply['error']}). Try --engine native."
+                message = (
+                    f"{self.location}: TensorFlow cannot read {name or 'it'} ({reply['error']}). Try --engine native."
+                )
                 raise DamagedError(message, "damaged-tensor")
             return reply["value"], self._worker.stdout.read(reply["size"])
 

@@ -11,9 +11,7 @@ def answer(reader: Any, name: str | None) -> tuple[Any, bytes]:
 
     types = reader.get_variable_to_dtype_map() if name is None else {}
     if name is None:
-        return sorted(
-            [key, types[key].name, shape] for key, shape in reader.get_variable_to_shape_map().items()
-        ), b""
+        return sorted([key, types[key].name, shape] for key, shape in reader.get_variable_to_shape_map().items()), b""
     value = reader.get_tensor(name)
     if isinstance(value, bytes) or value.dtype == object:
         return [item.decode("latin-1") for item in np.array(value, object).flat], b""

@@ -47,9 +47,7 @@ class V1Source(Source):
         for name, entry in self.entries.items():
             if not slices.tiles([part.box for part in self._slices[name]], entry.shape):
                 message = f"{location}: {name} is saved in slices that do not cover it exactly."
-                self.problems.append(
-                    Problem("bad-entry", message, (name,), "Check that every shard is here.")
-                )
+                self.problems.append(Problem("bad-entry", message, (name,), "Check that every shard is here."))
             elif entry.dtype == "string":
                 self.entries[name] = entry._replace(bytes=len(bundle.encode_strings(self.strings(name))[0]))
         self.add_training_graph(prefix)
@@ -61,11 +59,7 @@ class V1Source(Source):
         except DamagedError as error:
             raise DamagedError(f"{error}; if it is a V2 index, its name must end in .index") from None
         for tensor in listed.meta.tensor:
-            name, dtype, shape = (
-                decode_name(tensor.name),
-                dtypes.name_of(tensor.type),
-                protos.shape_of(tensor.shape),
-            )
+            name, dtype, shape = (decode_name(tensor.name), dtypes.name_of(tensor.type), protos.shape_of(tensor.shape))
             entry = Entry(name, dtype, shape, dtypes.byte_size(dtype, shape), None, shard)
             if (earlier := self.entries.setdefault(name, entry))[:3] != entry[:3]:
                 raise DamagedError(f"it disagrees with another shard about {name}")
@@ -86,9 +80,7 @@ class V1Source(Source):
     def _values(self, entry: Entry, part: _Slice) -> bytes | list[bytes]:
         with blaming(f"{part.file}: {entry.name}", "damaged-tensor"):
             tensor = protos.parse("SavedTensorSlices", self._record(part.table, part.key)).data.data
-            values = (
-                list(tensor.string_val) if entry.dtype == "string" else stored_values(tensor, entry.dtype)
-            )
+            values = list(tensor.string_val) if entry.dtype == "string" else stored_values(tensor, entry.dtype)
             if len(values) != prod(slices.shape_of(part.box)) * (dtypes.width(entry.dtype) or 1):
                 raise DamagedError("it has another number of values than its shape")
             return values
@@ -102,7 +94,9 @@ class V1Source(Source):
         values = cache(lambda number: self._values(entry, parts[number]))
 
         def read(number: int, first: int, last: int) -> bytes:
-            return bytes(values(number)[first * width : last * width])
+            data = values(number)
+            assert isinstance(data, bytes)
+            return data[first * width : last * width]
 
         for number in range(len(parts)):
             values(number)  # a shape that lies must fail here, before a band is allocated for it

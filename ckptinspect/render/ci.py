@@ -26,9 +26,7 @@ def write_junit(report: Report, file: IO[str]) -> None:
             fails = finding.severity == ERROR or (report.strict and finding.severity == WARNING)
             details = {"type": finding.severity, "message": printable(finding.message)} if fails else {}
             body = ElementTree.SubElement(case, "failure" if fails else "system-out", details)
-            body.text = "\n".join(
-                [f"{finding.severity}: {_text(finding)}", *map(printable, finding.variables)]
-            )
+            body.text = "\n".join([f"{finding.severity}: {_text(finding)}", *map(printable, finding.variables)])
         for rule, reason in result.skipped:
             case = ElementTree.SubElement(suite, "testcase", name=rule, classname=name)
             ElementTree.SubElement(case, "failure" if report.strict else "skipped", message=printable(reason))
@@ -44,11 +42,7 @@ def write_junit(report: Report, file: IO[str]) -> None:
 
 def write_sarif(report: Report, file: IO[str]) -> None:
     rules = [
-        {
-            "id": name,
-            "shortDescription": {"text": rule.summary},
-            "defaultConfiguration": {"level": rule.severity},
-        }
+        {"id": name, "shortDescription": {"text": rule.summary}, "defaultConfiguration": {"level": rule.severity}}
         for name, rule in RULES.items()
     ]
     results = [
@@ -91,9 +85,7 @@ def _location(result: Result, variables: tuple[str, ...]) -> dict[str, Any]:
         uri = ("file:///" if os.path.isabs(relative) else "") + relative.replace(os.sep, "/").lstrip("/")
     return {
         "physicalLocation": {"artifactLocation": {"uri": quote(uri, "/:@", errors="backslashreplace")}},
-        "logicalLocations": [
-            {"name": name, "kind": "variable"} for name in dict.fromkeys(map(printable, variables))
-        ],
+        "logicalLocations": [{"name": name, "kind": "variable"} for name in dict.fromkeys(map(printable, variables))],
     }
 
 

@@ -41,7 +41,7 @@ def text(key: str, title: str | None = None, **options: Any) -> Column:
 
 
 def number(key: str, title: str | None, show: Callable[[Any], str], **options: Any) -> Column:
-    return Column(key, title or key, show, **({"right": True, "unknown": "?"} | options))
+    return Column(key, title or key, show, right=True, unknown="?")._replace(**options)
 
 
 def count(key: str, title: str | None = None, **options: Any) -> Column:

@@ -50,7 +50,7 @@ def write_csv(fields: Sequence[str], rows: Iterable[Row], file: IO[str]) -> None
     while (batch := list(islice(pending, _BATCH_ROWS))) or first:
         # As objects, integers stay integers beside an empty cell.
         frame = pd.DataFrame(
-            [[_cell(key, row.get(key)) for key in fields] for row in batch], None, fields, object
+            [[_cell(key, row.get(key)) for key in fields] for row in batch], columns=list(fields), dtype=object
         )
         frame.to_csv(file, index=False, header=first, lineterminator="\n")
         first = False

@@ -22,9 +22,7 @@ _MOST_JSON_VALUES = 100_000
 
 def _rows(inputs: Sequence[Port], outputs: Sequence[Port]) -> list[dict[str, Any]]:
     return [
-        port._asdict() | {"kind": kind}
-        for kind, ports in (("input", inputs), ("output", outputs))
-        for port in ports
+        port._asdict() | {"kind": kind} for kind, ports in (("input", inputs), ("output", outputs)) for port in ports
     ]
 
 
@@ -49,12 +47,7 @@ def python_for(frozen: Frozen) -> str:
 
 def frozen_view(frozen: Frozen) -> View:
     def draw(screen: Screen) -> None:
-        screen.say(
-            (
-                f"Wrote {frozen.out}: {format_bytes(frozen.disk_bytes)}, {plural(frozen.nodes, 'node')}.",
-                "bold",
-            )
-        )
+        screen.say((f"Wrote {frozen.out}: {format_bytes(frozen.disk_bytes)}, {plural(frozen.nodes, 'node')}.", "bold"))
         for note in frozen.notes:
             screen.say(note)
         for title, ports in (("input", frozen.inputs), ("output", frozen.outputs)):
@@ -68,9 +61,7 @@ def frozen_view(frozen: Frozen) -> View:
 
 def outputs_view(result: Outputs) -> View:
     def document() -> dict[str, Any]:
-        values = {
-            name: json_values(v) if v.size <= _MOST_JSON_VALUES else None for name, v in result.values.items()
-        }
+        values = {name: json_values(v) if v.size <= _MOST_JSON_VALUES else None for name, v in result.values.items()}
         return result._asdict() | {"values": values}
 
     def draw(screen: Screen) -> None:
@@ -83,9 +74,7 @@ def outputs_view(result: Outputs) -> View:
             screen.say()
             screen.say((port.name, "bold"), f": {port.dtype} {format_shape(port.shape)}")
             screen.lines(
-                array_text(
-                    result.values[port.name], screen.width, abridged=result.values[port.name].size > 100
-                )
+                array_text(result.values[port.name], screen.width, abridged=result.values[port.name].size > 100)
             )
 
     return View(document, _FIELDS, lambda: _rows(result.inputs, result.outputs), draw)

@@ -46,9 +46,7 @@ def _verdict(difference: Difference) -> str:
     if difference.equal:
         what = "and values" if difference.values_compared else "(--values compares the values too)"
         return f"Equal: {plural(len(difference.unchanged), 'variable')}, in names, shapes, dtypes {what}."
-    counts = [
-        f"{len(getattr(difference, kind)):,} {kind}" for kind in ("removed", "added", "changed", "renamed")
-    ]
+    counts = [f"{len(getattr(difference, kind)):,} {kind}" for kind in ("removed", "added", "changed", "renamed")]
     return f"Different: {', '.join(count for count in counts if not count.startswith('0 '))}."
 
 
@@ -71,9 +69,7 @@ def _draw_structure(screen: Screen, difference: Difference) -> None:
         if pair.changes != ("values",):
             sides = {"a": form(pair.dtype, pair.shape), "b": form(pair.other_dtype, pair.other_shape)}
             found.append((pair, {"change": _WORDS[pair.changes[0]], **sides}))
-    model = sorted(
-        (f for f in found if f[0].role not in OPTIMIZER_ROLES), key=lambda f: natural_key(f[0].label)
-    )
+    model = sorted((f for f in found if f[0].role not in OPTIMIZER_ROLES), key=lambda f: natural_key(f[0].label))
     if model:
         screen.say()
         change = columns.text("change", styles=_STYLES)
@@ -90,9 +86,7 @@ def _draw_structure(screen: Screen, difference: Difference) -> None:
     for kind, group in groupby(leftovers, lambda f: f[1]["change"]):
         labels = [row.label for row, _ in group]
         screen.say()
-        screen.say(
-            f"Optimizer state, which inference does not need: {len(labels):,} {kind} ({some_of(labels)})."
-        )
+        screen.say(f"Optimizer state, which inference does not need: {len(labels):,} {kind} ({some_of(labels)}).")
 
 
 def _draw_values(screen: Screen, difference: Difference) -> None:
@@ -105,16 +99,12 @@ def _draw_values(screen: Screen, difference: Difference) -> None:
         titles = {"max_abs": "largest", "mean_abs": "mean", "relative_norm": "relative"}
         measures = [columns.number(key, title, "{:.3g}".format, unknown="-") for key, title in titles.items()]
         rows = (pair._asdict() for pair in moved)
-        screen.table(
-            [columns.text("label", "moved", folds=True), *measures, columns.count("differing")], rows
-        )
+        screen.table([columns.text("label", "moved", folds=True), *measures, columns.count("differing")], rows)
     if state := sum(bool(pair.differing) for pair in difference.changed if pair.role in OPTIMIZER_ROLES):
         screen.say(f"{plural(state, 'tensor')} of optimizer state moved{' too' * bool(moved)}.")
     if not difference.equal and (still := weights(difference.unchanged)):
         restless = {pair.scope for pair in moved}
-        names = dict.fromkeys(
-            p.label if p.scope in restless or not p.scope else f"{p.scope}/*" for p in still
-        )
+        names = dict.fromkeys(p.label if p.scope in restless or not p.scope else f"{p.scope}/*" for p in still)
         screen.say()
         screen.table([columns.text("label", "did not move")], ({"label": name} for name in names))
 
@@ -128,12 +118,7 @@ def _draw_sizes(screen: Screen, difference: Difference) -> None:
 
     screen.say()
     screen.table(
-        [
-            columns.role(),
-            columns.size("a", "in A"),
-            columns.size("b", "in B"),
-            columns.number("change", None, signed),
-        ],
+        [columns.role(), columns.size("a", "in A"), columns.size("b", "in B"), columns.number("change", None, signed)],
         (row(*sizes) for sizes in difference.sizes),
         row("total", sum(s.bytes for s in difference.sizes), sum(s.other_bytes for s in difference.sizes)),
     )

@@ -23,9 +23,7 @@ def findings_view(report: Report) -> View:
         for result in report.results:
             own = {"checkpoint": result.checkpoint, "ok": result.ok}
             yield from (own | finding._asdict() for finding in result.findings)
-            yield from (
-                own | {"rule": rule, "severity": "skipped", "message": why} for rule, why in result.skipped
-            )
+            yield from (own | {"rule": rule, "severity": "skipped", "message": why} for rule, why in result.skipped)
 
     def draw(screen: Screen) -> None:
         for result in report.results:
@@ -56,9 +54,7 @@ def _draw_result(screen: Screen, result: Result) -> None:
                 if name not in finding.message:
                     screen.say(name, indent=_INDENT + 2)
         if finding.fix:
-            screen.say(
-                ("Fix: ", "dim"), finding.fix, indent=_INDENT, wrap=not finding.fix.startswith("ckptinspect ")
-            )
+            screen.say(("Fix: ", "dim"), finding.fix, indent=_INDENT, wrap=not finding.fix.startswith("ckptinspect "))
     by_reason: dict[str, list[str]] = {}
     for rule, reason in result.skipped:
         by_reason.setdefault(reason, []).append(rule)

@@ -14,13 +14,7 @@ from ckptinspect.text import natural_key, plural
 if TYPE_CHECKING:
     from ckptinspect.render.screen import Screen
 
-_FACTS = (
-    columns.shape(),
-    columns.text("dtype"),
-    columns.count("elements"),
-    columns.size("bytes"),
-    columns.role(),
-)
+_FACTS = (columns.shape(), columns.text("dtype"), columns.count("elements"), columns.size("bytes"), columns.role())
 _LONG = (
     columns.text("sets", show=" ".join),
     columns.text("slot_of", "owner"),

@@ -47,9 +47,7 @@ def report(
 
 def _data(checkpoint: Checkpoint, result: Result) -> dict[str, Any]:
     variables, source = checkpoint.variables, checkpoint.source
-    listed = sorted(
-        nlargest(_MOST_ROWS, variables, lambda v: v.bytes or 0), key=lambda v: natural_key(v.label)
-    )
+    listed = sorted(nlargest(_MOST_ROWS, variables, lambda v: v.bytes or 0), key=lambda v: natural_key(v.label))
     return {
         "path": checkpoint.path,
         "description": source.description + (f"; load it with {source.loader}" if source.loader else ""),
@@ -90,10 +88,7 @@ def _tree(checkpoint: Checkpoint) -> dict[str, Any]:
         heappush(pending, (-sums.bytes, next(made), tile, members, depth))
         return tile
 
-    root, tiles = (
-        node("all", [(path_of(v), v) for v in checkpoint.variables if v.role is not Role.METADATA], 0),
-        0,
-    )
+    root, tiles = (node("all", [(path_of(v), v) for v in checkpoint.variables if v.role is not Role.METADATA], 0), 0)
     while pending and tiles < _MOST_TILES:
         _, _, tile, members, depth = heappop(pending)
         parts = _split(members, depth)
@@ -102,9 +97,7 @@ def _tree(checkpoint: Checkpoint) -> dict[str, Any]:
             parts = _split(members, depth)
         ranked = sorted(parts.items(), key=lambda part: -sum([v.bytes or 0 for _, v in part[1]]))
         if len(ranked) > 1:
-            tile["children"] = [
-                node(name or "(own)", inside, depth + 1) for name, inside in ranked[:_MOST_SIBLINGS]
-            ]
+            tile["children"] = [node(name or "(own)", inside, depth + 1) for name, inside in ranked[:_MOST_SIBLINGS]]
             if rest := ranked[_MOST_SIBLINGS:]:
                 folded = [member for _, inside in rest for member in inside]
                 tile["children"].append(node(f"({len(rest):,} more)", [([], v) for _, v in folded], 0))

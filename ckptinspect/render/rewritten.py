@@ -19,9 +19,7 @@ if TYPE_CHECKING:
 def stripped_view(result: Stripped) -> View:
     def rows() -> Iterator[dict[str, Any]]:
         guessed = set(result.dropped_by_name)
-        yield from (
-            {"name": name, "action": "dropped", "by_name": name in guessed} for name in result.dropped
-        )
+        yield from ({"name": name, "action": "dropped", "by_name": name in guessed} for name in result.dropped)
         yield from ({"name": name, "action": "averaged"} for name in result.averaged)
         yield from ({"name": old, "action": "renamed", "to": new} for old, new in result.renamed.items())
 
@@ -39,9 +37,7 @@ def stripped_view(result: Stripped) -> View:
                 columns.count("variables"),
                 columns.size("bytes"),
             ]
-            screen.table(
-                table, (row._asdict() for row in result.groups), combined("total", result.groups)._asdict()
-            )
+            screen.table(table, (row._asdict() for row in result.groups), combined("total", result.groups)._asdict())
             screen.say()
         else:
             screen.say("It holds nothing to drop.")
@@ -54,10 +50,9 @@ def stripped_view(result: Stripped) -> View:
             screen.say(f"{plural(len(result.renamed), 'key')} renamed.")
         for note in result.notes:
             screen.say(note)
-        sizes = f"{format_bytes(result.disk_bytes)} before, {'about ' * result.dry_run}{format_bytes(result.out_bytes)} after"
-        screen.say(
-            (f"Nothing written: {sizes}." if result.dry_run else f"Wrote {result.out}: {sizes}.", "bold")
-        )
+        after = "about " * result.dry_run + format_bytes(result.out_bytes)
+        sizes = f"{format_bytes(result.disk_bytes)} before, {after} after"
+        screen.say((f"Nothing written: {sizes}." if result.dry_run else f"Wrote {result.out}: {sizes}.", "bold"))
 
     return View(lambda: result, ["name", "action", "to", "by_name"], rows, draw)
 
@@ -67,6 +62,4 @@ def exported_view(result: Exported) -> View:
         size = f"{plural(len(result.names), 'tensor')}, {format_bytes(result.disk_bytes)}"
         screen.say((f"Wrote {result.out}: {size}.", "bold"))
 
-    return View(
-        lambda: result, ["name", "to"], lambda: ({"name": k, "to": v} for k, v in result.names.items()), draw
-    )
+    return View(lambda: result, ["name", "to"], lambda: ({"name": k, "to": v} for k, v in result.names.items()), draw)

@@ -88,18 +88,12 @@ class Screen:
         from rich.table import Table
 
         rules = Box(self.glyphs("    \n    \n ── \n    \n    \n ── \n    \n    \n"), ascii=True)
-        table = Table(
-            box=rules, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0), show_footer=bool(foot)
-        )
+        table = Table(box=rules, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0), show_footer=bool(foot))
         for place, column in enumerate(columns):
             total = Text(foot[0][place] if foot else "")
-            table.add_column(
-                Text(column.title), total, justify="right" if column.right else "left", no_wrap=True
-            )
+            table.add_column(Text(column.title), total, justify="right" if column.right else "left", no_wrap=True)
         for cells in body:
-            table.add_row(
-                *(Text(cell, c.styles.get(cell, "")) for c, cell in zip(columns, cells, strict=True))
-            )
+            table.add_row(*(Text(cell, c.styles.get(cell, "")) for c, cell in zip(columns, cells, strict=True)))
         with self.console.capture() as captured:
             self.console.print(table)
         self._file.writelines(line.rstrip(" ") + "\n" for line in captured.get().splitlines())
@@ -172,9 +166,7 @@ def _span(widths: Sequence[int]) -> int:
 
 def _padded(columns: Sequence[Column], widths: list[int], cells: Cells) -> Cells:
     return [
-        (cell.rjust if column.right else cell.ljust)(
-            width if cell.isascii() else width + len(cell) - cell_len(cell)
-        )
+        (cell.rjust if column.right else cell.ljust)(width if cell.isascii() else width + len(cell) - cell_len(cell))
         for column, width, cell in zip(columns, widths, cells, strict=True)
     ]
 

@@ -30,14 +30,10 @@ def sizes_view(checkpoint: Checkpoint, sizes: Sizes, by: str | None) -> View:
         draw_title(screen, checkpoint)
         counts = columns.count("variables"), columns.count("elements", "parameters"), columns.count("bytes")
         readable = (row | {"size": row["bytes"]} for row in map(dict, set_rows()))
-        screen.table(
-            [columns.text("set"), *counts, columns.size("size"), columns.text("source", spare=True)], readable
-        )
+        screen.table([columns.text("set"), *counts, columns.size("size"), columns.text("source", spare=True)], readable)
         screen.say()
         if sizes.overhead is not None:
-            shares = [
-                f"{role} {share:.2f}" for role, share in sizes.overhead_by_role.items() if share >= 0.005
-            ]
+            shares = [f"{role} {share:.2f}" for role, share in sizes.overhead_by_role.items() if share >= 0.005]
             screen.say((f"Overhead {sizes.overhead:.2f}x", "bold"), f" = {' + '.join(shares)}")
         for sentence in sizes.summary:
             screen.say(sentence)
@@ -71,9 +67,7 @@ def _draw_groups(screen: Screen, groups: list[Group], by: str) -> None:
         }
 
     def with_bar(group: Group) -> dict[str, Any]:
-        solid, whole = (
-            round(_BAR_CELLS * n / largest) for n in (group.bytes_of(INFERENCE_ROLES), group.bytes)
-        )
+        solid, whole = (round(_BAR_CELLS * n / largest) for n in (group.bytes_of(INFERENCE_ROLES), group.bytes))
         return row(group) | {"bar": screen.glyphs("█" * solid + "▒" * (whole - solid))}
 
     parts = ["weights", "optimizer", *["averages"] * bool(everything.bytes_of([Role.AVERAGE]))]

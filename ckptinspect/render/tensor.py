@@ -65,10 +65,8 @@ def json_values(values: Array) -> Any:
 
 
 def array_text(values: Array, width: int, *, abridged: bool, exact: bool = False) -> str:
-    def string(value: bytes) -> str:
-        return (
-            f"{value[:_LONGEST_STRING]!r}..." if not exact and len(value) > _LONGEST_STRING else repr(value)
-        )
+    def string(value: Any) -> str:
+        return f"{value[:_LONGEST_STRING]!r}..." if not exact and len(value) > _LONGEST_STRING else repr(value)
 
     return np.array2string(
         _native(values),
@@ -120,9 +118,7 @@ def _draw_statistics(screen: Screen, tensor: Tensor) -> None:
     if tensor.histogram and sum(row.elements for row in tensor.histogram) > 2 * len(tensor.histogram):
         tallest = max(row.elements for row in tensor.histogram)
         screen.say()
-        edges = [
-            columns.number(key, title, "{:.4g}".format) for key, title in (("low", "from"), ("high", "to"))
-        ]
+        edges = [columns.number(key, title, "{:.4g}".format) for key, title in (("low", "from"), ("high", "to"))]
         screen.table(
             [*edges, columns.count("elements"), columns.text("bar", "", spare=True)],
             (

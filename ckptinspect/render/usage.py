@@ -30,11 +30,7 @@ def usage_view(usage: Usage) -> View:
             step, mark = columns.count("step", unknown=""), columns.text("mark", "", styles={"!": "red"})
             screen.table([columns.text("checkpoint", folds=True), step, date, *_SIZES, mark], marked)
             screen.say()
-            totals = {
-                field: sum(run[place] for run in usage.runs)
-                for place, field in enumerate(Run._fields)
-                if place
-            }
+            totals = {field: sum(getattr(run, field) for run in usage.runs) for field in Run._fields[1:]}
             screen.table(
                 [
                     columns.text("run", folds=True),
@@ -46,9 +42,7 @@ def usage_view(usage: Usage) -> View:
                 {"run": "total", **totals},
             )
             screen.say()
-        sentence = (
-            f"{plural(len(usage.checkpoints), 'checkpoint')}, {format_bytes(usage.disk_bytes)} on disk."
-        )
+        sentence = f"{plural(len(usage.checkpoints), 'checkpoint')}, {format_bytes(usage.disk_bytes)} on disk."
         if usage.reclaimable_bytes:
             sentence += f" Stripping all but the latest of each run would free {format_bytes(usage.reclaimable_bytes)}."
         screen.say(sentence)

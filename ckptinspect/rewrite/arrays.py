@@ -45,9 +45,7 @@ class Values(NamedTuple):
                 converted = exact.astype(dtypes.numpy_dtype(wanted))
                 spoilt = np.isfinite(exact) & ~np.isfinite(converted)
             if spoilt.any():
-                place = format_shape(
-                    [int(n) for n in np.unravel_index(done + spoilt.argmax(), item.variable.shape)]
-                )
+                place = format_shape([int(n) for n in np.unravel_index(done + spoilt.argmax(), item.variable.shape)])
                 raise CkptError(
                     f"{self.source.location}: {item.variable.label} holds {exact[spoilt.argmax()]:g} at {place}, "
                     f"which overflows {wanted}. Cast to a wider type, such as bfloat16, or leave it out."
@@ -63,11 +61,7 @@ def obstacle(kind: str, values: Values, item: Item) -> str | None:
         bad_name = item.name == safetensors.METADATA_KEY or re.search("[\udc80-\udcff]", item.name)
         return dtype if dtype not in safetensors.CODES else "its name" if bad_name else None
     if dtype == "string":
-        return (
-            "strings that end in NUL"
-            if any(s.endswith(b"\0") for s in values.source.strings(item.key))
-            else None
-        )
+        return "strings that end in NUL" if any(s.endswith(b"\0") for s in values.source.strings(item.key)) else None
     is_numpys = dtypes.width(dtype) and dtypes.numpy_dtype(dtype).type.__module__ == "numpy"
     return None if is_numpys and len(item.variable.shape) <= 32 else dtype
 
@@ -77,10 +71,7 @@ def stored_name(kind: str, name: str) -> str:
     if kind == "safetensors":
         return name
     pattern = _NOT_IN_A_ZIP if kind == "npz" else _NOT_IN_A_FILE_NAME
-    parts = [
-        pattern.sub(lambda m: "".join(f"%{b:02X}" for b in encode_name(m[0])), part)
-        for part in name.split("/")
-    ]
+    parts = [pattern.sub(lambda m: "".join(f"%{b:02X}" for b in encode_name(m[0])), part) for part in name.split("/")]
     if kind == "npy":
         parts = [re.sub(r"(?i)\.(?=npy$)", "%2E", part) for part in parts[:-1]] + parts[-1:]
     return "/".join(part or ("%" if kind == "npy" or not place else "") for place, part in enumerate(parts))
@@ -105,11 +96,7 @@ def _write_array(file: IO[bytes], values: Values, item: Item) -> None:
         strings = np.array(values.source.strings(item.key), bytes).reshape(item.variable.shape)
         np.lib.format.write_array(file, strings, allow_pickle=False)
         return
-    header = {
-        "descr": dtypes.numpy_dtype(values.dtype(item)).str,
-        "fortran_order": False,
-        "shape": item.variable.shape,
-    }
+    header = {"descr": dtypes.numpy_dtype(values.dtype(item)).str, "fortran_order": False, "shape": item.variable.shape}
     np.lib.format.write_array_header_1_0(file, header)
     for chunk in values.chunks(item):
         file.write(chunk)
@@ -128,9 +115,7 @@ def write_npy_folder(folder: Path, values: Values, items: Sequence[Item]) -> Non
         path = folder / f"{item.name}.npy"
         path.parent.mkdir(parents=True, exist_ok=True)
         if path.exists():
-            raise CkptError(
-                f"{item.name}: this disk does not tell it from a name in another case. Export to .npz."
-            )
+            raise CkptError(f"{item.name}: this disk does not tell it from a name in another case. Export to .npz.")
         with path.open("wb") as file:
             _write_array(file, values, item)
 

@@ -35,9 +35,7 @@ def write_bundle(
             elif dtypes.width(item.variable.dtype):
                 writer.add(item, source.chunks(item.key))
             else:
-                raise CkptError(
-                    f"{source.location}: {item.key} cannot be copied by this engine. Drop --engine."
-                )
+                raise CkptError(f"{source.location}: {item.key} cannot be copied by this engine. Drop --engine.")
     with open(f"{prefix}.index", "wb") as index:
         write_table(index, sorted([(b"", header.SerializeToString()), *writer.records]))
 
@@ -56,9 +54,7 @@ class _Writer:
             return
         self.records.append((name, source.records[item.key]))
         for stored, piece in zip(map(slices.extents, original.slices), pieces, strict=True):
-            part = protos.new(
-                "BundleEntryProto", dtype=original.dtype, shape=_shape(slices.shape_of(piece.box or ()))
-            )
+            part = protos.new("BundleEntryProto", dtype=original.dtype, shape=_shape(slices.shape_of(piece.box or ())))
             self._write(slices.slice_key(name, stored), part, source.stored(item.key, piece), piece.crc)
 
     def add_strings(self, item: Item, values: Sequence[bytes]) -> None:

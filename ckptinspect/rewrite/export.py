@@ -66,19 +66,11 @@ def export(
     unfit = {item.name: reason for item in items if (reason := obstacle(kind, values, item))}
     named = some_of((f"{name} ({reason})" for name, reason in unfit.items()), 50)
     if unfit and not skip_unsupported:
-        widen = (
-            "--cast float32 widens floats, and "
-            if any("float" in reason for reason in unfit.values())
-            else ""
-        )
-        raise CkptError(
-            f"{checkpoint.path}: {kind} cannot hold {named}. {widen}--skip-unsupported leaves them out."
-        )
+        widen = "--cast float32 widens floats, and " if any("float" in reason for reason in unfit.values()) else ""
+        raise CkptError(f"{checkpoint.path}: {kind} cannot hold {named}. {widen}--skip-unsupported leaves them out.")
     written = [item._replace(name=stored_name(kind, item.name)) for item in items if item.name not in unfit]
     if not written:
-        raise CkptError(
-            f"{checkpoint.path}: nothing is left to export. Check the filters; --set global takes all."
-        )
+        raise CkptError(f"{checkpoint.path}: nothing is left to export. Check the filters; --set global takes all.")
     if len({item.name for item in written}) < len(written):
         raise CkptError(f"{checkpoint.path}: two names become one in {kind}. Give one another with --rename.")
     warnings = checkpoint.warnings + averages_warning(checkpoint, ema) + [f"Left out: {named}."] * bool(unfit)
@@ -105,9 +97,7 @@ def write_arrays(
     from ckptinspect.rewrite.arrays import WRITERS, Values
 
     if kind == "npy" and out.is_dir() and any(f.suffix != ".npy" for f in out.rglob("*") if not f.is_dir()):
-        raise CkptError(
-            f"{out}: is a folder that holds other things, and is never replaced. Choose a new name."
-        )
+        raise CkptError(f"{out}: is a folder that holds other things, and is never replaced. Choose a new name.")
     with staged(out, force=force, inputs=source.inputs, folder=kind == "npy") as path:
         WRITERS[kind](path, Values(source, cast, meter), items)
 

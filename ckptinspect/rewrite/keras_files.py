@@ -27,10 +27,7 @@ _SHARDED_ENDING = ".weights.json"
 
 def write_keras(out: Path, source: Source, items: Sequence[Item], force: bool, meter: Meter) -> list[str]:
     assert isinstance(source, KerasSource)
-    for problem in (
-        *(p for p in source.problems if p.rule != "unreadable-config"),
-        *source.check_container(),
-    ):
+    for problem in (*(p for p in source.problems if p.rule != "unreadable-config"), *source.check_container()):
         raise DamagedError(str(problem), problem.rule)
     copier = _Copier(source, items, meter)
     if source.sharded:
@@ -106,11 +103,7 @@ def _write_archive(path: Path, archive: Archive, copier: _Copier) -> None:
         for name, info in archive.members.items():
             member = zipfile.ZipInfo(name, info.date_time)
             member.external_attr, member.file_size = info.external_attr, info.file_size
-            if (
-                name == CONFIG_MEMBER
-                and copier.drops_optimizer
-                and copier.source.record.model_config is not None
-            ):
+            if name == CONFIG_MEMBER and copier.drops_optimizer and copier.source.record.model_config is not None:
                 copy.writestr(member, json.dumps(_uncompiled(copier.source.record.model_config)))
                 continue
             with weights.open("rb") if name == WEIGHTS_MEMBER else archive.open(name) as original:
@@ -125,18 +118,12 @@ def _pour(original: Any, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> N
 
 def _write_shards(out: Path, source: KerasSource, copier: _Copier, force: bool) -> None:
     if not out.name.endswith(_SHARDED_ENDING):
-        raise CkptError(
-            f"{out}: Keras finds sharded weights by a name that ends in {_SHARDED_ENDING}. Use one."
-        )
+        raise CkptError(f"{out}: Keras finds sharded weights by a name that ends in {_SHARDED_ENDING}. Use one.")
     stem = out.name.removesuffix(_SHARDED_ENDING)
-    stores = [
-        store for store in source.stores if copier.items.keys() & store.entries.keys()
-    ] or source.stores[:1]
+    stores = [store for store in source.stores if copier.items.keys() & store.entries.keys()] or source.stores[:1]
     names = {store.location.name: f"{stem}_{number:05d}.weights.h5" for number, store in enumerate(stores)}
     old = [
-        n
-        for n in LocalPath(str(out.parent)).listing()
-        if re.fullmatch(rf"{re.escape(stem)}_\d{{5}}\.weights\.h5", n)
+        n for n in LocalPath(str(out.parent)).listing() if re.fullmatch(rf"{re.escape(stem)}_\d{{5}}\.weights\.h5", n)
     ]
     index = json.loads(decode_text(source.location.read()))
     index["weight_map"] = _shard_map(index["weight_map"], names, copier)

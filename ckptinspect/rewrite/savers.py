@@ -30,20 +30,14 @@ def amended_object_graph(objects: Message, gone: Container[str]) -> bytes:
     return bytes(copy.SerializeToString())
 
 
-def amend_graph(
-    graph: Graph, saved: Mapping[str, Entry], gone: Collection[str], new_names: Mapping[str, str]
-) -> None:
+def amend_graph(graph: Graph, saved: Mapping[str, Entry], gone: Collection[str], new_names: Mapping[str, str]) -> None:
     """Every Saver stops saving and restoring what is `gone`, and uses the `new_names`."""
     unsaved = {node for node, item in variable_keys(graph, saved).items() if item.key in gone}
     # So that a new `Saver()` over the imported graph restores too.
     for name in _VARIABLE_COLLECTIONS:
         if name in graph.meta.collection_def:
             collection = graph.meta.collection_def[name]
-            values = (
-                collection.node_list.value
-                if collection.HasField("node_list")
-                else collection.bytes_list.value
-            )
+            values = collection.node_list.value if collection.HasField("node_list") else collection.bytes_list.value
             members = graph.collection(name) or []
             for place in reversed(range(len(members))):
                 if (graph.variable_behind(members[place]) or members[place]) in unsaved:

@@ -76,10 +76,7 @@ def strip(
     chosen, spared, notes = _choose(checkpoint, ema, exclude, keep)
     items = plan(checkpoint, chosen, ema=ema, rename=rename)
     if ema in ("use", "drop"):
-        taken = {item.name for item in items}
-        items += [
-            Item(v.name, v.name, v) for v in chosen if v.role is Role.AVERAGE and v.name in spared - taken
-        ]
+        items += [Item(v.name, v.name, v) for v in chosen if v.role is Role.AVERAGE and v.name in spared]
     kept = {item.variable.name for item in items}
     dropped = [variable for variable in checkpoint.variables if variable.name not in kept]
     _refuse_unloadable(checkpoint, dropped, kept)
@@ -93,12 +90,10 @@ def strip(
     if any(variable.role in OPTIMIZER_ROLES or variable.role is Role.AVERAGE for variable in dropped):
         notes.insert(0, "Training cannot resume exactly from the result; keep the original for that.")
     if ema is None and (averages := checkpoint.with_role(Role.AVERAGE)):
-        notes.append(
-            f"{plural(len(averages), 'moving average')} stay. --ema use serves them; --ema drop removes them."
-        )
+        notes.append(f"{plural(len(averages), 'moving average')} stay. --ema use serves them; --ema drop removes them.")
     return Stripped(
         checkpoint=checkpoint.path,
-        out=target and str(target),
+        out=str(target) if target else None,
         dry_run=dry_run,
         warnings=checkpoint.warnings,
         disk_bytes=before,
@@ -117,9 +112,7 @@ def _choose(
     checkpoint: Checkpoint, ema: str | None, exclude: Sequence[str], keep: Sequence[str]
 ) -> tuple[list[Variable], set[str], list[str]]:
     """What stays, which of that stays against our default, and notes."""
-    excluded, spared = (
-        {v.name for pattern in globs for v in checkpoint.find(pattern)} for globs in (exclude, keep)
-    )
+    excluded, spared = ({v.name for pattern in globs for v in checkpoint.find(pattern)} for globs in (exclude, keep))
     excluded -= {OBJECT_GRAPH_KEY, *spared}
     going = {v.name for v in checkpoint.variables if v.role in OPTIMIZER_ROLES or v.slot_of in excluded}
     going |= {v.name for v in checkpoint.with_role(Role.AVERAGE) if ema in ("use", "drop")}
@@ -128,11 +121,7 @@ def _choose(
     spared |= served
     # Averages are left for the plan to use or drop.
     going -= {v.name for v in checkpoint.with_role(Role.AVERAGE) if v.slot_of not in excluded}
-    return (
-        [v for v in checkpoint.variables if v.name in spared or v.name not in going | excluded],
-        spared,
-        notes,
-    )
+    return ([v for v in checkpoint.variables if v.name in spared or v.name not in going | excluded], spared, notes)
 
 
 def _refuse_unloadable(checkpoint: Checkpoint, dropped: list[Variable], kept: set[str]) -> None:
@@ -142,11 +131,8 @@ def _refuse_unloadable(checkpoint: Checkpoint, dropped: list[Variable], kept: se
     needed = [v.label for v in weights] if source.keras and source.keras.model_config is not None else []
     if checkpoint.format == "saved-model":
         served = served_keys(source)
-        needed = [
-            v.label
-            for v in dropped
-            if v.name in served or (v in weights and OBJECT_GRAPH_KEY in source.entries)
-        ]
+        served |= {variable.name for variable in weights if OBJECT_GRAPH_KEY in source.entries}
+        needed = [variable.label for variable in dropped if variable.name in served]
     if needed:
         raise CkptError(
             f"{checkpoint.path}: the model in it would not load without {some_of(needed)}. "
@@ -154,9 +140,7 @@ def _refuse_unloadable(checkpoint: Checkpoint, dropped: list[Variable], kept: se
         )
     state = [variable for variable in checkpoint.with_role(*OPTIMIZER_ROLES) if source.keras]
     if 0 < sum(variable.name in kept for variable in state) < len(state):
-        raise CkptError(
-            f"{checkpoint.path}: Keras loads an optimizer's variables all or none. Change --keep."
-        )
+        raise CkptError(f"{checkpoint.path}: Keras loads an optimizer's variables all or none. Change --keep.")
 
 
 def _target(checkpoint: Checkpoint, out: PathLike) -> Path:
@@ -167,14 +151,12 @@ def _target(checkpoint: Checkpoint, out: PathLike) -> Path:
         is_pattern = checkpoint.format == "tf-v1" and (match := V1_SHARD_NAME.fullmatch(name))
         return target / (match[1] if is_pattern and match else name)
     ending = next((e for e in _KERAS_ENDINGS.get(checkpoint.format, ()) if name.endswith(e)), None)
-    mistaken = checkpoint.format == "keras-legacy-h5" and target.name.endswith(
+    mistaken = checkpoint.format == "keras-legacy-h5" and target.name.endswith(".weights.h5") != name.endswith(
         ".weights.h5"
-    ) != name.endswith(".weights.h5")
+    )
     if ending and (
         mistaken
-        or not target.name.endswith(
-            _KERAS_ENDINGS[checkpoint.format] if "legacy" in checkpoint.format else ending
-        )
+        or not target.name.endswith(_KERAS_ENDINGS[checkpoint.format] if "legacy" in checkpoint.format else ending)
     ):
         raise CkptError(f"{target}: Keras tells formats by their names. Give one that ends as {name} does.")
     if checkpoint.format in ("tf-bundle", "tf-v1"):

@@ -47,9 +47,7 @@ def _write_variables(prefix: Path, source: Source, items: Sequence[Item], meter:
     write_bundle(prefix, source, items, strings, meter)
 
 
-def write_checkpoint(
-    out: Path, source: Source, items: Sequence[Item], force: bool, meter: Meter
-) -> list[str]:
+def write_checkpoint(out: Path, source: Source, items: Sequence[Item], force: bool, meter: Meter) -> list[str]:
     """Returns notes for the user."""
     has_meta = source.graph_file is not None and source.graph_file.name.endswith(".meta")
     graph = source.read_graph() if has_meta else None
@@ -74,9 +72,7 @@ def _write_state(prefix: Path) -> list[str]:
         except DamagedError:
             pass
     elif all(
-        t.location.name == prefix.name
-        for t in checkpoints_in(folder, folder.listing())
-        if t.kind in ("bundle", "v1")
+        t.location.name == prefix.name for t in checkpoints_in(folder, folder.listing()) if t.kind in ("bundle", "v1")
     ):
         with staged(state) as path:
             path.write_text(state_text(prefix.name), "ascii")
@@ -84,14 +80,10 @@ def _write_state(prefix: Path) -> list[str]:
     return ["The folder holds another run, so its state file is left alone. Give loaders the full prefix."]
 
 
-def write_saved_model(
-    out: Path, source: Source, items: Sequence[Item], force: bool, meter: Meter
-) -> list[str]:
+def write_saved_model(out: Path, source: Source, items: Sequence[Item], force: bool, meter: Meter) -> list[str]:
     assert source.graph_file
     if out.is_dir() and (members := LocalPath(str(out)).listing()) and not is_saved_model(members):
-        raise CkptError(
-            f"{out}: is a folder that holds other things, and is never replaced. Choose a new name."
-        )
+        raise CkptError(f"{out}: is a folder that holds other things, and is never replaced. Choose a new name.")
     is_text = source.graph_file.name.endswith(".pbtxt")
     message = _whole_text_saved_model(source) if is_text else read_saved_model(source.graph_file)
     for meta in message.meta_graphs:

@@ -49,9 +49,7 @@ def staged(
             shutil.rmtree(scratch, ignore_errors=True)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else str(error)
-        raise CkptError(
-            f"{target}: cannot be written: {cause}. Free some space or write elsewhere."
-        ) from None
+        raise CkptError(f"{target}: cannot be written: {cause}. Free some space or write elsewhere.") from None
 
 
 def _refuse_harm(replaced: list[Path], inputs: list[Path], force: bool, folder: bool) -> None:
@@ -59,9 +57,7 @@ def _refuse_harm(replaced: list[Path], inputs: list[Path], force: bool, folder: 
         for source in inputs:
             holders = (source, *source.resolve().parents, *source.absolute().parents)
             if path.exists() and any(h.exists() and path.samefile(h) for h in holders):
-                raise CkptError(
-                    f"{path}: writing here would replace the input {source}. Choose another name."
-                )
+                raise CkptError(f"{path}: writing here would replace the input {source}. Choose another name.")
         if path.is_dir() and not folder:
             raise CkptError(f"{path}: is a folder, and the result is a file. Give a name inside it.")
         if path.exists() and not (path.is_dir() or path.is_file()):

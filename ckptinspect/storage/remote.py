@@ -98,9 +98,7 @@ class RemotePath(Location):
         return RemotePath(self._site, self._parts[:-1])
 
     def child(self, name: str) -> RemotePath:
-        return RemotePath(
-            self._site, (*self._parts, quote(encode_name(name), "") if self._site.is_web else name)
-        )
+        return RemotePath(self._site, (*self._parts, quote(encode_name(name), "") if self._site.is_web else name))
 
     def sibling(self, name: str) -> RemotePath:
         # The user's own spelling is kept, as a signature may cover it.
@@ -176,8 +174,6 @@ class RemotePath(Location):
             if size > _BLOCK_BYTES:
                 return self.read(offset, size)
             first, start = divmod(offset, _BLOCK_BYTES)
-            return b"".join(map(block, range(first, (offset + size - 1) // _BLOCK_BYTES + 1)))[
-                start : start + size
-            ]
+            return b"".join(map(block, range(first, (offset + size - 1) // _BLOCK_BYTES + 1)))[start : start + size]
 
         return io.BufferedReader(RangeFile(read, self.size), 1)

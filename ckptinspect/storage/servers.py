@@ -16,13 +16,7 @@ EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "http": "http", "h
 TIMEOUT_SECONDS = 30
 PAUSES = (0.25, 0.5, 1.0, 2.0)
 _OPTIONS: dict[str, dict[str, Any]] = {
-    "s3": {
-        "config_kwargs": {
-            "connect_timeout": 10,
-            "read_timeout": TIMEOUT_SECONDS,
-            "retries": {"max_attempts": 0},
-        }
-    },
+    "s3": {"config_kwargs": {"connect_timeout": 10, "read_timeout": TIMEOUT_SECONDS, "retries": {"max_attempts": 0}}},
     "gcs": {"requests_timeout": TIMEOUT_SECONDS},
 }
 _DENIALS = re.compile(r"Credential|Gated|Forbidden|AccessDenied|Unauthorized|RefreshError")
@@ -44,9 +38,7 @@ def retried(shown: str, request: Callable[[], Answer]) -> Answer:
         except Exception as error:
             response = getattr(error, "response", None)
             status = (
-                getattr(error, "status", None)
-                or getattr(error, "code", None)
-                or getattr(response, "status_code", None)
+                getattr(error, "status", None) or getattr(error, "code", None) or getattr(response, "status_code", None)
             )
             kind = type(error).__name__
             if isinstance(error, FileNotFoundError) or status in (404, 410):
@@ -59,15 +51,9 @@ def retried(shown: str, request: Callable[[], Answer]) -> Answer:
                 raise AccessError(
                     f"{shown}: not allowed. Check your credentials, or that the link has not expired."
                 ) from None
-            cause = (
-                f"the server answers {status}"
-                if isinstance(status, int)
-                else f"the connection broke ({kind})"
-            )
+            cause = f"the server answers {status}" if isinstance(status, int) else f"the connection broke ({kind})"
             if pause is None or (isinstance(status, int) and status < 500 and status not in (408, 429)):
-                raise TransferError(
-                    f"{shown}: {cause}. That says nothing of the checkpoint; try again."
-                ) from None
+                raise TransferError(f"{shown}: {cause}. That says nothing of the checkpoint; try again.") from None
             time.sleep(pause)
     raise AssertionError
 
@@ -104,9 +90,7 @@ class Bucket:
 def _info(item: dict[str, Any]) -> Info:
     when = item.get("LastModified") or item.get("mtime")
     return Info(
-        item.get("size") or 0,
-        item["type"] == "directory",
-        when.timestamp() if isinstance(when, datetime) else None,
+        item.get("size") or 0, item["type"] == "directory", when.timestamp() if isinstance(when, datetime) else None
     )
 
 
@@ -170,9 +154,7 @@ class WebServer(Bucket):
 
     def read(self, url: str, start: int, stop: int) -> bytes:
         async def ranged(response: Any) -> bytes | None:
-            if response.status == 206 and response.headers.get("Content-Range", "").startswith(
-                f"bytes {start}-"
-            ):
+            if response.status == 206 and response.headers.get("Content-Range", "").startswith(f"bytes {start}-"):
                 return bytes(await response.read())
             response.close()
             return None

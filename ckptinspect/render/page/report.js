@@ -74,7 +74,11 @@ function place(element, box, origin = { x0: 0, y0: 0 }) {
 function layOut(scope) {
   const byRole = (node) => ({ node, children: ROLES.map((role) => ({ role, size: node.roles[role] || 0 })) });
   const parts = (node) => node.children || [node];
-  const tree = { children: parts(scope).map((node) => ({ node, children: parts(node).map(byRole) })) };
+  // A part that would fill most of the picture is opened in place.
+  const opened = (node) => (node.children && node.bytes * 2 > scope.bytes
+    ? node.children.flatMap((part) => opened({ ...part, name: `${node.name}/${part.name}` }))
+    : [node]);
+  const tree = { children: parts(scope).flatMap(opened).sort((a, b) => b.bytes - a.bytes).map((node) => ({ node, children: parts(node).map(byRole) })) };
   const hasRoom = (box) => box.x1 - box.x0 > 44 && box.y1 - box.y0 > 2 * HEADER;
   return d3.treemap()
     .size([$("treemap").clientWidth, $("treemap").clientHeight])
@@ -95,7 +99,10 @@ function drawTile(box) {
   for (const part of node.children ? box.children : []) {
     if (part.x1 - part.x0 > 56 && part.y1 - part.y0 > 20) tile.append(place(make("small", {}, part.data.node.name), part, box));
   }
-  if (box.children[0].y0 > box.y0) tile.append(make("b", {}, node.name, make("span", {}, bytes(node.bytes))));
+  if (box.children[0].y0 > box.y0) {
+    const name = box.x1 - box.x0 > 8 * (node.name.length + 10) ? node.name : node.name.split("/").at(-1);
+    tile.append(make("b", {}, name, make("span", {}, bytes(node.bytes))));
+  }
   if (node.children) tile.onclick = () => zoom([...trail, node]);
   return tile;
 }
