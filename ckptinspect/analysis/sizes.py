@@ -128,7 +128,7 @@ class _Story:
             owners = {slot.slot_of for slot in self.members[Role.SLOT]}
             bare = sum(v.name not in owners for v in self.members[Role.TRAINABLE])
             if bare and None not in owners:
-                return (None, f"Training can resume, if {plural(bare, 'trained weight')} without slots need none.")
+                return None, f"Training can resume, if {plural(bare, 'trained weight')} without slots need none."
             return True, "The state to resume training is here."
         if self.slotless:
             return True, "Training can resume: its optimizer has no other state."

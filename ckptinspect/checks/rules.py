@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-ERROR, WARNING, NOTE = SEVERITIES = ("error", "warning", "note")
+ERROR, WARNING, NOTE = SEVERITIES = "error", "warning", "note"
 
 
 class Rule(NamedTuple):

@@ -112,6 +112,6 @@ def _measure(chunks: Iterable[bytes], dtype: str) -> Facts:
             found = int(np.isnan(values).reshape(-1, parts).any(axis=1).sum())
             nan, inf = nan + found, inf + int(broken.sum()) - found
             first = position + int(broken.argmax()) if first is None else first
-            least, greatest = (float(values[finite].min(initial=np.inf)), float(values[finite].max(initial=-np.inf)))
+            least, greatest = float(values[finite].min(initial=np.inf)), float(values[finite].max(initial=-np.inf))
         low, high, position = min(low, least), max(high, greatest), position + len(values) // parts
     return Facts(low, high, nan, inf, first) if low <= high else Facts(None, None, nan, inf, first)

@@ -46,7 +46,7 @@ class Optimizer(NamedTuple):
         return {slot for group in self._slots(style) for _, _, slot in group}
 
     def scalars(self, style: str) -> tuple[str, ...]:
-        return (*STYLE_SCALARS[style], *self.styles[style].partition(";")[2].split())
+        return *STYLE_SCALARS[style], *self.styles[style].partition(";")[2].split()
 
 
 def _row(

@@ -44,7 +44,9 @@ def search(roots: Iterable[PathLike]) -> Iterator[Folder]:
             for name, info in sorted(members.items(), reverse=True):
                 if info.is_dir and name not in skipped and not is_unfinished_folder(place.child(name)):
                     pending.append(place.child(name))
-            yield Folder(place, members, checkpoints_in(place, members))
+            # A lone array in a store is far likelier to be data than a model.
+            candidates = {name: info for name, info in members.items() if not name.endswith(".npy")}
+            yield Folder(place, members, checkpoints_in(place, candidates))
 
 
 def is_unfinished_folder(folder: Location) -> bool:

@@ -41,7 +41,7 @@ class TensorFlowSource(Source):
 
     def _borrow_description(self, target: Target) -> Source | None:
         """TensorFlow tells nothing of files and sizes, and skips a damaged index block without a word."""
-        self.format, self.description, self.loader = ("tf-bundle", "TensorFlow checkpoint", "tf.train.load_checkpoint")
+        self.format, self.description, self.loader = "tf-bundle", "TensorFlow checkpoint", "tf.train.load_checkpoint"
         try:
             native = open_target(target._replace(problems=()))
         except DamagedError:

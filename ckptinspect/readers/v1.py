@@ -59,7 +59,7 @@ class V1Source(Source):
         except DamagedError as error:
             raise DamagedError(f"{error}; if it is a V2 index, its name must end in .index") from None
         for tensor in listed.meta.tensor:
-            name, dtype, shape = (decode_name(tensor.name), dtypes.name_of(tensor.type), protos.shape_of(tensor.shape))
+            name, dtype, shape = decode_name(tensor.name), dtypes.name_of(tensor.type), protos.shape_of(tensor.shape)
             entry = Entry(name, dtype, shape, dtypes.byte_size(dtype, shape), None, shard)
             if (earlier := self.entries.setdefault(name, entry))[:3] != entry[:3]:
                 raise DamagedError(f"it disagrees with another shard about {name}")

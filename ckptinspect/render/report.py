@@ -88,7 +88,7 @@ def _tree(checkpoint: Checkpoint) -> dict[str, Any]:
         heappush(pending, (-sums.bytes, next(made), tile, members, depth))
         return tile
 
-    root, tiles = (node("all", [(path_of(v), v) for v in checkpoint.variables if v.role is not Role.METADATA], 0), 0)
+    root, tiles = node("all", [(path_of(v), v) for v in checkpoint.variables if v.role is not Role.METADATA], 0), 0
     while pending and tiles < _MOST_TILES:
         _, _, tile, members, depth = heappop(pending)
         parts = _split(members, depth)

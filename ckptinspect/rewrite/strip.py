@@ -121,7 +121,8 @@ def _choose(
     spared |= served
     # Averages are left for the plan to use or drop.
     going -= {v.name for v in checkpoint.with_role(Role.AVERAGE) if v.slot_of not in excluded}
-    return ([v for v in checkpoint.variables if v.name in spared or v.name not in going | excluded], spared, notes)
+    going = (going | excluded) - spared
+    return [variable for variable in checkpoint.variables if variable.name not in going], spared, notes
 
 
 def _refuse_unloadable(checkpoint: Checkpoint, dropped: list[Variable], kept: set[str]) -> None:

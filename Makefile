@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint fuzz bench fixtures pins compatibility
+
+demo: .venv/installed
+	$(BIN)/ckptinspect size fixtures/run --by-scope
+
+test: lint
+	$(BIN)/pytest -n 2 --dist loadfile
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+fuzz: .venv/installed
+	FUZZ_ROUNDS=$(or $(ROUNDS),10000) FUZZ_SEED=$(or $(SEED),$$$$) $(BIN)/pytest -n 2 tests/test_fuzz.py
+
+bench: .venv/installed
+	$(BIN)/python -m benchmarks.run
+
+fixtures: .venv/installed
+	$(BIN)/python fixtures/make.py
+
+# The suite on the oldest Python with the oldest TensorFlow, then on the newest of both.
+compatibility: .venv/installed
+	$(BIN)/uv run --no-project --isolated --python 3.11 --with '.[test]' --with 'tensorflow==2.19.*' --with 'tf-keras==2.19.*' pytest -n 2 --dist loadfile
+	$(BIN)/uv run --no-project --isolated --python 3.13 --with '.[test]' pytest -n 2 --dist loadfile
+
+pins: .venv/installed
+	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --no-header --no-annotate -q -o requirements-dev.txt
+
+# uv installs TensorFlow in a fraction of pip's time. Compiled files keep start-up short where Python may not write them.
+.venv/installed: pyproject.toml requirements-dev.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint requirements-dev.txt uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode -r requirements-dev.txt -e .
+	$(BIN)/python -m compileall -q ckptinspect
+	touch $@

@@ -1,0 +1,79 @@
+import shutil
+from pathlib import Path
+
+import pytest
+
+from ckptinspect import CkptError, scan
+from tests.support import FIXTURES, RUN, copied, noise, save
+
+
+def chosen(path, **options):
+    return Path(scan(path, **options).path).name
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    ["", "checkpoint", "model.ckpt", "model.ckpt-100", "model.ckpt-100.index", "model.ckpt-100.meta", "model.ckpt-100.data-00000-of-00001", "model.ckpt-100.data-?????-of-00001"],
+)
+def test_every_spelling_leads_to_the_checkpoint(spelling):
+    assert chosen(RUN / spelling) == "model.ckpt-100"
+
+
+@pytest.mark.parametrize("member", ["saved_model.pb", "variables", "variables/variables", "variables/variables.index"])
+def test_a_member_means_its_saved_model(member):
+    assert chosen(FIXTURES / "lookup" / member) == "lookup"
+
+
+def test_a_step_can_be_asked_for():
+    assert chosen(RUN, step=50) == "model.ckpt-50"
+    with pytest.raises(CkptError, match="The steps there are 50, 100"):
+        scan(RUN, step=7)
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        b'model_checkpoint_path: "/gone/elsewhere/model.ckpt-50"\n',
+        b'model_checkpoint_path: "C:\\\\runs\\\\model.ckpt-50"\r\n',
+        b'model_checkpoint_path: "C:\\new\\train\\model.ckpt-50"\n',
+        b'\xef\xbb\xbfmodel_checkpoint_path: "model.ckpt-50"\r\n',
+        'model_checkpoint_path: "model.ckpt-50"\r\n'.encode("utf-16"),
+        f'model_checkpoint_path: "{RUN.as_posix()}/model.ckpt-50"\n'.encode(),
+    ],
+)
+def test_files_beside_the_state_file_win(tmp_path, state):
+    folder = copied("run", tmp_path)
+    (folder / "checkpoint").write_bytes(state)
+    checkpoint = scan(folder)
+    assert Path(checkpoint.path) == folder / "model.ckpt-50"
+    assert "model.ckpt-100 lies beside it" in checkpoint.warnings[-1]
+
+
+@pytest.mark.parametrize("state", [None, b'model_checkpoint_path: "gone-7"', b"\x01\x02 garbage"])
+def test_without_a_usable_state_file_the_highest_step_is_taken(tmp_path, state):
+    folder = copied("run", tmp_path)
+    (folder / "checkpoint").unlink() if state is None else (folder / "checkpoint").write_bytes(state)
+    assert chosen(folder) == "model.ckpt-100"
+    assert len(scan(folder).warnings) == (state is not None)
+
+
+def test_unrelated_checkpoints_are_listed(tmp_path):
+    for name in ("encoder", "decoder"):
+        save(tmp_path / name, {"w": noise(2)})
+    with pytest.raises(CkptError, match="several unrelated checkpoints: decoder, encoder"):
+        scan(tmp_path)
+
+
+def test_brackets_spaces_and_other_scripts(tmp_path):
+    assert chosen(shutil.copytree(RUN, tmp_path / "試行 [1] ü*")) == "model.ckpt-100"
+
+
+def test_an_unfinished_save_is_named(tmp_path):
+    (tmp_path / "model-3_temp").mkdir()
+    with pytest.raises(CkptError, match="never finished"):
+        scan(tmp_path)
+
+
+def test_a_missing_path_gets_near_matches():
+    with pytest.raises(CkptError, match=r"Did you mean model\.ckpt-100"):
+        scan(RUN / "modle.ckpt-100")
