@@ -35,7 +35,9 @@ def cli_json(cli):
     import jsonschema
 
     def call(command, *arguments, **options):
-        document = json.loads(cli(command, *arguments, "--format", "json", **options).stdout, parse_constant=pytest.fail)
+        document = json.loads(
+            cli(command, *arguments, "--format", "json", **options).stdout, parse_constant=pytest.fail
+        )
         schema = json.loads(files("ckptinspect").joinpath("schemas", f"{command}.json").read_text())
         jsonschema.validate(document, schema)
         assert list(document) == schema["required"]

@@ -11,8 +11,18 @@ import tf_keras
 from fixtures.make import dense, tf1_graph, v1
 from tests.support import save_graph
 
-MODULES = {"tf1": v1.train, "keras2-legacy": tf_keras.optimizers.legacy, "keras2": tf_keras.optimizers, "keras3": keras.optimizers}
-CONTAINERS = {"tf1": ["ckpt"], "keras2-legacy": ["ckpt", "h5"], "keras2": ["ckpt", "keras", "h5"], "keras3": ["ckpt", "keras"]}
+MODULES = {
+    "tf1": v1.train,
+    "keras2-legacy": tf_keras.optimizers.legacy,
+    "keras2": tf_keras.optimizers,
+    "keras3": keras.optimizers,
+}
+CONTAINERS = {
+    "tf1": ["ckpt"],
+    "keras2-legacy": ["ckpt", "h5"],
+    "keras2": ["ckpt", "keras", "h5"],
+    "keras3": ["ckpt", "keras"],
+}
 _WRAPPERS = ("Optimizer", "LossScaleOptimizer", "SyncReplicasOptimizer", "MultiOptimizer")
 _VARIANTS = {"momentum": 0.9, "amsgrad": True, "centered": True}
 

@@ -101,7 +101,9 @@ def reference_values(path):
         if dtype != tf.variant:
             # The op reads sliced and V1 tensors that the reader does not.
             (value,) = tf.raw_ops.RestoreV2(prefix=prefix, tensor_names=[name], shape_and_slices=[""], dtypes=[dtype])
-            values[name] = np.ravel(np.array(value.numpy(), object)).tolist() if dtype == tf.string else value.numpy().tobytes()
+            values[name] = (
+                np.ravel(np.array(value.numpy(), object)).tolist() if dtype == tf.string else value.numpy().tobytes()
+            )
     return values
 
 

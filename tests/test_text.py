@@ -23,7 +23,9 @@ def test_sizes(text, size):
     assert parse_bytes(text) == size
 
 
-@pytest.mark.parametrize(("text", "count"), [("7B", 7 * 10**9), ("1.3b", 1_300_000_000), ("1e6", 10**6), ("125 M", 125 * 10**6)])
+@pytest.mark.parametrize(
+    ("text", "count"), [("7B", 7 * 10**9), ("1.3b", 1_300_000_000), ("1e6", 10**6), ("125 M", 125 * 10**6)]
+)
 def test_counts(text, count):
     assert parse_count(text) == count
 

@@ -14,6 +14,7 @@ from ckptinspect.formats.bundle import OBJECT_GRAPH_KEY
 from ckptinspect.model import INFERENCE_ROLES, Checkpoint, Role, matching
 from ckptinspect.progress import Meter, Progress
 from ckptinspect.readers.expectation import open_side
+from ckptinspect.readers.partitions import JoinedSource
 from ckptinspect.storage.location import PathLike
 from ckptinspect.text import natural_key, plural, some_of
 
@@ -96,6 +97,9 @@ def diff(
     if not (atol >= 0 and rtol >= 0):
         raise CkptError("atol and rtol must be 0 or more.")
     sides = [side if isinstance(side, Checkpoint) else classify(open_side(side)) for side in (a, b)]
+    for place, side in enumerate(sides):
+        if side.format == "frozen-graph" != sides[1 - place].format:
+            sides[place] = classify(JoinedSource(side.source, sides[1 - place].source.entries))
     values = values or bool(atol or rtol)
     warnings = [warning for side in sides for warning in side.warnings]
     for side in sides:
@@ -218,7 +222,16 @@ def _describe(x: Item, y: Item, sides: list[Checkpoint]) -> Pair:
     unshaped = ours.name in sides[0].source.unshaped or theirs.name in sides[1].source.unshaped
     changes = ("shape",) * (ours.shape != theirs.shape and not unshaped) + ("dtype",) * (ours.dtype != theirs.dtype)
     return Pair(
-        ours.name, theirs.name, word_for(ours), ours.role, ours.scope, changes, ours.dtype, theirs.dtype, ours.shape, theirs.shape
+        ours.name,
+        theirs.name,
+        word_for(ours),
+        ours.role,
+        ours.scope,
+        changes,
+        ours.dtype,
+        theirs.dtype,
+        ours.shape,
+        theirs.shape,
     )
 
 

@@ -196,11 +196,12 @@ class _Model:
         return size
 
     def loss_scale_bytes(self, style: str, state: int) -> int:
-        if style != "keras3":
-            return 0 if self._is_list_only(style) else _STEP_BYTES + _SCALAR_BYTES
-        # The wrapper has scalars of its own, and in HDF5 it lists its inner optimizer's state a second time.
-        twice = state if self.format in ("keras-v3", "keras-weights-h5") else 0
-        return _STEP_BYTES + 3 * _SCALAR_BYTES + twice
+        own = 0 if self._is_list_only(style) else (_STEP_BYTES + _SCALAR_BYTES) * (2 if style == "keras3" else 1)
+        return own + state * self._stores_state_twice(style)
+
+    def _stores_state_twice(self, style: str) -> bool:
+        """In these files the wrapper's list repeats its inner optimizer's."""
+        return style in ("keras2", "keras3") and self.format in ("keras-v3", "keras-weights-h5")
 
     def variant_of(self, name: str, style: str) -> _Choice:
         """The options under which this optimizer keeps as many slots as the checkpoint has for most weights."""
@@ -210,7 +211,7 @@ class _Model:
         style = _parse(name, style).style
         name, options = (row := OPTIMIZERS[_parse(name, style).name]).name, row.options(style)
         counts = Counter(Counter(slot.slot_of for slot in self.slots).values()).most_common(1)
-        doubled = LOSS_SCALE in self.optimizers and self.loss_scale_bytes(style, 1) > self.loss_scale_bytes(style, 0)
+        doubled = LOSS_SCALE in self.optimizers and self._stores_state_twice(style)
         kept = counts[0][0] // (1 + doubled) if counts and len(set(self.optimizers) - {LOSS_SCALE}) == 1 else 0
         variants = [
             _Choice("+".join([name, *sorted(chosen)]), name, style, frozenset(chosen))

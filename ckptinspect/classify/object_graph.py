@@ -123,6 +123,13 @@ class _Objects:
         listed = [k for c in lists.values() for k in self._members(c) if k not in layer_weights and k not in weights]
         if weights:
             self._attach_by_place(lists, children[_WEIGHT_LIST], set(listed))
+            # Some optimizers keep their slots in tuples or tables, which leave no list in the weights' order.
+            unplaced = {key: self.full_names[key] for key in ledger.undecided(state) if ledger.entries[key].shape}
+            if (
+                not SlotPaths(ledger, {key: self.full_names[key] for key in weights}).attach_all(unplaced, EVIDENCE)
+                and unplaced
+            ):
+                positional.match(ledger, state, [[key] for key in weights], name, None, "order")
         elif listed:
             named = {key: self.full_names[key] for key in self.outside if key not in state}
             if not SlotPaths(ledger, named).attach_all({key: self.full_names[key] for key in listed}, EVIDENCE):

@@ -43,7 +43,7 @@ def match(
     weights = [key for layer in layers for key in layer]
     available = Counter(ledger.entries[key].shape for key in weights)
     labels = {ledger.entries[key].shape: "embedding" for key in weights if "embedding" in ledger.word(key).lower()}
-    for layouts in _layouts(optimizer, options):
+    for layouts in _layouts(optimizer, options, ledger.style):
         readings = [
             r for passes in layouts for r in _readings(shapes, passes, labels) if Counter(r.weights) <= available
         ]
@@ -63,7 +63,7 @@ def settle(ledger: Ledger, state: Sequence[str], may_hold_averages: bool, eviden
             ledger.decide(key, Role.UNKNOWN if may_hold_averages else Role.SLOT, evidence)
 
 
-def _layouts(optimizer: str | None, options: Collection[str] | None) -> Iterator[list[Passes]]:
+def _layouts(optimizer: str | None, options: Collection[str] | None, own_style: str) -> Iterator[list[Passes]]:
     """Layouts in rounds, from what the config describes to anything that we know."""
 
     def variants(row: Optimizer) -> list[Passes]:
@@ -80,7 +80,7 @@ def _layouts(optimizer: str | None, options: Collection[str] | None) -> Iterator
     row = OPTIMIZERS.get(optimizer or "")
     if row and options is not None:
         first = tuple((slot,) for slot in (AVERAGE, ACCUMULATOR) if slot in options)
-        styles = sorted(row.styles.keys() - {"tf1"}, key=lambda style: style != "keras3")
+        styles = sorted(row.styles.keys() - {"tf1"}, key=lambda style: (style != own_style, style))
         yield [first + row.passes(style, options) for style in styles]
     if row:
         yield with_extras(variants(row))

@@ -43,6 +43,9 @@ def _may_lead_a_slot(first: str) -> bool:
 
 def read(ledger: Ledger) -> None:
     keys = {ledger.word(name): name for name in ledger.entries}
+    if not ledger.optimizers:  # a graph shows a hand-written optimizer's slots, and only their names say which it is
+        slots = [key for key in ledger.owners if ledger.verdicts[key][0] is Role.SLOT]
+        _name_optimizers(ledger, sorted({("", ledger.word(key).rpartition("/")[2]) for key in slots}), keys)
     groups = _candidates(ledger, keys)
     if ledger.slots_are_known:
         groups = {pattern: group for pattern, group in groups.items() if pattern[1].startswith("ExponentialMoving")}

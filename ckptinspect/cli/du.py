@@ -4,6 +4,7 @@ from ckptinspect.analysis.usage import du
 from ckptinspect.cli import options
 from ckptinspect.cli.output import emit, progress_bar
 from ckptinspect.render.usage import usage_view
+from ckptinspect.storage.location import location_of
 
 
 @click.command("du")
@@ -20,4 +21,7 @@ def command(folders: tuple[str, ...], form: str, out: str | None, force: bool) -
     """
     with progress_bar("Reading", in_bytes=False) as progress:
         usage = du(*folders, progress=progress)
-    emit(usage_view(usage), form, out, force)
+    # Every file of a checkpoint starts with its prefix.
+    prefixes = tuple(location_of(row.checkpoint).identity for row in usage.checkpoints) if out else ()
+    inputs = [location_of(out)] if out and location_of(out).identity.startswith(prefixes) else []
+    emit(usage_view(usage), form, out, force, inputs)

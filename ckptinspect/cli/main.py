@@ -3,6 +3,7 @@
 import gc
 import io
 import os
+import signal
 import sys
 from importlib import import_module
 from typing import Any
@@ -96,6 +97,8 @@ def main() -> None:
     gc.set_threshold(500_000, 50, 100)
     # We do no linear algebra, and OpenBLAS starts a spinning thread for each core when NumPy is imported.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # So that a job which is told to stop clears away its half-written files, as on Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace", write_through=stream is sys.stderr)

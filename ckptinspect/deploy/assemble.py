@@ -14,8 +14,9 @@ from ckptinspect.deploy.op_defs import drop_defaults, op_def, outputs_of
 from ckptinspect.deploy.stored import Stored, Weight
 from ckptinspect.errors import CkptError, NotFoundError
 from ckptinspect.formats import dtypes, protos
+from ckptinspect.formats.tensors import stored_values
 from ckptinspect.graphs import hazards
-from ckptinspect.graphs.graph import PLACEHOLDER_OPS, Graph, node_name, output_index, tensor_name
+from ckptinspect.graphs.graph import PLACEHOLDER_OPS, Graph, attr, node_name, output_index, tensor_name
 from ckptinspect.graphs.outputs import OUTPUT_MARK, rank_outputs
 from ckptinspect.graphs.ports import (
     DEFAULT_SIGNATURE,
@@ -80,7 +81,7 @@ class _Assembly:
         draft, request = self.draft, self.request
         starts = init_ops(self.graph)
         inline_calls(draft, [*(p.tensor for p in self.named_outputs), *filter(self._exists, request.outputs), *starts])
-        outputs = self._outputs()
+        outputs = self.outputs = self._outputs()
         for name, value in request.constants.items():
             self._pin(name, value)
         fed = {name: self._cut(self._resolve(name, self.named_inputs)) for name in request.inputs}
@@ -88,9 +89,7 @@ class _Assembly:
             if lost := [name for name, tensor in outputs.items() if node_name(tensor) not in draft.nodes]:
                 raise CkptError(f"{draft.path}: {some_of(lost)} lies in a branch that is never taken. Check --const.")
             inline_calls(draft, outputs.values())
-        updates = {
-            name for name in draft.needed(outputs.values()) if name in draft.nodes and is_update(draft.nodes[name].op)
-        }
+        updates = self._updates_that_always_run()
         initializing = draft.needed(starts) if starts else None
         drop_training_edges(draft)
         self._replace_feeders(outputs)
@@ -103,13 +102,18 @@ class _Assembly:
         self._refuse_unsafe_ops()
         if updates:
             self.warnings.append(
-                f"{plural(len(updates), 'update')} of variables no longer take effect: {some_of(sorted(updates))}."
+                f"{plural(len(updates), 'update')} of variables no longer take effect: {some_of(updates)}."
             )
         weights = self.stored.replace_variables(draft)
         drop_training_edges(draft)
         init_op = become(draft.add(INIT_NODE), "NoOp", (f"^{n}" for n in initializers)).name if initializers else None
         draft.keep(draft.needed([*outputs.values(), *filter(None, [init_op])]))
         return self._finish(outputs, fed, {name: w for name, w in weights.items() if name in draft.nodes}, init_op)
+
+    def _updates_that_always_run(self) -> list[str]:
+        graph = self.draft.graph()
+        always = hazards.training_on_path(graph, self.outputs.values()).always
+        return [name for name in always if is_update(graph.ops.get(name, ""))]
 
     def _exists(self, reference: str) -> bool:
         return node_name(reference) in self.draft.nodes
@@ -188,11 +192,19 @@ class _Assembly:
         if not index and name not in self.moved:
             source = self.moved[name] = draft.vacate(name)
         placeholder = draft.add(f"{name}_{index}" if index else name)
-        # A queue's batch size is a setting of the training run, and no property of the model.
-        any_batch = protos.shape_message([None, *shape[1:]] if shape and shape[1:] else shape)
-        become(placeholder, "Placeholder", dtype={"type": number}, shape={"shape": any_batch})
         draft.redirect({f"{source}:{index}": placeholder.name})
+        # A queue's batch size is a setting of the training run, unless the model has it built in.
+        if shape and shape[1:] and shape[0] not in self._leading_constants():
+            shape = [None, *shape[1:]]
+        become(placeholder, "Placeholder", dtype={"type": number}, shape={"shape": protos.shape_message(shape)})
         return f"{placeholder.name}:0"
+
+    def _leading_constants(self) -> set[int]:
+        """The first number of each constant that could be a shape, among those that the outputs need."""
+        nodes = [self.draft.nodes[name] for name in self.draft.needed(self.outputs.values()) & self.draft.nodes.keys()]
+        tensors = [attr(node, "value").tensor for node in nodes if node.op == "Const"]
+        shapes = [stored_values(tensor, "int32") for tensor in tensors if dtypes.name_of(tensor.dtype) == "int32"]
+        return {int.from_bytes(values[:4], "little") for values in shapes}
 
     def _replace_feeders(self, outputs: Mapping[str, str]) -> None:
         supplied = [p.tensor for p in inputs_of(self.draft.graph(), list(outputs.values())) if p.op in FEEDER_OPS]

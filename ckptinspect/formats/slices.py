@@ -1,7 +1,7 @@
 """Slices of partitioned variables: their keys (tensorflow/core/util/saved_tensor_slice_util.cc) and geometry."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import combinations
+from itertools import accumulate, combinations
 from math import prod
 from typing import Any
 
@@ -30,6 +30,12 @@ def whole(shape: Shape) -> Box:
 
 def shape_of(box: Box) -> Shape:
     return tuple(length for _, length in box)
+
+
+def in_a_row(shapes: Sequence[Shape], axis: int) -> list[Box]:
+    """Where parts of these shapes lie, one after another along an axis."""
+    starts = accumulate((sum(shape[axis : axis + 1]) for shape in shapes), initial=0)
+    return [tuple((at * (n == axis), size) for n, size in enumerate(s)) for s, at in zip(shapes, starts, strict=False)]
 
 
 def slice_key(name: bytes, stored: Box) -> bytes:

@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from itertools import accumulate
 from typing import NamedTuple
 
 from ckptinspect.formats import dtypes
 from ckptinspect.formats.protos import Message
-from ckptinspect.formats.slices import Box
+from ckptinspect.formats.slices import Box, in_a_row
 from ckptinspect.graphs.graph import (
     RELAY_OPS,
     VARIABLE_OPS,
@@ -137,12 +136,8 @@ def _joined(graph: Graph, key: str, parts: list[Restored], entry: Entry | None) 
     axis = [*cut, *(attr(concat, "value").tensor.int_val if concat else ()), 0][0]
     if not all(0 <= axis < len(shape) for shape in shapes):
         return parts
-    starts = [0, *accumulate(shape[axis] for shape in shapes)]
-    full = (*shapes[0][:axis], starts[-1], *shapes[0][axis + 1 :])
-    return [
-        Restored(key, part.node, part.dtype, full, tuple((start * (n == axis), size) for n, size in enumerate(shape)))
-        for part, shape, start in zip(parts, shapes, starts, strict=False)
-    ]
+    full = (*shapes[0][:axis], sum(shape[axis] for shape in shapes), *shapes[0][axis + 1 :])
+    return [Restored(key, p.node, p.dtype, full, box) for p, box in zip(parts, in_a_row(shapes, axis), strict=True)]
 
 
 def variable_keys(graph: Graph, saved: Mapping[str, Entry]) -> dict[str, Restored]:

@@ -13,7 +13,7 @@ from ckptinspect.formats import bundle, dtypes, limits, protos, slices
 from ckptinspect.formats.checksum import extend, mask
 from ckptinspect.formats.table import Table
 from ckptinspect.model import Entry, Problem
-from ckptinspect.readers.source import DATA, Source, refuse_lfs_pointer, shard_problem
+from ckptinspect.readers.source import DATA, Source, is_lfs_pointer, refuse_lfs_pointer, shard_problem
 from ckptinspect.storage.location import CHUNK_BYTES, Location
 from ckptinspect.text import encode_name, format_shape
 
@@ -142,6 +142,8 @@ class BundleSource(Source):
 
     def _find_shards(self) -> None:
         self._present = {n: self.files[-1].size for n in range(self.shard_count) if self.add_file(self.shard(n), DATA)}
+        # A pointer's own text is none of the shard's bytes.
+        self._present |= {n: 0 for n in self._present if is_lfs_pointer(self.shard(n))}
         lost: dict[int, list[str]] = {n: [] for n, end in self._needed.items() if end > self._present.get(n, 0)}
         self._lost_bytes = 0
         for name in self.entries if lost else ():

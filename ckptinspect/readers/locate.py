@@ -100,10 +100,10 @@ def _checkpoint_at(prefix: Location) -> Target | None:
 
 def _as_run(path: Location, step: int | None) -> Target:
     """A path that is not there can still be a V1 prefix, a glob, or a run's prefix without its step."""
-    if step is None and (target := _checkpoint_at(path)):
-        return target
     stem = re.sub(r"\.(data-)?[-?*of0-9]*\*$|\.data-\?{5}-of-[?0-9]{5}$", "", path.name)
     if stem != path.name and (target := _as_prefix(path.sibling(stem))):
+        return target
+    if step is None and (target := _checkpoint_at(path)):
         return target
     if steps := [target for target in _all_in(path.parent) if target.run == stem.rstrip("-*")]:
         return _choose(steps, path.parent, step)

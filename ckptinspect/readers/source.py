@@ -206,8 +206,12 @@ class Source(ABC):
             self.graph_file = text if text.is_file() else None
 
 
+def is_lfs_pointer(location: Location) -> bool:
+    return location.size < 1024 and location.read().removeprefix(b"\xef\xbb\xbf").startswith(LFS_MAGIC)
+
+
 def refuse_lfs_pointer(location: Location) -> None:
-    if location.size < 1024 and location.read().removeprefix(b"\xef\xbb\xbf").startswith(LFS_MAGIC):
+    if is_lfs_pointer(location):
         message = f"{location}: is a Git LFS pointer, not the file itself. Run `git lfs pull` to fetch it."
         raise DamagedError(message, "lfs-pointer")
 

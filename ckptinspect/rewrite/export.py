@@ -83,12 +83,14 @@ def export(
 
 
 def require_values(source: Source) -> None:
-    """An absent shard of some formats hides its tensors from the listing, and a copy would lack them in silence."""
+    """Refuses what the copying itself would miss: an absent shard's unlisted tensors, and a zip's checksums."""
     if not source.has_values:
         raise source.no_values()
     for problem in source.problems:
         if problem.rule == "missing-shard" and not problem.variables:
             raise DamagedError(str(problem), problem.rule)
+    for problem in source.check_container():
+        raise DamagedError(str(problem), problem.rule)
 
 
 def write_arrays(

@@ -11,7 +11,7 @@ from typing import Any
 import h5py
 
 from ckptinspect.analysis.plan import Item
-from ckptinspect.errors import CkptError, DamagedError
+from ckptinspect.errors import CkptError
 from ckptinspect.model import Role
 from ckptinspect.progress import Meter
 from ckptinspect.readers.archive import Archive
@@ -27,8 +27,9 @@ _SHARDED_ENDING = ".weights.json"
 
 def write_keras(out: Path, source: Source, items: Sequence[Item], force: bool, meter: Meter) -> list[str]:
     assert isinstance(source, KerasSource)
-    for problem in (*(p for p in source.problems if p.rule != "unreadable-config"), *source.check_container()):
-        raise DamagedError(str(problem), problem.rule)
+    for problem in source.problems:
+        if problem.rule == "outside-reference":
+            raise CkptError(f"{problem} A copy would lack them, so none is made.")
     copier = _Copier(source, items, meter)
     if source.sharded:
         _write_shards(out, source, copier, force)

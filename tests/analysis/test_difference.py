@@ -20,16 +20,24 @@ def test_a_checkpoint_equals_itself(cli, fixture):
 
 def test_every_kind_of_difference_at_once(cli, cli_json, tmp_path):
     a = save(tmp_path / "a", WEIGHTS | {"a/w/Momentum": noise(3, 4), "a/b/Momentum": noise(4)})
-    b = save(tmp_path / "b", {"a/w": noise(3, 5), "a/b": noise(4).astype(float), "new": noise(9), "global_step": np.int64(1)})
+    b = save(
+        tmp_path / "b", {"a/w": noise(3, 5), "a/b": noise(4).astype(float), "new": noise(9), "global_step": np.int64(1)}
+    )
     found = cli_json("diff", a, b, code=1)
     assert [(row["name"], row["changes"]) for row in found["changed"]] == [("a/b", ["dtype"]), ("a/w", ["shape"])]
-    assert [[row["name"] for row in found[key]] for key in ("added", "removed")] == [["new"], ["a/b/Momentum", "a/w/Momentum", "b/w"]]
+    assert [[row["name"] for row in found[key]] for key in ("added", "removed")] == [
+        ["new"],
+        ["a/b/Momentum", "a/w/Momentum", "b/w"],
+    ]
     assert "Optimizer state, which inference does not need: 2 removed" in cli("diff", a, b, code=1).stdout
 
 
 @pytest.mark.parametrize(("old", "new"), [("", "model/"), ("tower_0/", ""), ("net/v1/", "net/v2/")])
 def test_the_printed_rename_mends_the_mismatch(cli, tmp_path, old, new):
-    a, b = (save(tmp_path / side, {scope * ("/" in n) + n: v for n, v in WEIGHTS.items()}) for side, scope in (("a", old), ("b", new)))
+    a, b = (
+        save(tmp_path / side, {scope * ("/" in n) + n: v for n, v in WEIGHTS.items()})
+        for side, scope in (("a", old), ("b", new))
+    )
     found = diff(a, b)
     assert (len(found.renamed), found.added, found.removed, found.equal) == (3, [], [], False)
     cli(*shlex.split(found.fix)[1:-1], tmp_path / "mended")
@@ -61,7 +69,13 @@ def test_values_and_tolerances(cli, tmp_path):
 
 @pytest.mark.parametrize(
     ("one", "other", "equal"),
-    [([np.nan, 1.0], [np.nan, 1.5], True), ([np.nan], [0.0], False), ([np.inf], [-np.inf], False), ([2**62], [2**62 + 1], False), (["a"], ["b"], False)],
+    [
+        ([np.nan, 1.0], [np.nan, 1.5], True),
+        ([np.nan], [0.0], False),
+        ([np.inf], [-np.inf], False),
+        ([2**62], [2**62 + 1], False),
+        (["a"], ["b"], False),
+    ],
 )
 def test_awkward_values(tmp_path, one, other, equal):
     assert diff(save(tmp_path / "a", {"w": one}), save(tmp_path / "b", {"w": other}), atol=0.5).equal is equal

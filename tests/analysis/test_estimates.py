@@ -8,7 +8,9 @@ from tests.optimizer_zoo import CHOICES, CONTAINERS, Choice, save_with
 from tests.support import FIXTURES, RUN
 
 CASES = [(choice, container) for choice in CHOICES for container in CONTAINERS[choice.style]]
-CASES += [(Choice(style, "Adam", {"use_ema": True}), kind) for style in ("keras2", "keras3") for kind in ("ckpt", "keras")]
+CASES += [
+    (Choice(style, "Adam", {"use_ema": True}), kind) for style in ("keras2", "keras3") for kind in ("ckpt", "keras")
+]
 
 
 @pytest.mark.parametrize(("choice", "container"), CASES, ids=str)
@@ -34,11 +36,15 @@ def test_the_zoo_has_every_optimizer_in_the_table():
     assert shipped <= {(row.name, style) for row in OPTIMIZERS.values() for style in row.styles}
 
 
-@pytest.mark.parametrize(("style", "container"), [("keras2", "ckpt"), ("keras2", "keras"), ("keras3", "ckpt"), ("keras3", "keras")])
+@pytest.mark.parametrize(
+    ("style", "container"), [("keras2", "ckpt"), ("keras2", "keras"), ("keras3", "ckpt"), ("keras3", "keras")]
+)
 def test_the_loss_scale_of_mixed_precision(tmp_path, style, container):
     choice = Choice(style, "Adam", {})
     bare = save_with(choice, tmp_path, container, with_optimizer=False)[0]
-    scaled = save_with(choice, tmp_path, container, wrap=lambda k, inner: k.mixed_precision.LossScaleOptimizer(inner))[0]
+    scaled = save_with(choice, tmp_path, container, wrap=lambda k, inner: k.mixed_precision.LossScaleOptimizer(inner))[
+        0
+    ]
     (row,) = estimate(bare, optimizers=["adam"], style=style, mixed_precision=True).estimates
     assert row.checkpoint_bytes == size(scaled).sets["global"].bytes
 
@@ -52,7 +58,10 @@ def test_a_count_of_parameters(cli_json):
 
 
 def test_the_checkpoints_own_style_is_followed():
-    rows = [estimate(path, optimizers=["rmsprop"]).estimates[0] for path in (FIXTURES / "v1_format", FIXTURES / "keras3/model.keras")]
+    rows = [
+        estimate(path, optimizers=["rmsprop"]).estimates[0]
+        for path in (FIXTURES / "v1_format", FIXTURES / "keras3/model.keras")
+    ]
     assert [(row.style, round(row.overhead)) for row in rows] == [("tf1", 3), ("keras3", 2)]
 
 

@@ -10,7 +10,13 @@ from tests.support import EVERY_FIXTURE, FIXTURES, RUN, corpus_cases, noise, sav
 
 def assert_every_byte_is_accounted_for(path):
     checkpoint = scan(path)
-    for options in ({"by": "scope"}, {"by": "scope", "depth": 1, "top": 1}, {"by": "role"}, {"by": "dtype"}, {"by": "shard"}):
+    for options in (
+        {"by": "scope"},
+        {"by": "scope", "depth": 1, "top": 1},
+        {"by": "role"},
+        {"by": "dtype"},
+        {"by": "shard"},
+    ):
         sizes = size(checkpoint, **options)
         assert [sum(group[field] for group in sizes.groups) for field in (1, 2, 3)] == list(sizes.sets["global"][:3])
         assert all(sum(group.bytes_by_role.values()) == group.bytes for group in sizes.groups)
@@ -23,7 +29,9 @@ def test_fixtures_add_up(fixture):
     assert_every_byte_is_accounted_for(FIXTURES / fixture)
 
 
-@pytest.mark.parametrize("case", corpus_cases("labelled") + corpus_cases("public", lambda c: not c.get("refusal_names")))
+@pytest.mark.parametrize(
+    "case", corpus_cases("labelled") + corpus_cases("public", lambda c: not c.get("refusal_names"))
+)
 def test_the_corpus_adds_up(case):
     assert_every_byte_is_accounted_for(case["path"])
 
@@ -32,7 +40,12 @@ def test_the_corpus_adds_up(case):
     ("optimizer", "total", "slots", "sentence"),
     [
         (v1.train.GradientDescentOptimizer, 1_050_624, 0, "SGD keeps no slots"),
-        (v1.train.AdamOptimizer, 3_151_880, 2_101_248, "Adam keeps 2 slots per weight: 3.0x the 1.0 MiB that inference needs"),
+        (
+            v1.train.AdamOptimizer,
+            3_151_880,
+            2_101_248,
+            "Adam keeps 2 slots per weight: 3.0x the 1.0 MiB that inference needs",
+        ),
     ],
 )
 def test_a_layer_of_512_by_512(cli, cli_json, tmp_path, monkeypatch, optimizer, total, slots, sentence):

@@ -48,7 +48,9 @@ def test_statistics_stream_without_losing_precision(tmp_path):
 
 def test_a_slice_reads_only_what_it_needs(tmp_path, monkeypatch):
     checkpoint, sizes, stream = scan(save(tmp_path / "model", {"table": noise(40_000, 64)})), [], LocalPath.stream
-    monkeypatch.setattr(LocalPath, "stream", lambda self, at, size, *rest: sizes.append(size) or stream(self, at, size, *rest))
+    monkeypatch.setattr(
+        LocalPath, "stream", lambda self, at, size, *rest: sizes.append(size) or stream(self, at, size, *rest)
+    )
     show(checkpoint, "table[20000:20002, :4]")
     assert 0 < sum(sizes) < 4096
 
@@ -66,7 +68,12 @@ def test_a_weight_shows_its_slots(cli_json):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("fc1/wieghts", "Did you mean fc1/weights"), ("head/biases[10]", "outside the shape"), ("head/biases[0, 0]", "more axes"), ("head/biases[a]", "no index")],
+    [
+        ("fc1/wieghts", "Did you mean fc1/weights"),
+        ("head/biases[10]", "outside the shape"),
+        ("head/biases[0, 0]", "more axes"),
+        ("head/biases[a]", "no index"),
+    ],
 )
 def test_bad_names(name, message):
     with pytest.raises(CkptError, match=message):

@@ -29,7 +29,11 @@ def test_waste_is_pointed_out_and_left_alone(cli, tmp_path):
     (folder / "loop").symlink_to(tmp_path)
     before = sorted(folder.iterdir())
     usage = du(tmp_path)
-    assert [(notice.kind, notice.bytes) for notice in usage.notices] == [("orphaned-shard", 3), ("unfinished-save", 4), ("stale-state", None)]
+    assert [(notice.kind, notice.bytes) for notice in usage.notices] == [
+        ("orphaned-shard", 3),
+        ("unfinished-save", 4),
+        ("stale-state", None),
+    ]
     assert [bool(row.error) for row in usage.checkpoints] == [True, False]
     assert usage.checkpoints[0].disk_bytes == sum(file.stat().st_size for file in folder.glob("model.ckpt-50.*"))
     assert "no table footer" in cli("du", tmp_path).stdout and sorted(folder.iterdir()) == before

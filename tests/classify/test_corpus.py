@@ -39,5 +39,7 @@ def test_published_checkpoints_list_as_tensorflow_lists_them(case):
         with pytest.raises(CkptError, match=word):
             scan(case["path"])
         return
-    expected = {(row["name"], row["dtype"], tuple(row["shape"])) for row in case["variables"] or case.get("constants", [])}
+    expected = {
+        (row["name"], row["dtype"], tuple(row["shape"])) for row in case["variables"] or case.get("constants", [])
+    }
     assert {(v.name, v.dtype, v.shape) for v in scan(case["path"]).variables} == expected

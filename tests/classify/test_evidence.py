@@ -24,13 +24,27 @@ def test_a_training_graph():
     assert scan(RUN).set_sources["trainable"] == "recorded"
 
 
-@pytest.mark.parametrize("fixture", ["keras3/model.keras", "keras3/model.weights.h5", "keras3/sharded.weights.json", "keras2/model.h5", "keras2/objects", "keras2/saved_model"])
+@pytest.mark.parametrize(
+    "fixture",
+    [
+        "keras3/model.keras",
+        "keras3/model.weights.h5",
+        "keras3/sharded.weights.json",
+        "keras2/model.h5",
+        "keras2/objects",
+        "keras2/saved_model",
+    ],
+)
 def test_keras_labels_and_owners_are_the_same_in_every_container(fixture):
     checkpoint = scan(FIXTURES / fixture)
     weights = {v.label: v.role for v in checkpoint.select(["inference"])}
     trained = ("fc1/kernel", "fc1/bias", "norm/gamma", "norm/beta", "head/kernel", "head/bias")
-    assert weights == dict.fromkeys(trained, "trainable") | dict.fromkeys(("norm/moving_mean", "norm/moving_variance"), "state")
-    assert sorted(checkpoint.by_name[slot.slot_of].label for slot in checkpoint.select(["optimizer-slot"])) == sorted(trained * 2)
+    assert weights == dict.fromkeys(trained, "trainable") | dict.fromkeys(
+        ("norm/moving_mean", "norm/moving_variance"), "state"
+    )
+    assert sorted(checkpoint.by_name[slot.slot_of].label for slot in checkpoint.select(["optimizer-slot"])) == sorted(
+        trained * 2
+    )
     assert checkpoint.optimizers == ("adam",)
 
 

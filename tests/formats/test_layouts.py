@@ -32,7 +32,8 @@ def test_slice_key_as_tensorflow_writes_it():
 
 
 @pytest.mark.parametrize(
-    ("boxes", "whole"), [([(0, 2), (2, 2)], True), ([(0, 2)], False), ([(0, 2), (1, 2)], False), ([(0, 2), (0, 2)], False)]
+    ("boxes", "whole"),
+    [([(0, 2), (2, 2)], True), ([(0, 2)], False), ([(0, 2), (1, 2)], False), ([(0, 2), (0, 2)], False)],
 )
 def test_slices_must_tile(boxes, whole):
     assert slices.tiles([(box,) for box in boxes], (4,)) is whole
@@ -72,7 +73,10 @@ def test_our_schema_is_part_of_tensorflows():
                 compare(field.message_type, other.message_type)
             else:
                 # We keep text and some messages as bytes, and some enums as integers.
-                relaxed = {field.TYPE_BYTES: (field.TYPE_STRING, field.TYPE_MESSAGE), field.TYPE_INT32: (field.TYPE_ENUM,)}
+                relaxed = {
+                    field.TYPE_BYTES: (field.TYPE_STRING, field.TYPE_MESSAGE),
+                    field.TYPE_INT32: (field.TYPE_ENUM,),
+                }
                 assert other.type in (field.type, *relaxed.get(field.type, ())), field.full_name
 
     for message in (

@@ -113,7 +113,11 @@ def test_a_bad_index_names_the_file_and_the_cause(cli, tmp_path, content, cause)
 
 @pytest.mark.parametrize(
     ("suffix", "kept", "warning"),
-    [(".data-00000-of-00001", None, "is missing"), (".data-00000-of-00001", 100, "cut short"), (".meta", 100, "roles come from names")],
+    [
+        (".data-00000-of-00001", None, "is missing"),
+        (".data-00000-of-00001", 100, "cut short"),
+        (".meta", 100, "roles come from names"),
+    ],
 )
 def test_lost_files_still_list(cli_json, tmp_path, suffix, kept, warning):
     file = copied("run", tmp_path) / f"model.ckpt-100{suffix}"

@@ -48,7 +48,12 @@ def test_a_pickled_array_is_listed_and_never_loaded(tmp_path):
 
 @pytest.mark.parametrize("as_text", [False, True])
 def test_every_constant_of_a_graph_is_a_row(tmp_path, as_text):
-    arrays = {"w": noise(3, 4), "filled": np.full((2, 5), 0.5, np.float32), "half": np.float16(2), "words": np.array([b"a", b"b"], object)}
+    arrays = {
+        "w": noise(3, 4),
+        "filled": np.full((2, 5), 0.5, np.float32),
+        "half": np.float16(2),
+        "words": np.array([b"a", b"b"], object),
+    }
     with tf.Graph().as_default() as graph:
         for name, array in arrays.items():
             tf.constant(0.5, shape=(2, 5), name=name) if name == "filled" else tf.constant(array, name=name)
@@ -71,7 +76,16 @@ def test_foreign_files_are_named(cli, tmp_path, content, named):
     assert named in cli("ls", tmp_path / "model.ckpt", code=2).stderr
 
 
-@pytest.mark.parametrize("fixture", ["keras3/model.keras", "keras3/model.weights.h5", "keras2/model.h5", "lookup/saved_model.pb", "v1_format/model.ckpt"])
+@pytest.mark.parametrize(
+    "fixture",
+    [
+        "keras3/model.keras",
+        "keras3/model.weights.h5",
+        "keras2/model.h5",
+        "lookup/saved_model.pb",
+        "v1_format/model.ckpt",
+    ],
+)
 def test_a_cut_file_is_refused(cli, tmp_path, fixture):
     file = copied(fixture, tmp_path)
     file.write_bytes(file.read_bytes()[: file.stat().st_size // 2])
@@ -104,7 +118,11 @@ def test_listing_a_keras_file_reads_metadata_only(tmp_path, monkeypatch, name):
 
     import keras
 
-    keras.Sequential([keras.Input((2000,)), keras.layers.Dense(2000)]).save(tmp_path / name) if "weights" not in name else keras.Sequential([keras.Input((2000,)), keras.layers.Dense(2000)]).save_weights(tmp_path / name)
+    keras.Sequential([keras.Input((2000,)), keras.layers.Dense(2000)]).save(
+        tmp_path / name
+    ) if "weights" not in name else keras.Sequential([keras.Input((2000,)), keras.layers.Dense(2000)]).save_weights(
+        tmp_path / name
+    )
     read = []
 
     class Counting(io.FileIO):

@@ -59,7 +59,9 @@ def test_our_csv_saved_again_by_a_spreadsheet(cli, tmp_path, delimiter):
     assert facts(tmp_path / "a.csv") == facts(FIXTURES / "keras3/model.keras")
 
 
-@pytest.mark.parametrize("line", ["w (DT_FLOAT) [3,", "w (DT_NOPE) [3]", "w [3, None]", "tensor: w", "w (DT_FLOAT) [-1]"])
+@pytest.mark.parametrize(
+    "line", ["w (DT_FLOAT) [3,", "w (DT_NOPE) [3]", "w [3, None]", "tensor: w", "w (DT_FLOAT) [-1]"]
+)
 def test_an_unreadable_variable_is_an_error_with_its_line(tmp_path, line):
     (tmp_path / "params.txt").write_text(f"a (DT_FLOAT) [2]\n\n{line}\n")
     with pytest.raises(CkptError, match="line 3"):

@@ -13,7 +13,16 @@ def chosen(path, **options):
 
 @pytest.mark.parametrize(
     "spelling",
-    ["", "checkpoint", "model.ckpt", "model.ckpt-100", "model.ckpt-100.index", "model.ckpt-100.meta", "model.ckpt-100.data-00000-of-00001", "model.ckpt-100.data-?????-of-00001"],
+    [
+        "",
+        "checkpoint",
+        "model.ckpt",
+        "model.ckpt-100",
+        "model.ckpt-100.index",
+        "model.ckpt-100.meta",
+        "model.ckpt-100.data-00000-of-00001",
+        "model.ckpt-100.data-?????-of-00001",
+    ],
 )
 def test_every_spelling_leads_to_the_checkpoint(spelling):
     assert chosen(RUN / spelling) == "model.ckpt-100"

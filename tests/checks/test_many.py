@@ -1,0 +1,88 @@
+import os
+import shutil
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from ckptinspect import audit, du, verify
+from ckptinspect.checks import run
+from tests.support import FIXTURES, flip, process, shard_of
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    folder = shutil.copytree(FIXTURES, tmp_path_factory.mktemp("store") / "all")
+    flip(shard_of(folder / "run/model.ckpt-50"), 5000)
+    flip(folder / "averaged/model.ckpt.data-00001-of-00002", 9)
+    (folder / "keras2/objects.index").write_bytes(b"cut")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    from distributed import LocalCluster
+
+    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as local:
+        yield local
+
+
+def test_one_bad_checkpoint_does_not_stop_the_rest(cli_json, store):
+    report = cli_json("verify", "--recursive", store, "--jobs", 1, code=1)
+    assert sorted(result["checkpoint"] for result in report["results"]) == sorted(
+        row.checkpoint for row in du(store).checkpoints
+    )
+    assert sum(not result["ok"] for result in report["results"]) == 3
+
+
+def test_processes_give_the_same_report(cli, store):
+    alone = cli("audit", "-r", store, "-j", 1, "--format", "json", code=1).stdout
+    assert process("audit", "-r", store, "-j", 2, "--format", "json", text=True).stdout == alone
+
+
+def test_a_large_checkpoint_is_spread_by_shard(store, monkeypatch):
+    monkeypatch.setattr(run, "SPREAD_BYTES", 0)
+    jobs = []
+
+    class Watched(ThreadPoolExecutor):
+        def submit(self, job, *arguments):
+            jobs.append(job.__name__)
+            return super().submit(job, *arguments)
+
+    with Watched() as executor:
+        assert audit(store / "averaged", executor=executor) == audit(store / "averaged")
+    assert jobs == ["examine", "sweep_part", "sweep_part", "examine"]
+
+
+def test_dask_gives_the_same_report(cli, store, cluster):
+    reports = [
+        cli("audit", "-r", store, "--format", "json", *flags, code=1).stdout
+        for flags in (["-j", 1], ["--scheduler", cluster.scheduler_address])
+    ]
+    assert reports[0] == reports[1]
+
+
+def die_once(marker, job, *arguments):
+    try:
+        os.close(os.open(marker, os.O_CREAT | os.O_EXCL))
+    except FileExistsError:
+        time.sleep(0.01)
+        return job(*arguments)
+    return os.kill(os.getpid(), signal.SIGKILL)
+
+
+def test_a_worker_that_is_killed_part_way(store, cluster, tmp_path, monkeypatch):
+    import sys
+
+    import cloudpickle
+    from distributed import Client
+
+    cloudpickle.register_pickle_by_value(sys.modules[__name__])
+    monkeypatch.setattr(run, "SPREAD_BYTES", 0)
+    with Client(cluster) as client:
+        executor = client.get_executor(pure=False)
+        submit = executor.submit
+        monkeypatch.setattr(executor, "submit", lambda *job: submit(die_once, str(tmp_path / "died"), *job))
+        assert verify(store, recursive=True, executor=executor) == verify(store, recursive=True)
+    assert (tmp_path / "died").exists()

@@ -1,0 +1,86 @@
+import json
+
+import pytest
+import tensorflow as tf
+
+from ckptinspect import CkptError, inspect_graph
+from fixtures.make import dense, tf1_graph, v1
+from tests.support import FIXTURES, RUN, corpus_cases, save_graph
+
+
+def classifier(x, labels):
+    logits = dense(tf.nn.relu(dense(x, 4, "a")), 3, "b")
+    v1.summary.scalar(
+        "accuracy", tf.reduce_mean(tf.cast(tf.equal(tf.argmax(logits, 1), tf.argmax(labels, 1)), tf.float32))
+    )
+    return logits, tf.reduce_mean(tf.nn.softmax_cross_entropy_with_logits(labels, logits))
+
+
+def hand_written_entropy(x, labels):
+    y = tf.nn.softmax(dense(x, 3, "a"))
+    return y, -tf.reduce_sum(labels * tf.math.log(y + 1e-9))
+
+
+def autoencoder(x, labels):
+    y = tf.sigmoid(dense(tf.tanh(dense(x, 2, "a")), 3, "b"))
+    return y, tf.reduce_mean(tf.square(y - x))
+
+
+def residual_with_weight_decay(x, labels):
+    y = x + dense(x, 3, "a")
+    return y, tf.reduce_mean(tf.abs(y - labels)) + 0.1 * tf.add_n([tf.nn.l2_loss(w) for w in v1.trainable_variables()])
+
+
+def recurrent(x, labels):
+    weights = v1.get_variable("w", [3, 3])
+    state = tf.while_loop(lambda n, _: n < 4, lambda n, h: (n + 1, tf.tanh(h @ weights + x)), (0, x))[1]
+    y = dense(state, 3, "b")
+    return y, v1.losses.mean_squared_error(labels, y)
+
+
+@pytest.mark.parametrize(
+    "build", [classifier, hand_written_entropy, autoencoder, residual_with_weight_decay, recurrent]
+)
+def test_the_output_is_found_without_a_telling_name(tmp_path, build):
+    with tf1_graph():
+        x, labels = (v1.placeholder(tf.float32, [None, 3]) for _ in range(2))
+        output, loss = build(x, labels)
+        v1.train.AdamOptimizer().minimize(loss, v1.train.create_global_step())
+        summary = inspect_graph(save_graph(tmp_path))
+    assert summary.chosen == [output.op.name] == [summary.outputs[0].name]
+    assert [(port.name, port.dtype, port.shape) for port in summary.inputs] == [(x.op.name, "float32", [None, 3])]
+
+
+@pytest.mark.parametrize("case", corpus_cases("labelled", lambda case: (case["folder"] / "io.json").exists()))
+def test_the_real_output_is_among_the_first_three(case):
+    outputs = json.loads((case["folder"] / "io.json").read_text())["outputs"]
+    for path in filter(
+        lambda path: "pbtxt" not in path.name or path.exists(), (case["path"], case["folder"] / "graph.pbtxt")
+    ):
+        assert {name.removesuffix(":0") for name in outputs} <= {port.name for port in inspect_graph(path).outputs[:3]}
+
+
+def test_a_signature_is_the_answer(cli_json):
+    summary = cli_json("graph", FIXTURES / "lookup")
+    assert [(port["name"], port["dtype"]) for port in summary["inputs"] + summary["outputs"]] == [
+        ("words", "string"),
+        ("total", "float32"),
+    ]
+
+
+def test_finding_nodes_and_bytes(cli, cli_json):
+    assert [port["name"] for port in cli_json("graph", RUN, "--find", "fc?/MatMul")["matches"]] == [
+        "fc1/MatMul",
+        "fc2/MatMul",
+    ]
+    summary = cli_json("graph", RUN, "--by", "op", "--top", 3)
+    assert sum(group["nodes"] for group in summary["groups"]) == summary["nodes"] and summary["constants"]
+    assert "gradients" in cli("graph", RUN, "--by", "scope").stdout
+
+
+@pytest.mark.parametrize(
+    ("fixture", "advice"), [("keras2/objects", "tf.saved_model.save"), ("keras3/model.keras", "model.export")]
+)
+def test_without_a_graph_it_says_what_to_export(fixture, advice):
+    with pytest.raises(CkptError, match=advice):
+        inspect_graph(FIXTURES / fixture)
