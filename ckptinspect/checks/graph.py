@@ -10,7 +10,7 @@ from ckptinspect.formats.bundle import OBJECT_GRAPH_KEY
 from ckptinspect.graphs import hazards
 from ckptinspect.graphs.graph import PLACEHOLDER_OPS, Graph, node_name
 from ckptinspect.graphs.outputs import rank_outputs
-from ckptinspect.graphs.ports import FEEDER_OPS, init_ops, inputs_of, is_switch, signature_ports, signatures
+from ckptinspect.graphs.ports import FEEDER_OPS, assets, init_ops, inputs_of, is_switch, signature_ports, signatures
 from ckptinspect.graphs.saver import SAVE_OPS, Restored, restore_roots, restored
 from ckptinspect.model import INFERENCE_ROLES, total_bytes
 from ckptinspect.text import format_bytes, format_shape, some_of
@@ -97,7 +97,7 @@ def unsafe_op(subject: Subject) -> Iterator[Hits]:
         # Savers and warm starts read and write checkpoints, and only when asked to.
         waiting = [*graph.nodes.values(), *(n for name in of_saver for n in graph.functions[name].node_def)]
         waiting = [node for node in waiting if not hazards.CHECKPOINT_OP.fullmatch(node.op)]
-        has_assets = bool(graph.meta.asset_file_def) or "saved_model_assets" in graph.meta.collection_def
+        has_assets = bool(assets(graph))
         hits += [
             Hit(node.name, f"{node.name} ({node.op})")
             for node in (*running, *others, *waiting)

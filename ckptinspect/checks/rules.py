@@ -19,6 +19,7 @@ INTEGRITY = {
     "damaged-tensor": Rule(ERROR, "A tensor fails its checksum."),
     "bad-entry": Rule(ERROR, "An entry overlaps another, or does not fit its shape."),
     "missing-shard": Rule(ERROR, "A data file is missing."),
+    "missing-asset": Rule(ERROR, "A file that a SavedModel names is missing."),
     "short-shard": Rule(ERROR, "A download or copy stopped early."),
     "mismatched-shard": Rule(ERROR, "The index and a shard come from different saves."),
     "lfs-pointer": Rule(ERROR, "A Git LFS pointer stands in for a file."),

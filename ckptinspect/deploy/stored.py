@@ -1,6 +1,7 @@
 """What a graph takes from outside itself: variables and tables from the checkpoint, and a SavedModel's assets."""
 
 import os
+import tempfile
 from collections import defaultdict
 from typing import Any, NamedTuple
 
@@ -14,9 +15,11 @@ from ckptinspect.formats import dtypes, protos, slices
 from ckptinspect.formats.protos import Message
 from ckptinspect.graphs.graph import VARIABLE_OPS, Graph, attr, data_inputs, declared_type, node_name, origin
 from ckptinspect.graphs.hazards import FILE_TABLE_OPS, TABLE_INIT_OPS, table_of
+from ckptinspect.graphs.ports import assets
 from ckptinspect.graphs.saver import CALL_OPS, RESTORE_OPS, restored, variable_keys
 from ckptinspect.model import Checkpoint
-from ckptinspect.text import encode_name, format_shape, some_of
+from ckptinspect.storage.location import Location
+from ckptinspect.text import format_shape, some_of
 
 
 class Weight(NamedTuple):
@@ -44,6 +47,7 @@ class Stored:
         self.entries = checkpoint.source.entries if checkpoint else {}
         self.averages = averages_by_owner(checkpoint) if checkpoint and ema == "use" else {}
         self.asset_paths: set[bytes] = set()
+        self._downloads: list[tempfile.TemporaryDirectory[str]] = []
         self._last: tuple[str, Any] | None = None
 
     def value(self, weight: Weight) -> Any:
@@ -79,17 +83,9 @@ class Stored:
 
     def point_at_assets(self, draft: Draft) -> None:
         """A loader feeds each asset's path into the graph, and TF2 keeps it in a variable."""
-        meta, paths = self.graph.meta, {}
-        listed = (
-            meta.collection_def["saved_model_assets"].any_list.value
-            if "saved_model_assets" in meta.collection_def
-            else ()
-        )
-        for asset in (*meta.asset_file_def, *(protos.parse("AssetFileDef", item.value) for item in listed)):
-            name, source = node_name(asset.tensor_info.name), self.checkpoint and self.checkpoint.source
-            own = [f.location for f in source.files if f.part == "assets" and not f.location.remote] if source else []
-            if file := next((f for f in own if f.name == asset.filename), None):
-                paths[name] = encode_name(os.path.abspath(file.path))
+        files = self.checkpoint.source.files if self.checkpoint else []
+        own = {file.location.name: file.location for file in files if file.part == "assets"}
+        paths = {node: self._local_path(own[name]) for node, name in assets(self.graph).items() if name in own}
         for node in self.graph.nodes.values():
             inputs = data_inputs(node)
             if node.op == "AssignVariableOp" and (path := paths.get(node_name(origin(inputs[-1], self.graph.nodes)))):
@@ -101,6 +97,14 @@ class Stored:
                 if reader.op == "ReadVariableOp" and node_name(reader.input[0]) == name:
                     become(reader, "Identity", [name], T=attr(reader, "dtype"))
         self.asset_paths = set(paths.values())
+
+    def _local_path(self, file: Location) -> bytes:
+        if not file.remote:
+            return os.fsencode(os.path.abspath(file.path))
+        self._downloads.append(folder := tempfile.TemporaryDirectory())
+        with open(path := os.path.join(folder.name, "asset"), "wb") as copy:
+            copy.writelines(file.stream(0, file.size))
+        return os.fsencode(path)
 
     def reads_own_asset(self, draft: Draft, node: Message) -> bool:
         if node.op not in FILE_TABLE_OPS or node.name not in draft.nodes or draft.nodes[node.name].input != node.input:

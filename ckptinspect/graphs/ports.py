@@ -111,6 +111,14 @@ def init_ops(graph: Graph) -> list[str]:
     return [name for name in names if name in graph.nodes]
 
 
+def assets(graph: Graph) -> dict[str, str]:
+    """The file in a SavedModel's `assets` whose path the loader feeds to each of these nodes."""
+    collections = graph.meta.collection_def
+    packed = collections["saved_model_assets"].any_list.value if "saved_model_assets" in collections else ()
+    listed = [*graph.meta.asset_file_def, *(protos.parse("AssetFileDef", item.value) for item in packed)]
+    return {node_name(asset.tensor_info.name): asset.filename for asset in listed}
+
+
 def inputs_of(graph: Graph, outputs: list[str]) -> list[Port]:
     """What these outputs take from outside: data first, then switches, then what has a default."""
     needed = graph.ancestors(map(node_name, outputs), FEEDER_OPS)

@@ -1,14 +1,16 @@
 """SavedModels: a graph, with a bundle in `variables/` if it has any."""
 
+import re
 from collections.abc import Iterator
 from functools import cached_property
 
-from ckptinspect.errors import DamagedError
+from ckptinspect.errors import DamagedError, blaming
 from ckptinspect.formats import protos
 from ckptinspect.graphs.graph import Graph
 from ckptinspect.graphs.load import read_saved_model
+from ckptinspect.graphs.ports import assets
 from ckptinspect.graphs.saver import restored
-from ckptinspect.model import Entry
+from ckptinspect.model import Entry, Problem
 from ckptinspect.readers.bundle import BundleSource
 from ckptinspect.readers.folder import SAVED_MODEL_FILES
 from ckptinspect.readers.source import Source, StoredFile, refuse_lfs_pointer
@@ -42,10 +44,25 @@ class SavedModel(Source):
                     del members[name]
                 elif not info.is_dir and place.child(name).path not in counted:
                     self.files.append(StoredFile(place.child(name), info.size, part))
+        self._find_named_files(folder)
         if any(file.part == "Keras metadata" for file in self.files):
             self.description = "SavedModel, written by Keras 2"
             self.loader = "tf.saved_model.load, or tf_keras.models.load_model"
-        self.message  # noqa: B018 - a SavedModel whose graph is damaged is no SavedModel
+
+    def _find_named_files(self, folder: Location) -> None:
+        """A web server lists no folders, so files are also looked for by name."""
+        counted = {file.location.path for file in self.files}
+        for name in ("keras_metadata.pb", "fingerprint.pb"):
+            if folder.child(name).path not in counted:
+                self.add_file(folder.child(name), _PARTS[name])
+        with blaming(self.graph_file, "damaged-graph"):
+            names = {name for graph in self.graphs() for name in assets(graph).values()}
+        for name in sorted(name for name in names if re.fullmatch(r"(?!\.\.?$)[^/\\:]+", name)):
+            file = folder.child("assets").child(name)
+            if file.path not in counted and not self.add_file(file, "assets"):
+                file.confirm_absent()
+                message = f"{file} is missing, so the model will not load."
+                self.problems.append(Problem("missing-asset", message, fix="Copy the whole folder."))
 
     @cached_property
     def message(self) -> protos.Message:
@@ -54,6 +71,10 @@ class SavedModel(Source):
 
     def graphs(self) -> list[Graph]:
         """The one tagged for serving comes first."""
+        return self._graphs
+
+    @cached_property
+    def _graphs(self) -> list[Graph]:
         metas = sorted(self.message.meta_graphs, key=lambda meta: list(meta.meta_info_def.tags) != ["serve"])
         return [Graph(meta, str(self.graph_file)) for meta in metas]
 

@@ -21,11 +21,17 @@ _ASCII = str.maketrans("█▒─├└│…·", "#=-|`|~-")
 Cells = list[str]
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """rich would exit with 1, which here means that a check failed."""
+        raise BrokenPipeError
+
+
 class Screen:
     """A terminal, or a pipe or file, which gets no colour and has no right edge."""
 
     def __init__(self, file: IO[str]) -> None:
-        self.console = Console(file=file, markup=False, highlight=False, emoji=False)
+        self.console = _Console(file=file, markup=False, highlight=False, emoji=False)
         self.is_terminal = self.console.is_terminal
         self.width = self.console.width if self.is_terminal else 1 << 20
         self.console.size = self.width, self.console.height

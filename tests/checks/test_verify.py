@@ -121,6 +121,11 @@ def test_each_cause_has_its_rule(tmp_path, suffix, content, rule):
     assert [found for found, _ in findings(prefix)] == [rule]
 
 
+def test_a_missing_asset(tmp_path):
+    (copied("lookup", tmp_path) / "assets/words.txt").unlink()
+    assert findings(tmp_path / "lookup") == [("missing-asset", ())]
+
+
 def test_a_zips_checksums(tmp_path):
     file = copied("keras3/model.keras", tmp_path)
     with zipfile.ZipFile(file) as archive:

@@ -1,0 +1,211 @@
+"""Mutates one kind of input, and runs the commands on it: python -m tests.fuzzing TARGET SEED ROUNDS
+
+Checksums are repaired, so that a mutation reaches the code behind them. The only outcomes allowed are an answer
+and our own error. It is a process of its own, under a cap on memory and on each round's time.
+"""
+
+import contextlib
+import faulthandler
+import io
+import json
+import random
+import shutil
+import sys
+import tempfile
+import traceback
+import zipfile
+from pathlib import Path
+
+from click.testing import CliRunner
+
+from ckptinspect import load_checkpoint
+from ckptinspect.cli.main import cli
+from ckptinspect.formats import bundle, protos
+from ckptinspect.formats.checksum import masked_crc
+from ckptinspect.formats.table import Table, write_table
+from tests.support import FIXTURES, RUN, copied
+
+MEMORY_BYTES, ROUND_SECONDS = 2 << 30, 20
+NUMBERS = [0, 1, 2, 3, 7, 21, 101, 255, -1, 2**16, 2**31 - 1]
+WORDS = ["", "/", ":", "^", ":9", "..", "x", "fc1/weights", "Const", "Switch", "RestoreV2", "Assign", "VariableV2", "\n"]
+TEXTS = [b"[", b"]", b"(", b'"', b"\\", b",", b"\n", b"-1", b"9" * 30, b"\xff", b"\0", b" " * 2000, b"[" * 2000, b"null", b"{}"]
+COMMANDS = [
+    *(["ls", "--tree"], ["size", "--by-scope"], ["estimate"], ["audit"], ["graph", "--by", "op"], ["show", "*"], ["du"]),
+    *(["strip", "-o", "out/", "--force"], ["export", "-o", "out.npz", "--force", "--skip-unsupported"]),
+    *(["diff", str(RUN), "--values"], ["report", "-o", "out.html", "--force"], ["ls", "--format", "json"]),
+]
+
+
+def mutated_bytes(chance, data):
+    data = bytearray(data)
+    for _ in range(chance.randint(1, 3)):
+        start = chance.randrange(len(data) + 1)
+        inserted = chance.choice([chance.randbytes(1), chance.randbytes(1), b"", chance.choice(TEXTS), data[start - 9 : start]])
+        data[start : start + chance.choice([0, 1, 1, 8])] = inserted
+    return bytes(data)
+
+
+def mutate_message(chance, message, words):
+    """Change one field somewhere inside. `words` are strings that occur elsewhere, which makes cycles."""
+    field, value = chance.choice(message.ListFields() or [(None, None)])
+    if field is None or chance.random() < 0.08:
+        return field and message.ClearField(field.name)
+    if hasattr(value, "ListFields"):
+        return mutate_message(chance, value, words)
+    repeated = hasattr(value, "__delitem__")
+    key = chance.choice(sorted(value) if hasattr(value, "keys") else range(len(value))) if repeated else None
+    old = value[key] if repeated else value
+    if repeated and chance.random() < 0.2:
+        del value[key]
+    elif hasattr(old, "ListFields"):
+        mutate_message(chance, old, words)
+    else:
+        word = chance.choice([*WORDS, *chance.choices(words, k=15)])
+        new = word if isinstance(old, str) else mutated_bytes(chance, old) if isinstance(old, bytes) else chance.choice(NUMBERS)
+        with contextlib.suppress(ValueError, TypeError):
+            value.__setitem__(key, new) if repeated else setattr(message, field.name, new)
+    return None
+
+
+def mutated_json(chance, value):
+    if isinstance(value, dict | list) and value and chance.random() < 0.85:
+        key = chance.choice(list(value) if isinstance(value, dict) else range(len(value)))
+        value[key] = mutated_json(chance, value[key])
+        return value
+    return chance.choice([None, True, -1, "", "Dense", "Adam", [], [[]], {}, {"config": [1]}, [value, value], {"config": value}])
+
+
+def records_of(file):
+    data = file.read_bytes()
+    return dict(Table(lambda at, size: data[at : at + size], len(data)).records())
+
+
+def write_records(file, records):
+    with file.open("wb") as table:
+        write_table(table, sorted(records.items()))
+
+
+def table(chance, folder):
+    path = copied(chance.choice(["averaged/model.ckpt.index", "v1_format/model.ckpt"]), folder)
+    data = bytearray(path.read_bytes())
+    offset, size = Table(lambda at, size: bytes(data[at : at + size]), len(data)).blocks[0][1]
+    data[offset : offset + size + 1] = block = mutated_bytes(chance, data[offset : offset + size + 1]).ljust(size + 1)[: size + 1]
+    data[offset + size + 1 : offset + size + 5] = masked_crc(block).to_bytes(4, "little")
+    path.write_bytes(data)
+    return path
+
+
+def entries(chance, folder):
+    path = copied(chance.choice(["averaged/model.ckpt.index", "keras2/objects.index", "v1_format/model.ckpt"]), folder)
+    records = records_of(path)
+    for key in chance.sample(sorted(records), 2):
+        kind = "SavedTensorSlices" if path.suffix != ".index" else "BundleEntryProto" if key else "BundleHeaderProto"
+        message = protos.parse(kind, records.pop(key))
+        mutate_message(chance, message, WORDS)
+        records[mutated_bytes(chance, key) if key and chance.random() < 0.3 else key] = message.SerializeToString()
+    write_records(path, records)
+    return path
+
+
+def object_graph(chance, folder):
+    prefix = copied("keras2/objects", folder)
+    index, shard, objects = Path(f"{prefix}.index"), Path(f"{prefix}.data-00000-of-00001"), load_checkpoint(prefix).object_graph
+    for _ in range(chance.randint(1, 20)):
+        mutate_message(chance, objects, ["_variables", "_trainable_variables", "_iterations", "0", "loss_scale", "metrics"])
+    data, crc = bundle.encode_strings([objects.SerializeToString()])
+    entry = protos.new("BundleEntryProto", dtype=7, offset=shard.stat().st_size, size=len(data), crc32c=crc)
+    write_records(index, records_of(index) | {bundle.OBJECT_GRAPH_KEY.encode(): entry.SerializeToString()})
+    shard.write_bytes(shard.read_bytes() + data)
+    return prefix
+
+
+def graph(chance, folder):
+    path = copied(chance.choice(["averaged/model.ckpt.meta", "run/model.ckpt-100.meta", "lookup/saved_model.pb"]), folder)
+    message = protos.parse("MetaGraphDef" if path.suffix == ".meta" else "SavedModel", path.read_bytes())
+    meta = message if path.suffix == ".meta" else message.meta_graphs[0]
+    nodes = [*meta.graph_def.node, *(node for function in meta.graph_def.library.function for node in function.node_def)]
+    for _ in range(chance.choice([1, 10, 100])):
+        mutate_message(chance, chance.choice(nodes) if chance.random() < 0.95 else message, [node.name for node in nodes])
+    if chance.random() < 0.25:
+        path = folder / "graph.pbtxt"
+        path.write_text(str(meta.graph_def)) if len(nodes) < 200 else path.write_bytes(meta.graph_def.SerializeToString())
+    else:
+        path.write_bytes(message.SerializeToString())
+    return path
+
+
+def state(chance, folder):
+    path = copied("run/checkpoint", folder)
+    path.write_bytes(mutated_bytes(chance, path.read_bytes()))
+    return path.parent
+
+
+def listing(chance, folder):
+    form = chance.choice(["csv", "json", "text"])
+    source = FIXTURES / chance.choice(["averaged", "keras2/objects", "keras3/model.keras"])
+    data = load_checkpoint(source).debug_string() if form == "text" else CliRunner().invoke(cli, ["ls", str(source), "--format", form]).stdout_bytes
+    if form == "json" and chance.random() < 0.7:
+        document = json.loads(data)
+        mutated_json(chance, chance.choice([document, *document["variables"]]))
+        (folder / "params.txt").write_text(json.dumps(document))
+    else:
+        (folder / "params.txt").write_bytes(mutated_bytes(chance, data))
+    return folder / "params.txt"
+
+
+def policy(chance, folder):
+    text = b'max-bytes = "1 MB"\nmax-overhead = 1.5\nignore = ["budget:fc*"]\nrequire = "a*"\n[scopes.fc1]\nmax-params = 9\n[severity]\nbudget = "note"\n'
+    (folder / "ckptinspect.toml").write_bytes(mutated_bytes(chance, text))
+    return RUN
+
+
+def config(chance, folder):
+    with zipfile.ZipFile(FIXTURES / "keras3/model.keras") as old, zipfile.ZipFile(folder / "m.keras", "w") as new:
+        document = json.loads(old.read("config.json"))
+        for _ in range(chance.randint(1, 6)):
+            document = mutated_json(chance, document)
+        for name in old.namelist():
+            new.writestr(name, json.dumps(document) if name == "config.json" else old.read(name))
+    return folder / "m.keras"
+
+
+def arrays(chance, folder):
+    import numpy as np
+    import safetensors.numpy
+
+    tensors, file = {"w": np.ones((2, 3), np.float32), "n": np.arange(2)}, io.BytesIO()
+    chance.choice([lambda: np.savez(file, **tensors), lambda: np.save(file, tensors["w"]), lambda: file.write(safetensors.numpy.save(tensors))])()
+    (folder / "arrays").write_bytes(mutated_bytes(chance, file.getvalue()))
+    return folder / "arrays"
+
+
+TARGETS = {make.__name__: make for make in (table, entries, object_graph, graph, state, listing, policy, config, arrays)}
+
+
+def faults(target, seed):
+    chance = random.Random(f"{target}{seed}")
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        path = TARGETS[target](chance, Path(scratch))
+        for name, *rest in [["audit"]] + chance.sample(COMMANDS, 3 * (target != "policy")):
+            result = CliRunner().invoke(cli, [name, str(path), *rest])
+            crashed = result.exception and not isinstance(result.exception, SystemExit)
+            if crashed or "Out of memory" in result.output or "Aborted!" in result.output:
+                trace = traceback.format_exception(result.exception, limit=-2)
+                yield f"{target} {seed} 1: {name} {' '.join(rest)}\n{''.join(trace)}"
+                break
+        shutil.rmtree(Path(scratch, "out"), ignore_errors=True)
+
+
+if __name__ == "__main__":
+    with contextlib.suppress(ImportError):
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
+    target, first, rounds, found = sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), {}
+    for seed in range(first, first + rounds):
+        print(f"{target} {seed} 1", file=sys.stderr)
+        faulthandler.dump_traceback_later(ROUND_SECONDS, exit=True, file=sys.__stderr__)
+        for fault in faults(target, seed):
+            found.setdefault(fault.split("\n")[1], fault)
+    print(*found.values(), sep="\n", end="")
+    sys.exit(bool(found))
