@@ -64,7 +64,9 @@ def ours(text, name):
 
 def baseline(kind, name):
     if kind == "inspect_checkpoint":
-        return measure(sys.executable, "-m", "tensorflow.python.tools.inspect_checkpoint", f"--file_name={workload(name)}")
+        return measure(
+            sys.executable, "-m", "tensorflow.python.tools.inspect_checkpoint", f"--file_name={workload(name)}"
+        )
     if kind == "tensorflow-checkpoint-reader":
         return measure(rival_python(), "-c", RIVAL, workload(name))
     job = {"get_tensor + isfinite": "scan", "get_tensor + SaveV2": "strip", "plain read": "read"}[kind]
@@ -76,7 +78,11 @@ def rival_python():
     """It needs Python 3.10, and so an environment of its own. None where there is no such Python."""
     folder, python = options.folder / "rival", options.python310 or shutil.which("python3.10")
     if not folder.exists() and python and subprocess.run([python, "-m", "venv", folder]).returncode == 0:
-        subprocess.run([folder / "bin/pip", "install", "-q", "tensorflow-checkpoint-reader", "six", "numpy<2"], stderr=subprocess.DEVNULL, check=True)
+        subprocess.run(
+            [folder / "bin/pip", "install", "-q", "tensorflow-checkpoint-reader", "six", "numpy<2"],
+            stderr=subprocess.DEVNULL,
+            check=True,
+        )
     return folder / "bin/python" if folder.exists() else None
 
 
@@ -111,14 +117,25 @@ def speed():
     ]:
         theirs, mine = baseline(kind, name), ours(text, name)
         ratio = theirs.seconds / mine.seconds
-        row(f"`{text}`", name, mine, kind, theirs, f"{ratio:.1f}x", judged(f"{target}x", ratio >= target) if target else "")
+        row(
+            f"`{text}`",
+            name,
+            mine,
+            kind,
+            theirs,
+            f"{ratio:.1f}x",
+            judged(f"{target}x", ratio >= target) if target else "",
+        )
 
 
 def memory():
     table("Command", "Input", "Ours", "Target")
     for text, name, limit in [
         *((text, "bert", 50) for text in ("ls", "ls --format json", "size --by-scope")),
-        *((text, "embedding", 100) for text in ("verify", "audit", "strip -o OUT", "export -o OUT.safetensors", "diff SELF --values")),
+        *(
+            (text, "embedding", 100)
+            for text in ("verify", "audit", "strip -o OUT", "export -o OUT.safetensors", "diff SELF --values")
+        ),
         ("size --by-scope", "wide10", 1024),
         ("ls", "keras", None),
     ]:
@@ -129,7 +146,20 @@ def memory():
 
 def scaling():
     table("Command", "wide", "wide10", "Ratio", "Target")
-    for text in ("ls --format json", "ls", "size --by-scope", "show global_step", "estimate", "du", "verify", "audit", "diff SELF", "strip -o OUT", "export -o OUT.safetensors", "report -o OUT"):
+    for text in (
+        "ls --format json",
+        "ls",
+        "size --by-scope",
+        "show global_step",
+        "estimate",
+        "du",
+        "verify",
+        "audit",
+        "diff SELF",
+        "strip -o OUT",
+        "export -o OUT.safetensors",
+        "report -o OUT",
+    ):
         small, large = ours(text, "wide"), ours(text, "wide10")
         ratio = large.seconds / small.seconds
         row(f"`{text}`", small, large, f"{ratio:.1f}x", judged("12x", ratio <= 12))
@@ -151,14 +181,23 @@ def remote():
 def dask_cluster():
     from distributed import LocalCluster
 
-    with LocalCluster(n_workers=os.cpu_count(), threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
+    with LocalCluster(
+        n_workers=os.cpu_count(), threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    ) as cluster:
         yield cluster.scheduler_address
 
 
 def store():
     table("Command, on 1,000 checkpoints", "Time")
     with dask_cluster() as address:
-        for text in ("du", "verify -r -j 1", "verify -r", f"verify -r --scheduler {address}", "audit -r", f"audit -r --scheduler {address}"):
+        for text in (
+            "du",
+            "verify -r -j 1",
+            "verify -r",
+            f"verify -r --scheduler {address}",
+            "audit -r",
+            f"audit -r --scheduler {address}",
+        ):
             row(f"`{text.replace(address, 'ADDRESS')}`", f"{ours(text, 'store').seconds:.1f} s")
 
 

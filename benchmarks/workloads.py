@@ -40,7 +40,12 @@ def save(folder, shapes, adam=True):
     if adam:
         values |= {"beta1_power": np.float32(0.9), "beta2_power": np.float32(0.99), "global_step": np.int64(1000)}
     tensors = [tf.constant(values[name]) for name in values]
-    tf.raw_ops.SaveV2(prefix=str(folder / "model.ckpt"), tensor_names=list(values), shape_and_slices=[""] * len(values), tensors=tensors)
+    tf.raw_ops.SaveV2(
+        prefix=str(folder / "model.ckpt"),
+        tensor_names=list(values),
+        shape_and_slices=[""] * len(values),
+        tensors=tensors,
+    )
 
 
 def with_graph(folder, layers, constant_mib, as_text):
@@ -66,7 +71,9 @@ def with_graph(folder, layers, constant_mib, as_text):
 def large_keras(folder):
     import keras
 
-    keras.Sequential([keras.Input((4096,)), *(keras.layers.Dense(4096) for _ in range(16))]).save(folder / "model.keras")
+    keras.Sequential([keras.Input((4096,)), *(keras.layers.Dense(4096) for _ in range(16))]).save(
+        folder / "model.keras"
+    )
 
 
 def store(folder):

@@ -27,10 +27,49 @@ from tests.support import FIXTURES, RUN, copied
 
 MEMORY_BYTES, ROUND_SECONDS = 2 << 30, 20
 NUMBERS = [0, 1, 2, 3, 7, 21, 101, 255, -1, 2**16, 2**31 - 1]
-WORDS = ["", "/", ":", "^", ":9", "..", "x", "fc1/weights", "Const", "Switch", "RestoreV2", "Assign", "VariableV2", "\n"]
-TEXTS = [b"[", b"]", b"(", b'"', b"\\", b",", b"\n", b"-1", b"9" * 30, b"\xff", b"\0", b" " * 2000, b"[" * 2000, b"null", b"{}"]
+WORDS = [
+    "",
+    "/",
+    ":",
+    "^",
+    ":9",
+    "..",
+    "x",
+    "fc1/weights",
+    "Const",
+    "Switch",
+    "RestoreV2",
+    "Assign",
+    "VariableV2",
+    "\n",
+]
+TEXTS = [
+    b"[",
+    b"]",
+    b"(",
+    b'"',
+    b"\\",
+    b",",
+    b"\n",
+    b"-1",
+    b"9" * 30,
+    b"\xff",
+    b"\0",
+    b" " * 2000,
+    b"[" * 2000,
+    b"null",
+    b"{}",
+]
 COMMANDS = [
-    *(["ls", "--tree"], ["size", "--by-scope"], ["estimate"], ["audit"], ["graph", "--by", "op"], ["show", "*"], ["du"]),
+    *(
+        ["ls", "--tree"],
+        ["size", "--by-scope"],
+        ["estimate"],
+        ["audit"],
+        ["graph", "--by", "op"],
+        ["show", "*"],
+        ["du"],
+    ),
     *(["strip", "-o", "out/", "--force"], ["export", "-o", "out.npz", "--force", "--skip-unsupported"]),
     *(["diff", str(RUN), "--values"], ["report", "-o", "out.html", "--force"], ["ls", "--format", "json"]),
 ]
@@ -40,7 +79,9 @@ def mutated_bytes(chance, data):
     data = bytearray(data)
     for _ in range(chance.randint(1, 3)):
         start = chance.randrange(len(data) + 1)
-        inserted = chance.choice([chance.randbytes(1), chance.randbytes(1), b"", chance.choice(TEXTS), data[start - 9 : start]])
+        inserted = chance.choice(
+            [chance.randbytes(1), chance.randbytes(1), b"", chance.choice(TEXTS), data[start - 9 : start]]
+        )
         data[start : start + chance.choice([0, 1, 1, 8])] = inserted
     return bytes(data)
 
@@ -61,7 +102,13 @@ def mutate_message(chance, message, words):
         mutate_message(chance, old, words)
     else:
         word = chance.choice([*WORDS, *chance.choices(words, k=15)])
-        new = word if isinstance(old, str) else mutated_bytes(chance, old) if isinstance(old, bytes) else chance.choice(NUMBERS)
+        new = (
+            word
+            if isinstance(old, str)
+            else mutated_bytes(chance, old)
+            if isinstance(old, bytes)
+            else chance.choice(NUMBERS)
+        )
         with contextlib.suppress(ValueError, TypeError):
             value.__setitem__(key, new) if repeated else setattr(message, field.name, new)
     return None
@@ -72,7 +119,9 @@ def mutated_json(chance, value):
         key = chance.choice(list(value) if isinstance(value, dict) else range(len(value)))
         value[key] = mutated_json(chance, value[key])
         return value
-    return chance.choice([None, True, -1, "", "Dense", "Adam", [], [[]], {}, {"config": [1]}, [value, value], {"config": value}])
+    return chance.choice(
+        [None, True, -1, "", "Dense", "Adam", [], [[]], {}, {"config": [1]}, [value, value], {"config": value}]
+    )
 
 
 def records_of(file):
@@ -89,7 +138,9 @@ def table(chance, folder):
     path = copied(chance.choice(["averaged/model.ckpt.index", "v1_format/model.ckpt"]), folder)
     data = bytearray(path.read_bytes())
     offset, size = Table(lambda at, size: bytes(data[at : at + size]), len(data)).blocks[0][1]
-    data[offset : offset + size + 1] = block = mutated_bytes(chance, data[offset : offset + size + 1]).ljust(size + 1)[: size + 1]
+    data[offset : offset + size + 1] = block = mutated_bytes(chance, data[offset : offset + size + 1]).ljust(size + 1)[
+        : size + 1
+    ]
     data[offset + size + 1 : offset + size + 5] = masked_crc(block).to_bytes(4, "little")
     path.write_bytes(data)
     return path
@@ -109,9 +160,15 @@ def entries(chance, folder):
 
 def object_graph(chance, folder):
     prefix = copied("keras2/objects", folder)
-    index, shard, objects = Path(f"{prefix}.index"), Path(f"{prefix}.data-00000-of-00001"), load_checkpoint(prefix).object_graph
+    index, shard, objects = (
+        Path(f"{prefix}.index"),
+        Path(f"{prefix}.data-00000-of-00001"),
+        load_checkpoint(prefix).object_graph,
+    )
     for _ in range(chance.randint(1, 20)):
-        mutate_message(chance, objects, ["_variables", "_trainable_variables", "_iterations", "0", "loss_scale", "metrics"])
+        mutate_message(
+            chance, objects, ["_variables", "_trainable_variables", "_iterations", "0", "loss_scale", "metrics"]
+        )
     data, crc = bundle.encode_strings([objects.SerializeToString()])
     entry = protos.new("BundleEntryProto", dtype=7, offset=shard.stat().st_size, size=len(data), crc32c=crc)
     write_records(index, records_of(index) | {bundle.OBJECT_GRAPH_KEY.encode(): entry.SerializeToString()})
@@ -120,15 +177,24 @@ def object_graph(chance, folder):
 
 
 def graph(chance, folder):
-    path = copied(chance.choice(["averaged/model.ckpt.meta", "run/model.ckpt-100.meta", "lookup/saved_model.pb"]), folder)
+    path = copied(
+        chance.choice(["averaged/model.ckpt.meta", "run/model.ckpt-100.meta", "lookup/saved_model.pb"]), folder
+    )
     message = protos.parse("MetaGraphDef" if path.suffix == ".meta" else "SavedModel", path.read_bytes())
     meta = message if path.suffix == ".meta" else message.meta_graphs[0]
-    nodes = [*meta.graph_def.node, *(node for function in meta.graph_def.library.function for node in function.node_def)]
+    nodes = [
+        *meta.graph_def.node,
+        *(node for function in meta.graph_def.library.function for node in function.node_def),
+    ]
     for _ in range(chance.choice([1, 10, 100])):
-        mutate_message(chance, chance.choice(nodes) if chance.random() < 0.95 else message, [node.name for node in nodes])
+        mutate_message(
+            chance, chance.choice(nodes) if chance.random() < 0.95 else message, [node.name for node in nodes]
+        )
     if chance.random() < 0.25:
         path = folder / "graph.pbtxt"
-        path.write_text(str(meta.graph_def)) if len(nodes) < 200 else path.write_bytes(meta.graph_def.SerializeToString())
+        path.write_text(str(meta.graph_def)) if len(nodes) < 200 else path.write_bytes(
+            meta.graph_def.SerializeToString()
+        )
     else:
         path.write_bytes(message.SerializeToString())
     return path
@@ -143,7 +209,11 @@ def state(chance, folder):
 def listing(chance, folder):
     form = chance.choice(["csv", "json", "text"])
     source = FIXTURES / chance.choice(["averaged", "keras2/objects", "keras3/model.keras"])
-    data = load_checkpoint(source).debug_string() if form == "text" else CliRunner().invoke(cli, ["ls", str(source), "--format", form]).stdout_bytes
+    data = (
+        load_checkpoint(source).debug_string()
+        if form == "text"
+        else CliRunner().invoke(cli, ["ls", str(source), "--format", form]).stdout_bytes
+    )
     if form == "json" and chance.random() < 0.7:
         document = json.loads(data)
         mutated_json(chance, chance.choice([document, *document["variables"]]))
@@ -174,19 +244,27 @@ def arrays(chance, folder):
     import safetensors.numpy
 
     tensors, file = {"w": np.ones((2, 3), np.float32), "n": np.arange(2)}, io.BytesIO()
-    chance.choice([lambda: np.savez(file, **tensors), lambda: np.save(file, tensors["w"]), lambda: file.write(safetensors.numpy.save(tensors))])()
+    chance.choice(
+        [
+            lambda: np.savez(file, **tensors),
+            lambda: np.save(file, tensors["w"]),
+            lambda: file.write(safetensors.numpy.save(tensors)),
+        ]
+    )()
     (folder / "arrays").write_bytes(mutated_bytes(chance, file.getvalue()))
     return folder / "arrays"
 
 
-TARGETS = {make.__name__: make for make in (table, entries, object_graph, graph, state, listing, policy, config, arrays)}
+TARGETS = {
+    make.__name__: make for make in (table, entries, object_graph, graph, state, listing, policy, config, arrays)
+}
 
 
 def faults(target, seed):
     chance = random.Random(f"{target}{seed}")
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         path = TARGETS[target](chance, Path(scratch))
-        for name, *rest in [["audit"]] + chance.sample(COMMANDS, 3 * (target != "policy")):
+        for name, *rest in [["audit"], *chance.sample(COMMANDS, 3 * (target != "policy"))]:
             result = CliRunner().invoke(cli, [name, str(path), *rest])
             crashed = result.exception and not isinstance(result.exception, SystemExit)
             if crashed or "Out of memory" in result.output or "Aborted!" in result.output:

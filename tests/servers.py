@@ -24,7 +24,11 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         status = fault if isinstance(fault, int) else 200 if file.is_file() else 404
         size = file.stat().st_size if status == 200 else 0
         start, stop = 0, size
-        if status == 200 and server.serves_ranges and (match := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))):
+        if (
+            status == 200
+            and server.serves_ranges
+            and (match := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", "")))
+        ):
             status, start, stop = (206, int(match[1]), min(int(match[2]) + 1, size)) if size else (416, 0, 0)
         self.send_response(status)
         self.send_header("Content-Length", str(stop - start))
@@ -70,7 +74,9 @@ def s3_bucket(root):
     server.start()
     try:
         endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-        client = boto3.client("s3", "us-east-1", endpoint_url=endpoint, aws_access_key_id="dummy", aws_secret_access_key="dummy")
+        client = boto3.client(
+            "s3", "us-east-1", endpoint_url=endpoint, aws_access_key_id="dummy", aws_secret_access_key="dummy"
+        )
         client.create_bucket(Bucket="models")
         for file in Path(root).rglob("*"):
             if file.is_file():

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ckptinspect.analysis.groups import total
-from ckptinspect.analysis.plan import Item, plan, renamed, word_for
-from ckptinspect.analysis.renames import infer_rename
+from ckptinspect.analysis.pairing import Pairs, pair, pair_by_a_rule, with_renames
+from ckptinspect.analysis.plan import Item, plan, word_for
 from ckptinspect.classify.inventory import classify
 from ckptinspect.errors import CkptError
 from ckptinspect.formats import dtypes
@@ -75,9 +75,6 @@ class Difference(NamedTuple):
     sizes: list[RoleChange]
 
 
-Pairs = list[tuple[Item, Item]]
-
-
 def diff(
     a: Checkpoint | PathLike,
     b: Checkpoint | PathLike,
@@ -107,19 +104,14 @@ def diff(
             raise CkptError(f"{side.path}: holds no values to compare. Drop --values.")
     averaged = [bool(side.with_role(Role.AVERAGE)) for side in sides]
     ours, theirs = (
-        plan(
-            side,
-            [variable for variable in side.variables if variable.role is not Role.METADATA],
-            ema=ema if has_averages or not any(averaged) else None,
-            rename=rules,
-        )
-        for side, has_averages, rules in zip(sides, averaged, (rename, ()), strict=True)
+        plan(side, side.select(["global"]), ema=ema if has_averages or not any(averaged) else None)
+        for side, has_averages in zip(sides, averaged, strict=True)
     )
-    pairs, removed, added = _pair(ours, theirs)
+    pairs, removed, added = pair(with_renames(sides[0], ours, rename), theirs)
     rule, moved = None, list[tuple[Item, Item]]()
     if removed and added and not rename:
-        rule, moved = _infer(pairs, removed, added)
-        olds, news = ({pair[side].name for pair in moved} for side in (0, 1))
+        rule, moved = pair_by_a_rule(pairs, removed, added)
+        olds, news = ({both[side].name for both in moved} for side in (0, 1))
         removed, added = [i for i in removed if i.name not in olds], [i for i in added if i.name not in news]
     if (sides[0].format == "frozen-graph") != (sides[1].format == "frozen-graph"):
         count = len(removed) + len(added)
@@ -131,7 +123,7 @@ def diff(
     spurned = [{v.name for v in matching(side.variables, exclude)} for side in sides]
     pairs, moved = ([(x, y) for x, y in found if _passes(x, y, in_a, in_b, spurned)] for found in (pairs, moved))
     removed, added = ([i for i in items if i.variable.name in kept] for items, kept in ((removed, in_a), (added, in_b)))
-    if not (pairs or moved or removed or added) and (sets or roles or include):
+    if not (pairs or moved or removed or added) and (sets or roles or include or exclude):
         raise CkptError("The filters leave nothing to compare. Check them against `ckptinspect ls`.")
     rows = [_describe(x, y, sides) for x, y in pairs + moved]
     if values:
@@ -163,43 +155,6 @@ def _chosen(side: Checkpoint, *filters: Sequence[str]) -> set[str]:
 def _passes(x: Item, y: Item, in_a: set[str], in_b: set[str], spurned: list[set[str]]) -> bool:
     ours, theirs = x.variable.name, y.variable.name
     return (ours in in_a or theirs in in_b) and ours not in spurned[0] and theirs not in spurned[1]
-
-
-def _pair(ours: list[Item], theirs: list[Item]) -> tuple[Pairs, list[Item], list[Item]]:
-    """By key, then by label. A slot's label leads, as its position means nothing across layouts."""
-
-    def key(item: Item) -> str:
-        return item.name
-
-    def label(item: Item) -> str:
-        return item.name if item.name != item.variable.name else word_for(item.variable).removesuffix(":0")
-
-    def slot_label(item: Item) -> str:
-        return label(item) if item.variable.slot_of else ""
-
-    pairs = []
-    for name_of in (slot_label, key, label):
-        waiting = {name_of(item): item for item in theirs}
-        waiting.pop("", None)
-        found = [(item, waiting.pop(name_of(item))) for item in ours if name_of(item) in waiting]
-        pairs += found
-        mine, yours = ({id(pair[side]) for pair in found} for side in (0, 1))
-        ours, theirs = [i for i in ours if id(i) not in mine], [i for i in theirs if id(i) not in yours]
-    return pairs, ours, theirs
-
-
-def _infer(pairs: Pairs, removed: list[Item], added: list[Item]) -> tuple[str | None, Pairs]:
-    same = {x.name: x.variable.shape for x, y in pairs if x.name == y.name}
-    ours, theirs = (same | {item.name: item.variable.shape for item in items} for items in (removed, added))
-    weights = {item.name: item.variable.shape for item in removed if item.variable.role in INFERENCE_ROLES}
-    if not weights or (rule := infer_rename(ours, theirs) or infer_rename(same | weights, theirs)) is None:
-        return None, []
-    try:
-        new_names = dict(zip(ours, renamed(list(ours), [rule], ""), strict=True))
-    except CkptError:
-        return None, []
-    waiting = {item.name: item for item in added}
-    return rule, [(item, waiting[new_names[item.name]]) for item in removed if new_names[item.name] in waiting]
 
 
 def _strip_command(path: str, rule: str, moved: Pairs) -> str:

@@ -27,10 +27,12 @@ def plan(
     ema: str | None = None,
     rename: Sequence[str] = (),
     by_label: bool = False,
+    exclude: Sequence[str] = (),
 ) -> list[Item]:
+    """Averages that match `exclude` are not used."""
     if ema not in (None, *EMA_CHOICES):
         raise CkptError(f"'{ema}' is no choice for ema. The choices are {some_of(EMA_CHOICES)}.")
-    averages = averages_by_owner(checkpoint) if ema == "use" else {}
+    averages = averages_by_owner(checkpoint, exclude) if ema == "use" else {}
     variables = [v for v in chosen if v.role is not Role.AVERAGE or ema not in ("use", "drop")]
     names = [word_for(v) if by_label else v.name for v in variables]
     if by_label and len(set(names)) < len(names):
@@ -44,27 +46,25 @@ def word_for(variable: Variable) -> str:
     return variable.label.removesuffix(VALUE_SUFFIX)
 
 
-def averages_by_owner(checkpoint: Checkpoint) -> dict[str, str]:
+def averages_by_owner(checkpoint: Checkpoint, exclude: Sequence[str] = ()) -> dict[str, str]:
     found: dict[str, str] = {}
-    for average in checkpoint.with_role(Role.AVERAGE):
+    for average in checkpoint.select(roles=[Role.AVERAGE], exclude=exclude):
         owner = checkpoint.by_name.get(average.slot_of or "")
         if owner is None or (owner.dtype, owner.shape) != (average.dtype, average.shape):
             raise CkptError(f"{checkpoint.path}: nothing tells which weight {average.label} averages. Drop --ema use.")
-        if (other := found.setdefault(owner.name, average.name)) != average.name and not _is_copy(
-            checkpoint, other, average
-        ):
+        if (other := found.setdefault(owner.name, average.name)) != average.name and not _is_copy(other, average.name):
             raise CkptError(
                 f"{checkpoint.path}: {owner.label} has two averages, {other} and {average.name}. "
-                "Remove one first, with `strip --exclude`."
+                "Leave one out with --exclude."
             )
-    if not found:
+    if not checkpoint.with_role(Role.AVERAGE):
         raise CkptError(f"{checkpoint.path}: holds no moving averages that we can tell. Drop --ema use.")
     return found
 
 
-def _is_copy(checkpoint: Checkpoint, other: str, average: Variable) -> bool:
+def _is_copy(one: str, other: str) -> bool:
     """A loss-scale wrapper stores its inner optimizer's state twice."""
-    return "loss_scale" in checkpoint.optimizers and ("inner_optimizer" in other) != ("inner_optimizer" in average.name)
+    return ("inner_optimizer" in one) != ("inner_optimizer" in other)
 
 
 def averages_warning(checkpoint: Checkpoint, ema: str | None) -> list[str]:

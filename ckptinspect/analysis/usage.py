@@ -1,5 +1,6 @@
 """What the checkpoints under some folders take on disk, and what in them is waste."""
 
+import re
 import time
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -13,7 +14,7 @@ from ckptinspect.formats.state import STATE_NAME
 from ckptinspect.model import INFERENCE_ROLES, OPTIMIZER_ROLES
 from ckptinspect.progress import Meter, Progress
 from ckptinspect.readers.folder import Target
-from ckptinspect.readers.locate import follow_state
+from ckptinspect.readers.locate import follow_state, is_msgpack
 from ckptinspect.readers.registry import open_target
 from ckptinspect.readers.search import Folder, all_targets, is_unfinished_folder, search
 from ckptinspect.readers.source import Source
@@ -159,12 +160,14 @@ class _Survey:
                     yield Notice(
                         "orphaned-shard", str(place), size, f"No index lists this shard ({format_bytes(size)})."
                     )
+                elif re.search(r"-\d+\.meta$", name) and place.path not in self.claimed and folder.targets:
+                    yield Notice("orphaned-meta", str(place), size, f"Its checkpoint is gone ({format_bytes(size)}).")
                 continue
             yield Notice("unfinished-save", str(place), size, f"A save that has not finished ({format_bytes(size)}).")
         if STATE_NAME in folder.members and not any(t.location.name == STATE_NAME for t in folder.targets):
             state = folder.location.child(STATE_NAME)
             try:
-                problems = [str(problem) for problem in follow_state(state, folder.targets)[1]]
+                problems = [] if is_msgpack(state) else list(map(str, follow_state(state, folder.targets)[1]))
             except CkptError as error:
                 problems = [str(error)]
             for problem in problems:

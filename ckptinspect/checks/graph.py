@@ -115,7 +115,12 @@ def training_ops(subject: Subject) -> Iterator[Hits]:
     for graph in _serving_graphs(subject):
         hits = [Hit(name, name) for name in hazards.training_on_path(graph, _outputs(graph)).always]
         fix = "Build the graph in inference mode, and freeze the checkpoint into that with --graph."
-        yield listed("node", f"Computing {some_of(_outputs(graph))} always runs the updates or dropout of", hits, fix)
+        yield listed(
+            "node",
+            f"Computing {some_of(_outputs(graph))} always runs the updates, dropout or batch statistics of",
+            hits,
+            fix,
+        )
 
 
 def training_switch(subject: Subject) -> Iterator[Hits]:

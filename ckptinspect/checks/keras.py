@@ -72,4 +72,13 @@ def outside_reference(subject: Subject) -> Iterator[Hits]:
     yield listed("HDF5 link", "Other files are read through", links, "Do not load it: Keras writes no such links.")
 
 
-CHECKS: dict[str, Check] = {"lambda-layer": lambda_layer, "outside-reference": outside_reference}
+def missing_variable(subject: Subject) -> Iterator[Hits]:
+    hits = [Hit(key, key) for key in (subject.source.keras.absent if subject.source.keras else ())]
+    yield listed("weight", "The file lists, and lacks,", hits, "Save the model again.")
+
+
+CHECKS: dict[str, Check] = {
+    "lambda-layer": lambda_layer,
+    "outside-reference": outside_reference,
+    "missing-variable": missing_variable,
+}

@@ -53,10 +53,13 @@ def stale_batch_norm(subject: Subject) -> Iterator[Hits]:
     for variable, facts in measured:
         if facts.low == facts.high == (0 if _MEAN.search(variable.label) else 1):
             fresh[variable.scope].append(variable)
-    pairs = [variable for pair in fresh.values() if pair[1:] for variable in pair]
+    # Keras does not update a frozen layer's statistics, on purpose.
+    is_keras = subject.checkpoint.style != "tf1"
+    frozen = {v.scope for v in subject.checkpoint.with_role(Role.STATE) if is_keras and re.search(r"/gamma\b", v.label)}
+    pairs = [variable for scope, pair in fresh.items() if pair[1:] and scope not in frozen for variable in pair]
     if pairs and _has_trained(subject):
         what = "After training, batch-norm statistics are still at 0 and 1 in"
-        fix = "Run the updates in training (UPDATE_OPS, or training=True); if the layer is frozen, load its weights."
+        fix = "Train with the update ops (UPDATE_OPS, or training=True); inference reads these."
         yield listed("tensor", what, (Hit(v.name, v.label) for v in pairs), fix)
 
 

@@ -3,13 +3,15 @@
 from collections import defaultdict, deque
 
 from ckptinspect.classify import optimizers
+from ckptinspect.classify.keras_layers import STATISTIC
 from ckptinspect.classify.ledger import Ledger
-from ckptinspect.graphs.graph import Graph, node_name, origin
+from ckptinspect.graphs.graph import RELAY_OPS, Graph, node_name, origin, reach
 from ckptinspect.graphs.saver import SAVE_OPS, TABLE_IMPORT_OPS, variable_keys
 from ckptinspect.graphs.updates import APPLY_OP, Update, gradient_nodes, updates
 from ckptinspect.model import Role
 
 _SEARCH_LIMIT = 400  # nodes; an optimizer's arithmetic for one weight takes a few dozen
+_LAYER_OPS = ("MatMul", "BatchMatMul", "Conv", "BiasAdd", "Add", "Gather")
 _SHAPE_OPS = frozenset({"Shape", "ShapeN", "Size", "ZerosLike", "VariableShape", "IsVariableInitialized"})
 
 
@@ -88,7 +90,9 @@ class _Flow:
                 by_variable[write.variable].append(write)
         learnt = {v for v, ws in by_variable.items() if any(w.node in self.from_gradients for w in ws)}
         listed = ledger.recorded_sets.get("trainable", set())
-        ledger.weights |= {keys[node] for node in self.in_model if keys[node] in listed}
+        # A loss scale is upstream of the gradients too.
+        ledger.weights |= {keys[n] for n in self.in_model if keys[n] in listed or "loss_scale" not in keys[n]}
+        ledger.weights |= {keys[node] for node in keys.keys() - by_variable.keys() if self._is_read_by_a_layer(node)}
         for node in learnt & self.in_model:
             if keys[node] in listed or not listed:
                 ledger.decide(keys[node], Role.TRAINABLE, "assignment")
@@ -99,7 +103,7 @@ class _Flow:
         for node, key in keys.items():
             if node in learnt and key in listed:
                 ledger.decide(key, Role.TRAINABLE, "assignment")
-            elif trains and node not in learnt:
+            elif trains and node not in learnt and ledger.fallbacks.get(key, (None,))[0] is not Role.BOOKKEEPING:
                 ledger.fallbacks[key] = Role.STATE, "assignment"
         for table in self.graph.named(TABLE_IMPORT_OPS):
             for suffix in ("-keys", "-values"):
@@ -110,13 +114,31 @@ class _Flow:
         ledger, key = self.ledger, self.keys[node]
         shape = ledger.entries[key].shape
         averaged = self._averaged_variable(node, writes)
-        if averaged and ledger.entries[averaged].shape == shape and self._only_maintained(node):
+        if not shape and not ledger.can_train(key) and all(self._counts(write) for write in writes):
+            ledger.fallbacks[key] = Role.BOOKKEEPING, "assignment"
+        elif averaged and self._holds_the_last_batch(averaged):
+            ledger.decide(key, Role.STATE, "assignment")
+        elif averaged and ledger.entries[averaged].shape == shape and self._only_maintained(node):
             ledger.attach(key, averaged, "assignment", role=Role.AVERAGE)
         elif learnt and ledger.can_train(key) and (owner := self._weight_fed_by(node)):
             if optimizers.fits(shape, ledger.entries[owner].shape) and (shape or not ledger.entries[owner].shape):
                 ledger.attach(key, owner, "assignment")
             elif not shape:
                 ledger.decide(key, Role.OPTIMIZER, "assignment")
+
+    def _is_read_by_a_layer(self, node: str) -> bool:
+        graph = self.graph
+        readers = reach([node], lambda n: graph.consumers.get(n, ()) if n == node or graph.ops[n] in RELAY_OPS else ())
+        return any(graph.ops[name].startswith(_LAYER_OPS) for name in readers - self.from_gradients)
+
+    def _counts(self, write: Update) -> bool:
+        return write.op.startswith("AssignAdd") and self.graph.ops.get(write.operands[0]) == "Const"
+
+    def _holds_the_last_batch(self, key: str) -> bool:
+        """Batch norm of the oldest kind assigns each batch's moments to variables, and infers with their averages."""
+        writes = [write for write in self.writes if self.keys.get(write.variable) == key]
+        plain = all(w.op in ("Assign", "AssignVariableOp") and w.node not in self.from_gradients for w in writes)
+        return bool(writes) and plain and not STATISTIC.search(key) and bool(self.ledger.entries[key].shape)
 
     def _averaged_variable(self, node: str, writes: list[Update]) -> str | None:
         """The `w` of TensorFlow's `average -= (average - w) * rate`."""
@@ -133,8 +155,7 @@ class _Flow:
         """A target network is updated just like an average, but layers read it."""
         reached = self._forward(node)
         return node.rpartition("/")[2].startswith("ExponentialMovingAverage") or not any(
-            self.graph.ops[name].startswith(("MatMul", "BatchMatMul", "Conv", "BiasAdd", "Add", "Gather"))
-            for name in reached[:12]
+            self.graph.ops[name].startswith(_LAYER_OPS) for name in reached[:12]
         )
 
     def _forward(self, node: str) -> list[str]:

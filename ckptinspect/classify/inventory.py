@@ -38,7 +38,9 @@ def _decide_the_rest(ledger: Ledger) -> None:
     keeps_slots = any(ledger.verdicts[key][0] is Role.SLOT for key in ledger.owners)
     by_default: Verdict = (Role.STATE, "no-slot") if keeps_slots else (Role.TRAINABLE, "assumed")
     for name in ledger.undecided():
-        verdict = ledger.fallbacks.get(name, by_default) if ledger.can_train(name) else (Role.STATE, "dtype")
+        verdict = ledger.fallbacks.get(name, by_default)
+        if not ledger.can_train(name) and verdict[0] is not Role.BOOKKEEPING:
+            verdict = Role.STATE, "dtype"
         ledger.verdicts[name] = by_default if keeps_slots and verdict[0] is Role.TRAINABLE else verdict
 
 

@@ -25,7 +25,7 @@ from ckptinspect.text import natural_key
 _KEY = re.compile(r"(?:(.*)/)?vars/([^/]+)", re.DOTALL)
 _LISTS = ("layers", "_layers", "_layer_checkpoint_dependencies", "_operations")
 _METRIC_PATH = re.compile(r"(?:^|/)_?(?:metrics|compile_metrics|compiled_\w+)/")
-_METRIC_NAME = re.compile(r"tracker|metric|loss|accuracy")
+_METRIC_NAME = re.compile(r"tracker|metric|accuracy")
 
 
 def read(ledger: Ledger) -> None:
@@ -59,7 +59,8 @@ class _Groups:
         layers = [path for path in self.groups if path not in found and not self._read_metric(path)]
         layers.sort(key=self._place_in_model)
         trainable = [key for path in layers for key in self._read_layer(path)]
-        for path in sorted(found, key=lambda path: -path.count("/")):
+        # Where shapes leave a choice an optimizer takes the last layers that fit, so in a list the last chooses first.
+        for path in sorted(found, key=lambda p: (-p.count("/"), -self.record.order.get(p, 0) * (p.count("/") > 1))):
             self._read_optimizer(path, layers, found)
         for key in self.frozen:
             ledger.decide(key, Role.STATE, "config")
@@ -71,7 +72,7 @@ class _Groups:
 
     def _walk_config(self) -> None:
         model = self.record.model_config
-        if model is not None and not (class_of(model) and settings(model)):
+        if model is not None and not (class_of(model) and isinstance(model.get("config"), dict | list)):
             message = f"{self.ledger.source.location}: its config describes no model, so names and shapes must serve."
             self.ledger.source.problems.append(Problem("unreadable-config", message))
         container = next((name for name in _LISTS if any(p.startswith(f"{name}/") for p in self.groups)), "layers")
@@ -137,10 +138,14 @@ class _Groups:
         ledger, keys, config = self.ledger, self.groups[path], self.configs.get(path)
         kinds = [snake_case(class_of(config))] if config else [path.rpartition("/")[2], self._name(path)]
         stored = [ledger.entries[key] for key in keys]
+        if not config and len(stored) == 2 and stored[0].shape[1:] and stored[0].shape[-1:] == stored[1].shape:
+            kinds.append("dense")
         named = (weights_of(re.sub(r"_\d+$", "", kind).lstrip("_"), stored, settings(config)) for kind in kinds)
         weights, scope = next(filter(None, named), None), self._scope(path)
         described = [self.configs[step] for step in self._lineage(path) if step in self.configs]
-        if any(settings(layer).get("trainable") is False for layer in described):
+        # Keras 3 trains a layer that is thawed inside a frozen one; Keras 2 does not.
+        flags = [settings(layer)["trainable"] for layer in described if "trainable" in settings(layer)]
+        if False in (flags[-1:] if ledger.style == "keras3" else flags):
             self.frozen.update(keys)
         if weights is None:
             self.unfamiliar.add(path)
@@ -170,10 +175,13 @@ class _Groups:
                 optimizers.named(self._name(path)) if name not in optimizers.OPTIMIZERS and self._name(path) else name
             )
             model = path.rpartition("optimizer")[0] if path.endswith("/optimizer") and "layers/" in path else ""
-            for skipped in (self.frozen, set()):
-                candidates = self._candidates([layer for layer in layers if layer.startswith(model)], skipped)
-                if positional.match(ledger, state, candidates, name, options, "order"):
-                    break
+            layers = [layer for layer in layers if layer.startswith(model)]
+            meant = [layer for layer in layers if positional.meant_for(path, layer)]
+            # Layers can be frozen after they have got their slots.
+            tries = ((meant, self.frozen), (layers, self.frozen), (layers, set[str]()))
+            found = any(positional.match(ledger, state, self._candidates(*t), name, options, "order") for t in tries)
+            if not found and name in optimizers.OPTIMIZERS and name != "muon" and options is not None:
+                positional.match_in_part(ledger, state, self._candidates(layers, set()), name, options)
             ledger.add_optimizer(name or optimizers.UNKNOWN)
         positional.settle(ledger, state, positional.AVERAGE in (options or ()), "key")
         scalars = [key for key in state if ledger.verdicts[key][0] is Role.OPTIMIZER]
@@ -186,8 +194,7 @@ class _Groups:
         for path in layers:
             keys = [k for k in ledger.undecided(self.groups[path]) if ledger.can_train(k)]
             keys = [key for key in keys if key not in skipped and key not in self.slotless]
-            # An unfamiliar layer may train only some of its variables.
-            found += [[key] for key in keys] if path in self.unfamiliar else [keys]
+            found.append(positional.Unfamiliar(keys) if path in self.unfamiliar else keys)
         return found
 
     def _read_wrapper(self, state: list[str], inner: list[str]) -> None:

@@ -33,7 +33,7 @@ _CREATION_ORDER = [
     *("query_dense", "key_dense", "value_dense", "gate_dense", "output_dense", "forward_layer", "backward_layer"),
     *("embeddings", "kernel", "depthwise_kernel", "pointwise_kernel", "recurrent_kernel", "bias", "gamma", "beta"),
 ]
-STATISTIC = re.compile(r"(?:^|/)(?:moving|running)_(?:mean|var|variance|stddev)(?:$|[/_:])")
+STATISTIC = re.compile(r"(?:^|/)(?:moving|running|renorm)_(?:mean|var|variance|stddev)(?:$|[/_:])")
 
 
 class Weight(NamedTuple):

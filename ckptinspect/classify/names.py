@@ -9,14 +9,16 @@ from ckptinspect.model import Role
 
 EVIDENCE = "name"
 _COUNTER = re.compile(
-    r"(?i)(?:(?:global|train|training|current|cur|last)_?)?(?:step|epoch|iteration)(?:_?(?:counter|count|num))?"
+    r"(?i)(?:(?:global|train|training|current|cur|last)_?)?(?:step|epoch|iter(?:ation)?)(?:_?(?:counter|count|num))?"
     r"|global_steps|(?:steps|epochs)_(?:done|trained|completed)|save_counter"
 )
-_ALWAYS_OPTIMIZER = re.compile(r"beta[12]_power|current_loss_scale|good_steps|bad_steps|loss_scale")
-_LEARNING_RATE = re.compile(r"(?i)learning_?rate|lr")
+_ALWAYS_OPTIMIZER = re.compile(r"beta[12]_power|current_loss_scale|good_steps|bad_steps")
+_LEARNING_RATE = re.compile(r"(?i)learning_?rate|lr|loss_scale")
 _OPTIMIZER_SCALARS = {s for row in optimizers.OPTIMIZERS.values() for style in row.styles for s in row.scalars(style)}
 # tensor2tensor's running losses, and the averaged losses of TensorFlow's own tutorials.
-_RUNNING_LOSS = re.compile(r"^(?:losses_avg|train_stats)/|(?:loss|entropy)\w*/(?:avg|ExponentialMovingAverage)$")
+_RUNNING_LOSS = re.compile(
+    r"^losses_avg/|^train_stats/\w+_steps$|(?:loss|entropy)\w*/(?:avg|ExponentialMovingAverage)$"
+)
 
 
 def read(ledger: Ledger) -> None:
@@ -31,7 +33,7 @@ def read(ledger: Ledger) -> None:
         scope, _, leaf = leaves[name]
         if (scope in debiased and leaf in ("biased", "local_step")) or leaf == "seed_generator_state":
             role: Role | None = Role.BOOKKEEPING
-        elif scope in sonnet or ("ing_" in word and STATISTIC.search(word)):
+        elif scope in sonnet or STATISTIC.search(word):
             role = Role.STATE
         elif not ledger.entries[name].shape:
             role = Role.BOOKKEEPING if word in debiased else _scalar_role(ledger, name, word, has_slots)

@@ -15,6 +15,11 @@ from ckptinspect.model import Role
 EVIDENCE = "object-graph"
 _WEIGHT_LIST = "_trainable_variables"
 _AVERAGE_LIST = "_model_variables_moving_average"
+_OPTIMIZER_NAME = re.compile(r"(?i)(?:^|_)opt(?:im\w*)?(?:_|$)")
+_SLOT_LIST = re.compile(r"_?(?:[mv]|m[sg]|mom|\w*momentum\w*|velocit\w+|accum\w*)")
+# A network that follows the trained one, and is built with the same names and shapes.
+_FOLLOWER = re.compile(r"(?i)(?:^|[/_])(?:target|ema|teacher|shadow|averaged?|avg|clone|old)(?:[/_]|$)")
+_METRIC_STATE = ({"total", "count"}, {"true_positives", "false_positives"}, {"true_positives", "false_negatives"})
 _METRIC_LISTS = ("metrics", "_metrics", "layer_metrics")
 
 
@@ -28,6 +33,8 @@ class _Objects:
         self.ledger, self.nodes = ledger, list(message.nodes)
         count = len(self.nodes)
         self.children = [{c.local_name: c.node_id for c in n.children if 0 <= c.node_id < count} for n in self.nodes]
+        edges = (edge for children in self.children for edge in children.items())
+        self.called_optimizers = {child for name, child in edges if _OPTIMIZER_NAME.search(name)}
         self.keys: dict[int, str] = {}
         self.full_names: dict[str, str] = {}
         for number, node in enumerate(self.nodes):
@@ -59,8 +66,21 @@ class _Objects:
         return bool(
             self.nodes[number].slot_variables
             or ("_variables" in names and names & {"_iterations", "iterations"})
-            or any(marks <= names for marks in OPTIMIZER_SCALARS)
+            or (number and any(marks <= names for marks in OPTIMIZER_SCALARS) and self._has_only_scalars(number))
+            or (number in self.called_optimizers and self._slot_lists(number) and self._has_only_scalars(number))
         )
+
+    def _has_only_scalars(self, number: int) -> bool:
+        return not any(
+            self.ledger.entries[self.keys[c]].shape for c in self.children[number].values() if c in self.keys
+        )
+
+    def _slot_lists(self, number: int) -> dict[str, list[str]]:
+        """Sonnet's optimizers, and hand-written ones, keep a list for each kind of slot and no other record."""
+        lists = {
+            name: self._members(child) for name, child in self.children[number].items() if _SLOT_LIST.fullmatch(name)
+        }
+        return {name: keys for name, keys in lists.items() if keys}
 
     def _members(self, number: int | None) -> list[str]:
         """The variables in a list, in its order."""
@@ -78,15 +98,18 @@ class _Objects:
     def _read_metrics(self, outside: set[int]) -> None:
         lists = [child for n in outside for name, child in self.children[n].items() if name in _METRIC_LISTS]
         metrics = {metric for number in lists for metric in self.children[number].values()}
-        metrics |= {
-            n
-            for n in outside
-            if {"total", "count"} <= self.children[n].keys() <= {"total", "count", "variables", "keras_api"}
-        }
+        metrics |= set(filter(self._looks_like_a_metric, outside))
         for number in metrics:
             for child in self.children[number].values():
                 if child in self.keys:
                     self.ledger.decide(self.keys[child], Role.BOOKKEEPING, EVIDENCE)
+
+    def _looks_like_a_metric(self, number: int) -> bool:
+        """A layer that normalizes by a running mean has a total and a count too."""
+        own = {name: self.keys[child] for name, child in self.children[number].items() if child in self.keys}
+        if own.keys() == _METRIC_STATE[0]:
+            return self._has_only_scalars(number) and not is_positional(own["total"])
+        return any(marks <= own.keys() for marks in _METRIC_STATE[1:])
 
     def _read_optimizer(self, number: int) -> None:
         ledger, children = self.ledger, self.children[number]
@@ -103,7 +126,14 @@ class _Objects:
         name = next(filter(None, (optimizers.named(p) for k in own for p in self.full_names[k].split("/")[:-1])), None)
         if "_variables" in children:
             ledger.style = "keras3" if _WEIGHT_LIST in children or "_tracked" in children else "keras2"
-            name = self._read_lists(children, name)
+            name = self._read_lists(children, name, "".join(own[:1]).partition("/_")[0])
+        elif not slots and (lists := self._slot_lists(number)):
+            weights = [[key] for key in ledger.undecided(self.outside) if not _FOLLOWER.search(key)]
+            for slot, keys in lists.items():
+                owners = positional.owners_for(ledger, [ledger.entries[key].shape for key in keys], weights)
+                for key, owner in zip(keys, owners, strict=True):
+                    ledger.attach(key, owner, "order", slot.strip("_"), Role.SLOT if owner else Role.UNKNOWN)
+            name = name or optimizers.identify(lists)
         else:
             ledger.style = "keras2-legacy" if "iter" in children else "tf1"
             name = name or optimizers.identify(slots - {"average"}, children)
@@ -112,7 +142,7 @@ class _Objects:
                 ledger.decide(key, Role.UNKNOWN if ledger.entries[key].shape else Role.OPTIMIZER, EVIDENCE)
         ledger.add_optimizer(name)
 
-    def _read_lists(self, children: dict[str, int], name: str | None) -> str:
+    def _read_lists(self, children: dict[str, int], name: str | None, path: str) -> str:
         """Optimizers since Keras 2.11 keep no slot records, but a list for each kind of slot."""
         ledger = self.ledger
         weights = self._members(children.get(_WEIGHT_LIST))
@@ -121,6 +151,7 @@ class _Objects:
         lists = {n: c for n, c in children.items() if n not in ("_variables", _WEIGHT_LIST) and self._members(c)}
         state, layer_weights = self._members(children["_variables"]), set(self.of_layers)
         listed = [k for c in lists.values() for k in self._members(c) if k not in layer_weights and k not in weights]
+        name = name or next(filter(None, (optimizers.named(self.full_names[k].split("/")[0]) for k in listed)), None)
         if weights:
             self._attach_by_place(lists, children[_WEIGHT_LIST], set(listed))
             # Some optimizers keep their slots in tuples or tables, which leave no list in the weights' order.
@@ -132,6 +163,12 @@ class _Objects:
                 positional.match(ledger, state, [[key] for key in weights], name, None, "order")
         elif listed:
             named = {key: self.full_names[key] for key in self.outside if key not in state}
+            for chosen in (
+                {k for k in named if not _FOLLOWER.search(k)},
+                {k for k in named if positional.meant_for(path, k)},
+            ):
+                if any(ledger.entries[key].shape for key in chosen & named.keys()):
+                    named = {key: word for key, word in named.items() if key in chosen}
             if not SlotPaths(ledger, named).attach_all({key: self.full_names[key] for key in listed}, EVIDENCE):
                 options = {positional.AVERAGE} if _AVERAGE_LIST in lists else set()
                 options |= {"amsgrad"} if "_velocity_hats" in lists else set()
@@ -140,8 +177,7 @@ class _Objects:
         for key in listed:
             ledger.attach(key, None, EVIDENCE, role=Role.AVERAGE if key in averages else Role.SLOT)
         positional.settle(ledger, state, False, EVIDENCE)
-        name = name or next(filter(None, (optimizers.named(self.full_names[k].split("/")[0]) for k in listed)), None)
-        slots = {ledger.slot_names[key] for key in listed if key in ledger.slot_names} - {"average"}
+        slots = {ledger.slot_names.get(key, "") for key in state if ledger.verdicts[key][0] is Role.SLOT}
         return name or optimizers.identify(slots, children, ledger.style)
 
     def _attach_by_place(self, lists: dict[str, int], weight_list: int, own: set[str]) -> None:

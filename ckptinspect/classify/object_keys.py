@@ -13,7 +13,7 @@ from ckptinspect.text import natural_key
 
 EVIDENCE = "key"
 # Children that together mark an optimizer, even one without slots.
-OPTIMIZER_SCALARS = ({"iter", "decay"}, {"iter", "learning_rate"}, {"beta1_power", "beta2_power"})
+OPTIMIZER_SCALARS = ({"iter", "decay"}, {"beta1_power", "beta2_power"})
 _SLOT_MARK = "/.OPTIMIZER_SLOT/"
 _POSITION = re.compile(r"(?:^|/)(?:layer_with_weights-|layer-)?[0-9]+/")
 _BY_PATTERN = (
@@ -61,7 +61,8 @@ def _read_optimizers(ledger: Ledger) -> None:
     for path in sorted({*slots, *members}, key=lambda path: -len(path)):
         own = members[path]
         listed = "_iterations" in own
-        if path in slots or listed or any(marks <= own.keys() for marks in OPTIMIZER_SCALARS):
+        only_scalars = bool(path) and not any(ledger.entries[key].shape for key in own.values())
+        if path in slots or listed or (only_scalars and any(marks <= own.keys() for marks in OPTIMIZER_SCALARS)):
             if scale := members.get(f"{path}/loss_scale"):
                 ledger.add_optimizer(optimizers.LOSS_SCALE)
             for key in (*own.values(), *(scale or {}).values()):

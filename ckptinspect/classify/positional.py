@@ -1,5 +1,6 @@
 """Tying a Keras optimizer's numbered variables to the weights, by their order and shapes."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from itertools import combinations
@@ -19,6 +20,10 @@ _SAMPLE = 256
 _OLD_ADAM: Passes = (("m",), ("v",), ("unused",))
 
 Layers = Sequence[Sequence[str]]
+
+
+class Unfamiliar(list[str]):
+    """A layer that may train only some of its variables. Keras stores those first."""
 
 
 class _Reading(NamedTuple):
@@ -49,9 +54,24 @@ def match(
         ]
         if readings:
             best = max(readings, key=lambda reading: (len(reading.slots), len(reading.weights)))
-            _record(ledger, state, best, _owners(ledger, best.weights, layers), options is None, evidence)
+            _record(ledger, state, best, owners_for(ledger, best.weights, layers), options is None, evidence)
             return True
     return False
+
+
+def match_in_part(ledger: Ledger, state: Sequence[str], layers: Layers, name: str, options: Collection[str]) -> None:
+    """Where some trained weights are not in the file: Keras saves a LoRA layer's pair merged into its kernel."""
+    shapes = [ledger.entries[key].shape for key in state]
+    for passes in next(_layouts(name, options, ledger.style)):
+        for reading in (found for found in _readings(shapes, passes, {}) if any(found.weights)):
+            _record(ledger, state, reading, owners_for(ledger, reading.weights, layers), False, "order")
+            return
+
+
+def meant_for(optimizer: str, path: str) -> bool:
+    """Whether the optimizer's name points at this part of the model, as `d_optimizer` does at `discriminator`."""
+    stem = re.sub(r"(?i)_?opt(?:im\w*)?_?", "", optimizer.rpartition("/")[2])
+    return bool(stem) and any(part.startswith(stem) for part in path.split("/")[:2] if part != "layers")
 
 
 def settle(ledger: Ledger, state: Sequence[str], may_hold_averages: bool, evidence: str) -> None:
@@ -84,7 +104,8 @@ def _layouts(optimizer: str | None, options: Collection[str] | None, own_style: 
         yield [first + row.passes(style, options) for style in styles]
     if row:
         yield with_extras(variants(row))
-    yield with_extras([passes for other in OPTIMIZERS.values() for passes in variants(other)])
+    interleaved: list[Passes] = [(tuple(f"slot{number}" for number in range(count)),) for count in (3, 4, 5)]
+    yield with_extras([passes for other in OPTIMIZERS.values() for passes in variants(other)]) + interleaved
 
 
 def _readings(shapes: list[Shape], passes: Passes, labels: dict[Shape, str]) -> Iterator[_Reading]:
@@ -119,19 +140,22 @@ def _read(shapes: list[Shape], passes: Passes, labels: dict[Shape, str], placeho
     return _Reading(0, weights, [item[:2] for item in made]) if made and [m[2] for m in made] == shapes else None
 
 
-def _owners(ledger: Ledger, wanted: list[Shape], layers: Layers) -> list[str]:
+def owners_for(ledger: Ledger, wanted: list[Shape], layers: Layers) -> Sequence[str | None]:
     """Weights for these shapes. Layers train whole, and where there is a choice the early ones are frozen."""
 
     def signature(layer: Sequence[str]) -> tuple[Shape, ...]:
         return tuple(ledger.entries[key].shape for key in layer)
 
-    in_order: list[str] = []
-    for layer in reversed(layers):
-        end = len(wanted) - len(in_order)
-        if len(layer) <= end and signature(layer) == tuple(wanted[end - len(layer) : end]):
-            in_order[:0] = layer
-    if len(in_order) == len(wanted):
-        return in_order
+    for most in range(1, max((len(layer) for layer in layers if isinstance(layer, Unfamiliar)), default=1) + 1):
+        in_order: list[str] = []
+        for layer in reversed(layers):
+            end = len(wanted) - len(in_order)
+            for part in [layer[:n] for n in range(most, 0, -1)] if isinstance(layer, Unfamiliar) else [layer]:
+                if len(part) <= end and signature(part) == tuple(wanted[end - len(part) : end]):
+                    in_order[:0] = part
+                    break
+        if len(in_order) == len(wanted):
+            return in_order
     # The file does not always show the order in which the model made its layers.
     unused = defaultdict(list)
     for layer in filter(None, layers):
@@ -143,20 +167,20 @@ def _owners(ledger: Ledger, wanted: list[Shape], layers: Layers) -> list[str]:
     spare, taken = defaultdict(list), set(owners)
     for key in (key for layer in layers for key in layer if key not in taken):
         spare[ledger.entries[key].shape].append(key)
-    return [owner or spare[shape].pop() for owner, shape in zip(owners[::-1], wanted[::-1], strict=True)][::-1]
+    pairs = zip(owners[::-1], wanted[::-1], strict=True)
+    return [owner or (spare[shape].pop() if spare[shape] else None) for owner, shape in pairs][::-1]
 
 
 def _record(
-    ledger: Ledger, state: Sequence[str], reading: _Reading, owners: list[str], guessing: bool, evidence: str
+    ledger: Ledger, state: Sequence[str], reading: _Reading, owners: Sequence[str | None], guessing: bool, evidence: str
 ) -> None:
     keys, first_slot = state[reading.first :], reading.slots[0][0]
     roles = {AVERAGE: Role.AVERAGE, _EITHER: Role.UNKNOWN}
     alone = all(slot == first_slot for slot, _ in reading.slots[: len(owners)])
     if alone and (guessing or first_slot == _EITHER):
         # Averages, accumulators and a lone momentum lie alike in the list. Only their values differ.
-        alike = _resembles(
-            ledger, *max(zip(keys, owners, strict=False), key=lambda pair: prod(ledger.entries[pair[1]].shape))
-        )
+        pairs = [(key, owner) for key, owner in zip(keys, owners, strict=False) if owner]
+        alike = _resembles(ledger, *max(pairs, key=lambda pair: prod(ledger.entries[pair[1]].shape)))
         if alike is not None:
             roles[first_slot] = Role.AVERAGE if alike else Role.SLOT
     for key, (slot, place) in zip(keys, reading.slots, strict=False):

@@ -14,7 +14,10 @@ EVIDENCE = "name"
 # Share of the weights that an unfamiliar suffix must follow to count as a slot on that ground alone.
 _MOST = 0.9
 # Things that layers keep beside a weight, and need.
-_COMPANIONS = re.compile(r"(?i)(?:mask|threshold|scales?|zero|zero_point|bias|biases|b|g|sigma|rho|std|mu|min|max|\d+)")
+_COMPANIONS = re.compile(
+    r"(?i)(?:\w*mask|threshold|scales?|zero|zero_point|bias|biases|b|g|sigma|rho|std|mu|min|max|\d+)"
+)
+_SLOT_LIKE = re.compile(r"(?i)adam|acc|mom|vel|grad|slot|cache|sq|rms|^(?:m|v|ms|mg|buf)\d?$")
 _PREFIXES = re.compile(r"(?i)(?:velocity|momentum|accum(?:ulator)?|grad_accum|slots?)(?:_\d+)?")
 
 # The text before the weight's name, and the word after it.
@@ -46,6 +49,8 @@ def read(ledger: Ledger) -> None:
     if not ledger.optimizers:  # a graph shows a hand-written optimizer's slots, and only their names say which it is
         slots = [key for key in ledger.owners if ledger.verdicts[key][0] is Role.SLOT]
         _name_optimizers(ledger, sorted({("", ledger.word(key).rpartition("/")[2]) for key in slots}), keys)
+    if ledger.style == "tf1" and ledger.optimizers and any(word.endswith("/iter") for word in keys):
+        ledger.style = "keras2-legacy"  # a Keras optimizer in a graph
     groups = _candidates(ledger, keys)
     if ledger.slots_are_known:
         groups = {pattern: group for pattern, group in groups.items() if pattern[1].startswith("ExponentialMoving")}
@@ -159,10 +164,17 @@ def _role_of(
     # TensorFlow makes a second slot's name unique by numbering it.
     twin = suffix.removesuffix("_1") if suffix.endswith("_1") else f"{suffix}_1"
     paired = prefix not in ("/", "_") and set(groups.get((prefix, twin), {}).values()) == owners
-    familiar = suffix in optimizers.SLOT_WORDS or prefix not in ("/", "_") or len(owners) > 3
+    # `w_noise` and `w_init` are weights, so only a word that optimizers use makes `w_<word>` more than unknown.
+    familiar = (
+        suffix in optimizers.SLOT_WORDS or prefix not in ("/", "_") or (len(owners) > 3 and _SLOT_LIKE.search(suffix))
+    )
+    if prefix == "_" and suffix == "v" and ("_", "m") not in groups:
+        return Role.UNKNOWN  # attention has its `_v` too
+    if prefix == "/" and owners <= trained and suffix.lower() == "momentum":
+        return Role.UNKNOWN  # beside an optimizer's own slots, a momentum encoder
     if (repeats and paired) or (familiar and (covers_most or (repeats and owners == trained))):
         return Role.SLOT
-    return None if prefix == "_" and suffix not in optimizers.SLOT_WORDS else Role.UNKNOWN
+    return None if prefix == "_" and suffix not in optimizers.SLOT_WORDS and not covers_most else Role.UNKNOWN
 
 
 def _name_optimizers(ledger: Ledger, patterns: list[Pattern], keys: dict[str, str]) -> None:

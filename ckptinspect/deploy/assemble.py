@@ -8,16 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ckptinspect.deploy.branches import drop_training_edges, fold_conditions
-from ckptinspect.deploy.draft import Draft, become, become_constant
+from ckptinspect.deploy.draft import Draft, become, become_constant, control_inputs, mark_outputs
 from ckptinspect.deploy.inline import inline_calls
 from ckptinspect.deploy.op_defs import drop_defaults, op_def, outputs_of
+from ckptinspect.deploy.state import observed_updates, training_warnings
 from ckptinspect.deploy.stored import Stored, Weight
 from ckptinspect.errors import CkptError, NotFoundError
 from ckptinspect.formats import dtypes, protos
 from ckptinspect.formats.tensors import stored_values
 from ckptinspect.graphs import hazards
 from ckptinspect.graphs.graph import PLACEHOLDER_OPS, Graph, attr, node_name, output_index, tensor_name
-from ckptinspect.graphs.outputs import OUTPUT_MARK, rank_outputs
+from ckptinspect.graphs.outputs import inside_loops, rank_outputs
 from ckptinspect.graphs.ports import (
     DEFAULT_SIGNATURE,
     FEEDER_OPS,
@@ -29,7 +30,6 @@ from ckptinspect.graphs.ports import (
     signature_ports,
     signatures,
 )
-from ckptinspect.graphs.updates import is_update
 from ckptinspect.text import plural, some_of, suggestion
 
 INIT_NODE = "init_all_tables"
@@ -42,8 +42,8 @@ class Request(NamedTuple):
     inputs: Sequence[str] = ()
     constants: Mapping[str, Any] = {}
     allow_unsafe_ops: bool = False
-    # Feed whatever a queue or an iterator supplies, without being asked to.
-    replace_feeders: bool = False
+    # For one run, variables stay variables, and whatever a queue supplies becomes an input unasked.
+    to_run: bool = False
 
 
 class Assembled(NamedTuple):
@@ -68,7 +68,6 @@ class _Assembly:
     def __init__(self, graph: Graph, stored: Stored, request: Request) -> None:
         self.graph, self.stored, self.request, self.draft = graph, stored, request, Draft(graph)
         self.notes: list[str] = []
-        self.warnings: list[str] = []
         # Nodes that have made way for a placeholder of their name.
         self.moved: dict[str, str] = {}
         by_nodes = request.outputs and not request.signature and DEFAULT_SIGNATURE not in graph.meta.signature_def
@@ -82,6 +81,8 @@ class _Assembly:
         starts = init_ops(self.graph)
         inline_calls(draft, [*(p.tensor for p in self.named_outputs), *filter(self._exists, request.outputs), *starts])
         outputs = self.outputs = self._outputs()
+        if both := {n.removesuffix(":0") for n in request.constants} & {n.removesuffix(":0") for n in request.inputs}:
+            raise CkptError(f"{some_of(both)} is both pinned and fed. Choose one.")
         for name, value in request.constants.items():
             self._pin(name, value)
         fed = {name: self._cut(self._resolve(name, self.named_inputs)) for name in request.inputs}
@@ -89,31 +90,47 @@ class _Assembly:
             if lost := [name for name, tensor in outputs.items() if node_name(tensor) not in draft.nodes]:
                 raise CkptError(f"{draft.path}: {some_of(lost)} lies in a branch that is never taken. Check --const.")
             inline_calls(draft, outputs.values())
-        updates = self._updates_that_always_run()
+        before, wanted = draft.graph(), list(outputs.values())
+        if looping := inside_loops(before).intersection(map(node_name, wanted)):
+            raise CkptError(f"{draft.path}: {some_of(looping)} lies inside a loop. Name what comes out of the loop.")
+        observed = observed_updates(before, wanted)
+        if observed and not request.to_run:
+            raise CkptError(
+                f"{draft.path}: the outputs read variables after {some_of(observed)} changes them, which a frozen "
+                "graph cannot do. Serve it as a SavedModel."
+            )
         initializing = draft.needed(starts) if starts else None
-        drop_training_edges(draft)
+        if not observed:
+            drop_training_edges(draft)
         self._replace_feeders(outputs)
-        initializers = self.stored.table_initializers(draft, draft.needed(outputs.values()), initializing)
+        initializers = self.stored.table_initializers(draft, draft.needed(wanted), initializing)
         self.stored.point_at_assets(draft)
-        needed = draft.needed([*outputs.values(), *initializers])
+        needed = draft.needed([*wanted, *initializers])
         if absent := sorted(needed - draft.nodes.keys()):
             raise CkptError(f"{draft.path}: refers to {some_of(absent)}, which it lacks. Export the graph again.")
-        draft.keep(needed)
+        # A signature's inputs can all be fed, needed or not.
+        draft.keep(needed | {node_name(p.tensor) for p in self.named_inputs if p.op == "Placeholder"})
         self._refuse_unsafe_ops()
-        if updates:
-            self.warnings.append(
-                f"{plural(len(updates), 'update')} of variables no longer take effect: {some_of(updates)}."
-            )
-        weights = self.stored.replace_variables(draft)
-        drop_training_edges(draft)
-        init_op = become(draft.add(INIT_NODE), "NoOp", (f"^{n}" for n in initializers)).name if initializers else None
-        draft.keep(draft.needed([*outputs.values(), *filter(None, [init_op])]))
-        return self._finish(outputs, fed, {name: w for name, w in weights.items() if name in draft.nodes}, init_op)
-
-    def _updates_that_always_run(self) -> list[str]:
-        graph = self.draft.graph()
-        always = hazards.training_on_path(graph, self.outputs.values()).always
-        return [name for name in always if is_update(graph.ops.get(name, ""))]
+        weights, loaders = (
+            self.stored.load_variables(draft) if request.to_run else (self.stored.replace_variables(draft), [])
+        )
+        if not observed:
+            drop_training_edges(draft)
+        first = [f"^{name}" for name in (*initializers, *loaders)]
+        init_op = become(draft.add(INIT_NODE), "NoOp", first).name if first else None
+        spare = self._give_signature_names(outputs, fed, weights)
+        draft.keep(draft.needed([*outputs.values(), *spare, *filter(None, [init_op])]))
+        mark_outputs(draft, [self._as_node(tensor) for tensor in outputs.values()], weights)
+        after = draft.graph()
+        inputs = [found for found in inputs_of(after, list(outputs.values())) if found.name not in weights]
+        results = [port(after, tensor)._replace(name=name) for name, tensor in outputs.items()]
+        warnings = training_warnings(before, after, wanted, list(outputs.values()))
+        for nodes in (draft.nodes.values(), *(draft.functions[name].node_def for name in after.functions)):
+            for node in nodes:
+                if node.op not in draft.functions:
+                    drop_defaults(node)
+        weights = {name: weight for name, weight in weights.items() if name in draft.nodes}
+        return Assembled(draft, inputs, results, weights, init_op, fed, self.notes, warnings)
 
     def _exists(self, reference: str) -> bool:
         return node_name(reference) in self.draft.nodes
@@ -130,9 +147,11 @@ class _Assembly:
             raise NotFoundError(
                 f"{self.draft.path}: no node is named '{name}'.{hint or ' `ckptinspect graph` lists some.'}"
             )
-        if output_index(name) >= len(self._types(node_name(name))):
-            count = plural(len(self._types(node_name(name))), "output")
-            raise CkptError(f"{self.draft.path}: {node_name(name)} has {count}, so {tensor_name(name)} is no tensor.")
+        count = len(self._types(self.moved.get(node_name(name), node_name(name))))
+        if output_index(name) >= count:
+            raise CkptError(
+                f"{self.draft.path}: {node_name(name)} has {plural(count, 'output')}, so {tensor_name(name)} is no tensor."
+            )
         return tensor_name(name)
 
     def _types(self, name: str) -> list[int]:
@@ -179,6 +198,8 @@ class _Assembly:
             and name in self.graph.ops
             and self.graph.ops[name] in PLACEHOLDER_OPS
         ):
+            node = draft.nodes[name]
+            become(node, "Placeholder", **{key: value for key, value in node.attr.items() if key in ("dtype", "shape")})
             return tensor
         source = self.moved.get(name, name)
         number = self._types(source)[index]
@@ -210,7 +231,7 @@ class _Assembly:
         supplied = [p.tensor for p in inputs_of(self.draft.graph(), list(outputs.values())) if p.op in FEEDER_OPS]
         original = {moved: name for name, moved in self.moved.items()}
         supplied = [f"{original.get(node_name(t), node_name(t))}:{output_index(t)}" for t in supplied]
-        if supplied and not self.request.replace_feeders:
+        if supplied and not self.request.to_run:
             flags = " ".join(f"--input-node {tensor.removesuffix(':0')}" for tensor in supplied)
             raise CkptError(f"{self.draft.path}: a queue or iterator feeds the outputs. Replace it with: {flags}")
         for tensor in supplied:
@@ -229,75 +250,51 @@ class _Assembly:
                 "If you trust its author, pass --allow-unsafe-ops."
             )
 
-    def _finish(
-        self, outputs: dict[str, str], fed: dict[str, str], weights: dict[str, Weight], init_op: str | None
-    ) -> Assembled:
-        draft = self.draft
-        tensors = {"output": outputs, "fed": fed, "named": {p.name: p.tensor for p in self.named_inputs}}
+    def _give_signature_names(
+        self, outputs: dict[str, str], fed: dict[str, str], weights: dict[str, Weight]
+    ) -> list[str]:
+        """Name nodes after the signature's keys, amending these tables. Returns the inputs' nodes."""
+        draft, named, claimed = self.draft, {p.name: p.tensor for p in self.named_inputs}, set()
 
         def claim(key: str) -> Any:
-            """A new node named after a signature's key, which a node of the graph may have to make way for."""
+            """A new node of this name, which a node of the graph may have to make way for."""
             name = re.sub(r"^[^A-Za-z0-9.]|[^\w./-]", "x", key, flags=re.ASCII)
-            if name in draft.nodes:
+            if name in claimed:
+                name = draft.free_name(f"{name}_output")
+                self.notes.append(f"An input and an output are both named {key}, so the output's node is {name}.")
+            elif name in draft.nodes:
                 moved = draft.vacate(name)
                 if name in weights:
                     weights[moved] = weights.pop(name)
-                for table in tensors.values():
+                for table in (outputs, fed, named):
                     table |= {k: t.replace(name, moved, 1) for k, t in table.items() if node_name(t) == name}
             return draft.add(name)
 
-        for key in list(tensors["named"]):
-            tensor = tensors["named"][key]
-            if (
-                self._exists(tensor)
-                and node_name(tensor) != key
-                and draft.nodes[node_name(tensor)].op in PLACEHOLDER_OPS
-            ):
-                placeholder = claim(key)
-                old = draft.nodes[node_name(tensors["named"][key])]
-                become(placeholder, old.op, old.input, **dict(old.attr))
-                become(old, "Identity", [placeholder.name], T=placeholder.attr["dtype"])
-                fed |= {name: f"{placeholder.name}:0" for name, t in fed.items() if node_name(t) == old.name}
+        for key in list(named):
+            if self._exists(named[key]) and draft.nodes[node_name(named[key])].op in PLACEHOLDER_OPS:
+                if node_name(named[key]) != key:
+                    placeholder = claim(key)
+                    old = draft.nodes[node_name(named[key])]
+                    become(placeholder, old.op, old.input, **dict(old.attr))
+                    become(old, "Identity", [placeholder.name], T=placeholder.attr["dtype"])
+                    fed |= {name: f"{placeholder.name}:0" for name, t in fed.items() if node_name(t) == old.name}
+                    named[key] = placeholder.name
+                claimed.add(node_name(named[key]))
         for key in list(outputs):
             if any(key == p.name for p in self.named_outputs) and outputs[key] != f"{key}:0":
                 number = self._types(node_name(outputs[key]))[output_index(outputs[key])]
                 end = claim(key)
                 source, node = outputs[key], draft.nodes[node_name(outputs[key])]
-                source = (
-                    node.input[output_index(source)]
-                    if node.op == "IdentityN" and not node.input[-1].startswith("^")
-                    else source
-                )
+                if node.op == "IdentityN" and not control_inputs(node):  # an inlined call
+                    source = node.input[output_index(source)]
                 outputs[key] = f"{become(end, 'Identity', [source], T={'type': number}).name}:0"
-        draft.keep(draft.needed([*outputs.values(), *filter(None, [init_op])]))
-        self._mark(outputs)
-        graph = draft.graph()
-        inputs = [found for found in inputs_of(graph, list(outputs.values())) if found.name not in weights]
-        results = [port(graph, tensor)._replace(name=name) for name, tensor in outputs.items()]
-        self._warn_of_training(graph, list(outputs.values()))
-        for nodes in (draft.nodes.values(), *(draft.functions[name].node_def for name in graph.functions)):
-            for node in nodes:
-                if node.op not in draft.functions:
-                    drop_defaults(node)
-        weights = {name: weight for name, weight in weights.items() if name in draft.nodes}
-        return Assembled(draft, inputs, results, weights, init_op, fed, self.notes, self.warnings)
+        return sorted(claimed)
 
-    def _mark(self, outputs: Mapping[str, str]) -> None:
-        """So that `run` and `merge` find the outputs again: each is a sink, or is marked."""
-        consumed = {node_name(reference) for node in self.draft.nodes.values() for reference in node.input}
-        for tensor in outputs.values():
-            name, index = node_name(tensor), output_index(tensor)
-            if index:
-                become(self.draft.add(f"{name}_{index}"), "Identity", [tensor], T={"type": self._types(name)[index]})
-            elif name in consumed or any(node_name(t) == name and output_index(t) for t in outputs.values()):
-                self.draft.nodes[name].attr[OUTPUT_MARK].b = True
-
-    def _warn_of_training(self, graph: Graph, outputs: list[str]) -> None:
-        training = hazards.training_on_path(graph, outputs)
-        if training.always:
-            self.warnings.append(
-                f"Dropout always runs ({some_of(training.always)}), so the outputs are random. "
-                "Build the graph in inference mode, and freeze the checkpoint into that with --graph."
-            )
-        if tables := hazards.empty_tables(graph, outputs, None):
-            self.warnings.append(f"Nothing initializes the table {some_of(tables)}, so looking it up will fail.")
+    def _as_node(self, tensor: str) -> str:
+        """A node whose first output is this tensor."""
+        name, index = node_name(tensor), output_index(tensor)
+        if not index:
+            return name
+        return str(
+            become(self.draft.add(f"{name}_{index}"), "Identity", [tensor], T={"type": self._types(name)[index]}).name
+        )

@@ -7,6 +7,7 @@ from ckptinspect.formats import protos
 from ckptinspect.formats.protos import Message
 from ckptinspect.formats.tensors import tensor_message
 from ckptinspect.graphs.graph import Graph, node_name, reach, tensor_name
+from ckptinspect.graphs.outputs import OUTPUT_MARK, rank_outputs
 from ckptinspect.graphs.ports import port
 
 # Private attributes that change how a node runs. The others are hints, which go stale and then stop an import.
@@ -101,3 +102,12 @@ class Draft:
         for name in sorted(called):
             meta.graph_def.library.function.append(self.functions[name])
         return Graph(meta, self.path)
+
+
+def mark_outputs(draft: Draft, names: list[str], constants: Iterable[str] = ()) -> None:
+    """So that a reader finds these outputs again, and no others. `constants` are placeholders as yet."""
+    graph = draft.graph()
+    graph.ops |= {name: "Const" for name in constants if name in graph.ops}
+    if set(rank_outputs(graph).clear) != set(names):
+        for name in names:
+            draft.nodes[name].attr[OUTPUT_MARK].b = True

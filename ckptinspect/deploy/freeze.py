@@ -80,7 +80,7 @@ def freeze(
             reference.lstrip("^").partition(":")[0] for node in draft.nodes.values() for reference in node.input
         }
         ends = draft.nodes.keys() - consumed | {port.tensor for port in built.outputs}
-        if session.embed_vocabularies(draft, {}):
+        if session.embed_vocabularies(draft):
             draft.keep(draft.needed(ends))
             built.notes.append("Vocabulary files are embedded, so it needs none beside it.")
         path.write_bytes(draft.graph().meta.graph_def.SerializeToString(deterministic=True))

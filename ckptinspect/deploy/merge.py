@@ -6,14 +6,22 @@ from collections.abc import Mapping, Sequence
 from itertools import zip_longest
 
 from ckptinspect.deploy.assemble import INIT_NODE
-from ckptinspect.deploy.draft import Draft, become
+from ckptinspect.deploy.draft import Draft, become, mark_outputs
 from ckptinspect.deploy.freeze import Frozen
 from ckptinspect.errors import CkptError, NotFoundError
 from ckptinspect.formats import dtypes, limits, protos
 from ckptinspect.formats.protos import Message
-from ckptinspect.graphs.graph import PLACEHOLDER_OPS, VARIABLE_OPS, Graph, attr, function_references, node_name
+from ckptinspect.graphs.graph import (
+    PLACEHOLDER_OPS,
+    VARIABLE_OPS,
+    Graph,
+    attr,
+    function_references,
+    node_name,
+    output_index,
+)
 from ckptinspect.graphs.hazards import TABLE_INIT_OPS
-from ckptinspect.graphs.outputs import OUTPUT_MARK, rank_outputs
+from ckptinspect.graphs.outputs import rank_outputs
 from ckptinspect.graphs.ports import Port, inputs_of, port
 from ckptinspect.readers.graph_file import read_graph_file
 from ckptinspect.runtime import has_tensorflow
@@ -47,6 +55,7 @@ def merge(
     init_op = become(draft.add(INIT_NODE), "NoOp", initializers).name if initializers else None
     if (size := sum(node.ByteSize() for node in draft.nodes.values())) > limits.MESSAGE_BYTES - (1 << 20):
         raise CkptError(f"Merged, they would take {format_bytes(size)}, past the 2 GB limit of a protobuf.")
+    mark_outputs(draft, whole.outputs)
     graph = draft.graph()
     with staged(out, force=force, inputs=map(location_of, files.values())) as path:
         size = path.write_bytes(graph.meta.graph_def.SerializeToString(deterministic=True))
@@ -107,8 +116,6 @@ class _Whole:
                 localize(node)
         for name, node in part.nodes.items():
             localize(node)
-            if OUTPUT_MARK in graph.nodes[name].attr:
-                node.attr[OUTPUT_MARK].b = True
             node.name = f"{prefix}/{name}"
             node.input[:] = [f"^{prefix}/{ref[1:]}" if ref[:1] == "^" else f"{prefix}/{ref}" for ref in node.input]
             if self.draft.nodes.setdefault(node.name, node) is not node:
@@ -144,7 +151,9 @@ class _Whole:
         if name in self.draft.nodes:
             raise CkptError(f"'{name}' is shared twice, or is already the name of a node.")
         number = {"type": dtypes.BY_NAME[ports[0].dtype or ""].as_datatype_enum}
-        become(self.draft.add(name), "Placeholder", dtype=number, shape={"shape": protos.shape_message(shape)})
+        default = list(self.draft.nodes[ports[0].name].input) if all(found.optional for found in ports) else []
+        op = "PlaceholderWithDefault" if default else "Placeholder"
+        become(self.draft.add(name), op, default, dtype=number, shape={"shape": protos.shape_message(shape)})
         for found in ports:
             become(self.draft.nodes[found.name], "Identity", [name], T=number)
 
@@ -163,14 +172,12 @@ class _Whole:
             self.warnings.append(f"The dtype or shape of {tensor} is not known, so it may not fit {name}.")
         _common_shape(source._replace(dtype=source.dtype or taker.dtype), taker)
         become(node, "Identity", [tensor], T=attr(node, "dtype"))
-        if node_name(tensor) in self.outputs:
-            self.draft.nodes[node_name(tensor)].attr[OUTPUT_MARK].b = True
 
 
 def _inferred(graph: Graph, reference: str) -> Port:
     """A frozen graph seldom records shapes. TensorFlow, where it is installed, infers them without running it."""
     found = port(graph, reference)
-    if (found.dtype is None or found.shape is None) and has_tensorflow():
+    if (found.dtype is None or found.shape is None or output_index(reference)) and has_tensorflow():
         from ckptinspect.deploy import session
 
         try:

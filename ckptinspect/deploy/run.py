@@ -72,9 +72,9 @@ def run(
         elif not port.optional or port.tensor in sized:
             feeds[port.tensor] = _fitted(port, _random(port, sized.get(port.tensor)), warnings)
     fed = [port._replace(shape=list(feeds[port.tensor].shape)) for port in inputs if port.tensor in feeds]
-    feeds |= {f"{name}:0": stored.value(weight) for name, weight in built.weights.items()}
+    weights = {f"{name}:0": stored.value(weight) for name, weight in built.weights.items()}
     outputs = session.described(loaded, built.outputs)
-    results = session.execute(loaded, checkpoint.path, built.init_op, [port.tensor for port in outputs], feeds)
+    results = session.execute(loaded, checkpoint.path, built.init_op, [port.tensor for port in outputs], feeds, weights)
     values = {
         p.name: np.asarray(v, object if p.dtype == "string" else None) for p, v in zip(outputs, results, strict=True)
     }
@@ -89,7 +89,11 @@ def run(
 
 def _array(value: Any, port: Port) -> Array:
     if not isinstance(value, str) and not hasattr(value, "__fspath__"):
-        return np.asarray(value, object if port.dtype == "string" and not isinstance(value, np.ndarray) else None)
+        # Python's own numbers and strings have no dtype to be wrong in.
+        loose = isinstance(value, list | tuple | float | int | bytes) and (
+            port.dtype == "string" or port.dtype in dtypes.FLOATS
+        )
+        return np.asarray(value, dtypes.numpy_dtype(port.dtype) if loose and port.dtype else None)
     if not location_of(value).is_file():
         raise CkptError(f"{location_of(value)}: no such file, to feed {port.name}. Save one with numpy.save.")
     source = open_source(value)

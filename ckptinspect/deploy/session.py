@@ -46,14 +46,16 @@ def described(graph: Any, ports: Sequence[Port]) -> list[Port]:
     ]
 
 
-def execute(graph: Any, path: str, init_op: str | None, fetches: Any, feeds: Mapping[str, Any]) -> Any:
+def execute(
+    graph: Any, path: str, init_op: str | None, fetches: Any, feeds: Mapping[str, Any], weights: Mapping[str, Any]
+) -> Any:
     with _asking_tensorflow(path, "run it on these inputs") as tf, tf.compat.v1.Session(graph=graph) as session:
         if init_op:
-            session.run(init_op, dict(feeds))
+            session.run(init_op, {**feeds, **weights})
         return session.run(fetches, dict(feeds))
 
 
-def embed_vocabularies(draft: Draft, feeds: Mapping[str, Any]) -> bool:
+def embed_vocabularies(draft: Draft) -> bool:
     """Tables read from a file get their contents as constants, so that the frozen graph is one file."""
     readers = [node for node in draft.nodes.values() if node.op in FILE_TABLE_OPS]
     graph = load_draft(draft) if readers else None
@@ -66,7 +68,7 @@ def embed_vocabularies(draft: Draft, feeds: Mapping[str, Any]) -> bool:
             contents = export(
                 table_handle=handle, Tkeys=table.attr["key_dtype"].type, Tvalues=table.attr["value_dtype"].type
             )
-        keys, values = execute(graph, draft.path, node.name, list(contents), feeds)
+        keys, values = execute(graph, draft.path, node.name, list(contents), {}, {})
         order = keys.argsort()  # a hash table's own order changes from run to run
         become_import(draft, node, table.name, keys[order], values[order])
     return bool(readers)

@@ -25,8 +25,14 @@ from ckptinspect.text import format_shape, some_of
 class Weight(NamedTuple):
     key: str
     dtype: str
+    shape: tuple[int, ...]
     box: slices.Box | None
     bytes: int
+
+
+def _become_placeholder(node: Message, weight: Weight) -> Message:
+    number, shape = dtypes.BY_NAME[weight.dtype].as_datatype_enum, protos.shape_message(weight.shape)
+    return become(node, "Placeholder", dtype={"type": number}, shape={"shape": shape})
 
 
 def become_import(draft: Draft, node: Message, table: str, keys: Any, values: Any) -> None:
@@ -35,8 +41,12 @@ def become_import(draft: Draft, node: Message, table: str, keys: Any, values: An
     for part, array, name in (("keys", keys, "Tin"), ("values", values, "Tout")):
         dtype = "string" if array.dtype == object else array.dtype.name
         constant = become_constant(draft.add(f"{node.name}/{part}"), array, dtype)
-        inputs.append(constant.name)
         types[name] = constant.attr["dtype"]
+        if "Dense" in holder.op:  # its buckets have a shape that the op takes, and its shape check does not
+            unknown = {"shape": protos.shape_message(None)}
+            hidden = draft.add(f"{constant.name}/any_shape")
+            constant = become(hidden, "PlaceholderWithDefault", [constant.name], dtype=types[name], shape=unknown)
+        inputs.append(constant.name)
     is_reference = holder.op in ("HashTable", "MutableHashTable", "MutableHashTableOfTensors", "MutableDenseHashTable")
     become(node, "LookupTableImport" if is_reference else "LookupTableImportV2", inputs, **types)
 
@@ -74,7 +84,7 @@ class Stored:
         saved = defaultdict(list)
         for item in restored(self.graph) if tables else ():
             if item.node in needed and "Table" in graph.ops[item.node] and item.key in self.entries:
-                saved[item.node].append(self.value(Weight(item.key, item.dtype, None, 0)))
+                saved[item.node].append(self.value(Weight(item.key, item.dtype, (), None, 0)))
         for table, arrays in saved.items():
             node = draft.add(f"{table}/import")
             become_import(draft, node, table, *arrays[:2])
@@ -118,12 +128,31 @@ class Stored:
 
     def replace_variables(self, draft: Draft) -> dict[str, Weight]:
         """Each variable becomes a placeholder for its stored value."""
+        weights = self._weights(draft)
+        handles = {name for name in weights if draft.nodes[name].op == "VarHandleOp"}
+        for name, weight in weights.items():
+            _become_placeholder(draft.nodes[name], weight)
+        unreference(draft, weights.keys() - handles)
+        thaw(draft, {name: draft.nodes[name].attr["dtype"].type for name in sorted(handles)})
+        return weights
+
+    def load_variables(self, draft: Draft) -> tuple[dict[str, Weight], list[str]]:
+        """A placeholder for each variable's stored value, and the ops that assign them."""
+        weights, loaders = {}, []
+        for name, weight in self._weights(draft).items():
+            value = _become_placeholder(draft.add(f"{name}/stored"), weight)
+            op, key = ("AssignVariableOp", "dtype") if draft.nodes[name].op == "VarHandleOp" else ("Assign", "T")
+            loaders.append(become(draft.add(f"{name}/load"), op, [name, value.name], **{key: value.attr["dtype"]}).name)
+            weights[value.name] = weight
+        return weights, loaders
+
+    def _weights(self, draft: Draft) -> dict[str, Weight]:
         variables = {name: node for name, node in draft.nodes.items() if node.op in VARIABLE_OPS}
         keys = variable_keys(self.graph, self.entries)
         # Handles that share a name are one variable.
         shared = {attr(self.graph.nodes[name], "shared_name").s: item for name, item in keys.items()}
         shared.pop(b"", None)
-        weights, handles, references, absent = {}, {}, set(), []
+        weights, absent = {}, []
         for name, node in variables.items():
             if (item := keys.get(name) or shared.get(attr(node, "shared_name").s)) is None:
                 absent.append(name)
@@ -139,22 +168,18 @@ class Stored:
                     f"saved as {entry.dtype} {format_shape(entry.shape)}. `ckptinspect diff` lists every mismatch."
                 )
             size = dtypes.byte_size(dtype, shape, entry.bytes) or 0
-            weights[name] = Weight(self.averages.get(item.key, item.key), dtype, item.box, size)
-            number = dtypes.BY_NAME[dtype].as_datatype_enum
-            if node.op == "VarHandleOp":
-                handles[name] = number
-            else:
-                references.add(name)
-            become(node, "Placeholder", dtype={"type": number}, shape={"shape": protos.shape_message(shape)})
+            weights[name] = Weight(self.averages.get(item.key, item.key), dtype, shape, item.box, size)
         if absent and self.checkpoint is None:
             raise CkptError(
                 f"{draft.path}: its variables have no values here. Give the checkpoint, and this as --graph."
+            )
+        if local := sorted(set(absent).intersection(self.graph.collection("local_variables") or ())):
+            raise CkptError(
+                f"{draft.path}: no checkpoint holds the local variable {some_of(local)}. Pin it with --const."
             )
         if absent and self.checkpoint:
             raise CkptError(
                 f"{self.checkpoint.path}: lacks {some_of(absent)}, which the outputs need. "
                 "`ckptinspect diff CHECKPOINT GRAPH` lists every mismatch, and finds renames."
             )
-        unreference(draft, references)
-        thaw(draft, handles)
         return weights

@@ -1,9 +1,11 @@
 """What a graph does besides computing: files, Python, updates, dropout, and tables that need filling."""
 
 import re
+import struct
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
+from ckptinspect.formats import dtypes
 from ckptinspect.formats.protos import Message
 from ckptinspect.graphs.graph import (
     PLACEHOLDER_OPS,
@@ -16,6 +18,7 @@ from ckptinspect.graphs.graph import (
     origin,
     reach,
 )
+from ckptinspect.graphs.ports import port
 from ckptinspect.graphs.saver import CALL_OPS, TABLE_IMPORT_OPS
 from ckptinspect.graphs.updates import is_update
 
@@ -34,6 +37,7 @@ _UNSAFE_OP = re.compile(
     r"(?:V\d)?|DistributedSave|FileSystemSetConfiguration|InitializeTableFromTextFile(?:V2)?|IO>\w+|"
     + CHECKPOINT_OP.pattern
 )
+_BATCH_NORM = re.compile(r"(?i)batch_?norm|(?:^|[/_])bn")
 _STREAMS = re.compile(rb"stdout|stderr|log\(\w+\)|")
 
 
@@ -62,8 +66,7 @@ def training_on_path(graph: Graph, outputs: Iterable[str]) -> Training:
 
     certain = reach(calls(top.values()), lambda name: calls(graph.functions[name].node_def))
     bodies = [(top, True)] + [
-        ({node.name: node for node in graph.functions[name].node_def}, name in certain)
-        for name in sorted(graph.called_by(top.values()))
+        (_live_nodes(graph.functions[f]), f in certain) for f in sorted(graph.called_by(top.values()))
     ]
     found = Training([], [], [])
     for body, runs in bodies:
@@ -71,14 +74,40 @@ def training_on_path(graph: Graph, outputs: Iterable[str]) -> Training:
             gates = [n for n in controls if n not in body or body[n].op in PLACEHOLDER_OPS | SWITCH_OPS | VARIABLE_OPS]
             (found.always if runs and not gates else found.gated).append(name)
             found.switches.extend(n for n in gates if body is top and graph.ops.get(n) in PLACEHOLDER_OPS)
-    return found._replace(switches=sorted(set(found.switches)))
+    ports = [port(graph, name) for name in sorted(set(found.switches))]
+    return found._replace(switches=[p.name for p in ports if not p.shape and "int" not in (p.dtype or "")])
+
+
+def _live_nodes(function: Message) -> dict[str, Message]:
+    body = {node.name: node for node in function.node_def}
+    live = _behind(body, [*function.ret.values(), *(n for n, node in body.items() if is_update(node.op))])
+    return {name: node for name, node in body.items() if name in live}
+
+
+def _behind(body: Mapping[str, Message], references: Iterable[str]) -> set[str]:
+    return reach(map(node_name, references), lambda name: map(node_name, body[name].input) if name in body else ())
+
+
+def scalar_value(reference: str, body: Mapping[str, Message]) -> float | None:
+    """A constant, or a difference of two, as a dropout rate is made from a keep probability."""
+
+    def constant(source: str) -> float | None:
+        node = body.get(node_name(origin(source, body, {"Identity", "Cast"})))
+        tensor = attr(node, "value").tensor if node is not None and node.op == "Const" else None
+        if tensor is None or tensor.tensor_shape.dim or dtypes.name_of(tensor.dtype) not in ("float32", "bool"):
+            return None
+        code = "<f" if dtypes.name_of(tensor.dtype) == "float32" else "?"
+        packed = tensor.tensor_content if len(tensor.tensor_content) == struct.calcsize(code) else b""
+        return float([*(struct.unpack(code, packed) if packed else ()), *tensor.float_val, *tensor.bool_val, 0][0])
+
+    node = body.get(node_name(origin(reference, body, {"Identity", "Cast"})))
+    if node is not None and node.op == "Sub" and len(sides := list(map(constant, data_inputs(node)))) == 2:
+        return None if sides[0] is None or sides[1] is None else sides[0] - sides[1]
+    return constant(reference)
 
 
 def _training_nodes(body: Mapping[str, Message]) -> Iterator[tuple[str, set[str]]]:
-    """Each update and dropout mask, with the nodes that decide whether it has an effect."""
-
-    def behind(references: Iterable[str]) -> set[str]:
-        return reach(map(node_name, references), lambda n: map(node_name, body[n].input) if n in body else ())
+    """Each update, dropout mask and batch norm in training mode, with the nodes that decide if it has an effect."""
 
     def is_noise(reference: str) -> bool:
         source = body.get(node_name(origin(reference, body, {"Add", "AddV2", "Mul"})))
@@ -88,15 +117,19 @@ def _training_nodes(body: Mapping[str, Message]) -> Iterator[tuple[str, set[str]
     floored = {node_name(node.input[0]) for node in body.values() if node.op == "Floor" and node.input}
     for name, node in body.items():
         inputs = data_inputs(node)
-        if is_update(node.op) and inputs:
+        # Layer and instance norm use this op too, always in training mode.
+        normalizes = node.op.startswith("FusedBatchNorm") and _BATCH_NORM.search(name.rpartition("/")[0])
+        if inputs and (
+            is_update(node.op) or (normalizes and ("is_training" not in node.attr or node.attr["is_training"].b))
+        ):
             target = body.get(node_name(inputs[0]))
             gated = target is not None and target.op in SWITCH_OPS
-            yield name, {target.name, *behind(target.input[1:2])} if target and gated else set()
+            yield name, {target.name, *_behind(body, target.input[1:2])} if target and gated else set()
         elif len(inputs) == 2 and (name in floored or node.op in ("GreaterEqual", "Less")):
             looks_like_dropout = "dropout" in name.lower() or name in masks or name in floored
             rates = [reference for reference in inputs if not is_noise(reference)]
-            if looks_like_dropout and len(rates) == 1:
-                yield name, behind(rates)
+            if looks_like_dropout and len(rates) == 1 and scalar_value(rates[0], body) != (node.op != "GreaterEqual"):
+                yield name, _behind(body, rates)
 
 
 def table_of(graph: Graph, reference: str) -> str:

@@ -4,22 +4,21 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ckptinspect.formats import dtypes
 from ckptinspect.graphs.graph import (
     PLACEHOLDER_OPS,
     VARIABLE_OPS,
     Graph,
-    attr,
     data_inputs,
     node_name,
     reach,
     tensor_name,
 )
+from ckptinspect.graphs.hazards import TABLE_INIT_OPS
 from ckptinspect.graphs.ports import FEEDER_OPS, is_switch, port
 from ckptinspect.graphs.saver import RESTORE_OPS, SAVE_OPS
-from ckptinspect.graphs.updates import gradient_nodes, is_update
+from ckptinspect.graphs.updates import APPLY_OP, gradient_nodes, is_update, updates
 
-# Set on an output that we froze, where another node consumes it. Runtimes ignore private attributes.
+# Set on the outputs that we froze, where the graph alone would not show them. Runtimes ignore private attributes.
 OUTPUT_MARK = "_ckptinspect_output"
 _MOST_CANDIDATES, _MOST_SCORED = 10, 150
 
@@ -37,6 +36,7 @@ _PLUMBING = _SHAPE_OPS | _ops(
 _LOSS_STEPS = _ops("Log Log1p Neg Square Sqrt Abs Pow Maximum Minimum ClipByValue Cast Softplus")
 _LOSS_ARITHMETIC = _LOSS_STEPS | _REDUCTIONS | _ops("Add AddV2 AddN Mul RealDiv DivNoNan Select Reshape Identity")
 _DIFFERENCES = _ops("Sub SquaredDifference")
+_COMPARISONS = _ops("Equal NotEqual InTopK InTopKV2 CTCLoss")
 _HEAD_OPS = _ops("Softmax LogSoftmax Sigmoid Tanh")
 _CHOICE_OPS = _ops("ArgMax ArgMin TopKV2 Round Greater")
 _FINISHING_OPS = _HEAD_OPS | _CHOICE_OPS | _ops("Identity Reshape Squeeze Cast")
@@ -47,7 +47,7 @@ _LOSS_NAME = re.compile(
 _OUTPUT_NAME = re.compile(
     r"(?i)out(?:put|$|_)|pred|prob|score|logit|class|softmax|y_?hat|result|detection|embedding|^y$"
 )
-_LABEL_NAME = re.compile(r"(?i)label|ground_?truth|^y_?(?:true)?$")
+_LABEL_NAME = re.compile(r"(?i)label|ground_?truth|(?:^|/)(?:tags|y_?(?:true)?)$")
 _GRADIENT_OF = re.compile(r"(?:^|/)gradients(?:_\d+)?/(.+?)_grad/")
 
 
@@ -59,25 +59,27 @@ class Ranking(NamedTuple):
 
 
 def rank_outputs(graph: Graph) -> Ranking:
-    if not graph.named(VARIABLE_OPS) and not gradient_nodes(graph):
-        sinks = _sinks(graph)
-        return Ranking(sinks, sinks)
-    return _Model(graph).ranking()
+    ends = [name for name, node in graph.nodes.items() if OUTPUT_MARK in node.attr]
+    if not ends and graph.named(VARIABLE_OPS):
+        return _Model(graph).ranking()
+    ends = sorted(ends or _sinks(graph), key=lambda name: not _OUTPUT_NAME.search(name.rpartition("/")[2]))
+    return Ranking(ends, ends)
 
 
 def _sinks(graph: Graph) -> list[str]:
     """A graph that was cut down for inference ends in its outputs."""
     awaited = {node_name(reference) for node in graph.nodes.values() for reference in node.input}
-    silent = _PLUMBING - _SHAPE_OPS - {"StopGradient", "CheckNumerics"} | SAVE_OPS | PLACEHOLDER_OPS
-    ends = [
-        name
-        for name, op in graph.ops.items()
-        if OUTPUT_MARK in graph.nodes[name].attr
-        or (name not in awaited and op not in silent and not op.startswith(("InitializeTable", "LookupTableImport")))
-    ]
+    silent = _PLUMBING - _SHAPE_OPS - {"StopGradient", "CheckNumerics"} | SAVE_OPS | PLACEHOLDER_OPS | TABLE_INIT_OPS
+    ends = [name for name, op in graph.ops.items() if name not in awaited and op not in silent]
     fed = graph.downstream(graph.named(PLACEHOLDER_OPS | FEEDER_OPS))
-    ends = [name for name in ends if name in fed or OUTPUT_MARK in graph.nodes[name].attr] or ends
-    return sorted(ends, key=lambda name: not _OUTPUT_NAME.search(name.rpartition("/")[2]))
+    return [name for name in ends if name in fed] or ends
+
+
+def inside_loops(graph: Graph) -> set[str]:
+    """Nodes that run once for each turn of a loop, and so cannot be fetched."""
+    consumers, ops = graph.consumers, graph.ops
+    entries = graph.named({"Enter", "RefEnter"})
+    return reach(entries, lambda name: (c for c in consumers.get(name, ()) if ops[c] not in ("Exit", "RefExit")))
 
 
 class _Model:
@@ -91,7 +93,7 @@ class _Model:
         initial = graph.upstream(name for name in self.chores if name.endswith("/Assign"))
         noise = set(graph.named({"RandomStandardNormal", "RandomUniform", "TruncatedNormal"})) - initial
         live = graph.downstream([*noise, *(name for names in self.takers.values() for name in names)]) - self.aside
-        weights = self._forward(graph.named(VARIABLE_OPS) or self._constant_weights(), _REDUCTIONS | _SHAPE_OPS, live)
+        weights = self._forward(graph.named(VARIABLE_OPS), _REDUCTIONS | _SHAPE_OPS, live)
         self.layers = {name for name in live if any(source in weights for source in graph.producers[name])}
         self.tail = live - graph.upstream(self.layers)
         self.loss = self._loss_nodes(live)
@@ -123,10 +125,6 @@ class _Model:
             return {"": [n for source in sources for n in graph.consumers.get(source, ()) if "nitializer" not in n]}
         return takers
 
-    def _constant_weights(self) -> list[str]:
-        nodes = self.graph.nodes
-        return [n for n in self.graph.named({"Const"}) if dtypes.name_of(attr(nodes[n], "dtype").type) in dtypes.FLOATS]
-
     def _forward(self, start: Iterable[str], stop_ops: frozenset[str], stop: set[str]) -> set[str]:
         consumers = self.graph.consumers
         return reach(
@@ -137,17 +135,10 @@ class _Model:
         """All that needs the labels or belongs to a loss or a metric."""
         graph = self.graph
         named = {n for n in live if "CrossEntropy" in self.ops[n] or (n in self.tail and _LOSS_NAME.search(n))}
-        # Labels meet no weight on their way. Sampled losses are the exception, and there the name must tell.
-        labels = [
-            takers
-            for tensor, takers in self.takers.items()
-            if all(name in self.tail or name in self.aside for name in takers)
-            or (
-                _LABEL_NAME.search(node_name(tensor))
-                and len(graph.downstream(takers) & self.layers) < min(5, len(self.layers))
-            )
-        ]
-        trains = bool(self.gradients or named)
+        carried = graph.downstream(self.layers)
+        labels = [takers for tensor, takers in self.takers.items() if self._is_label(tensor, named, carried)]
+        scored = any(self.ops[n] in _COMPARISONS for takers in labels for n in graph.downstream(takers) & carried)
+        trains = bool(self.gradients or named or scored)
         labelled = graph.downstream(name for takers in labels if trains for name in takers)
         # Without labels, as in an autoencoder or a GAN, the loss shows as where the gradients start.
         derived = {m[1] for name in self.gradients if (m := _GRADIENT_OF.search(name))} & self.tail
@@ -159,6 +150,19 @@ class _Model:
             return (s for s in sources if s in self.tail and self.ops[s] in steps and not self._named_as_output(s))
 
         return (labelled | graph.downstream(named | reach(roots, earlier))) - self.aside
+
+    def _is_label(self, tensor: str, losses: set[str], carried: set[str]) -> bool:
+        """Labels meet no weight on their way. Nor does a mask, but that goes on into a prediction."""
+        graph, takers = self.graph, self.takers[tensor]
+        if _LABEL_NAME.search(node_name(tensor)):  # a sampled loss looks weights up by the labels
+            return len(graph.downstream(takers) & self.layers) < min(5, len(self.layers))
+        if not all(name in self.tail or name in self.aside for name in takers):
+            return False
+        judging = {name for name in carried if self.ops[name] in _COMPARISONS | _DIFFERENCES} | losses | self.aside
+        reached = self._forward(set(takers) - judging, frozenset(), judging) & carried
+        return not any(
+            self.ops[n] in _HEAD_OPS or "Decoder" in self.ops[n] or self._named_as_output(n) for n in reached
+        )
 
     def _trimmed(self, model: set[str]) -> set[str]:
         """Without the loose ends that only prepare a loss, a summary or an update."""
@@ -177,7 +181,7 @@ class _Model:
                 continue
             if op in _PLUMBING or (chore and op not in _HEAD_OPS and name not in self.layers):
                 (for_loss if feeds_loss else for_chores).add(name)
-            elif feeds_loss and self._is_unnamed(name) and (op in _LOSS_STEPS or self._guards_a_logarithm(name)):
+            elif feeds_loss and self._prepares_a_loss(name, consumers):
                 for_loss.add(name)
             else:
                 continue
@@ -186,9 +190,15 @@ class _Model:
         self.loss = for_loss
         return model
 
-    def _guards_a_logarithm(self, name: str) -> bool:
-        consumers = [c for c in self.graph.consumers.get(name, ()) if c not in self.aside]
-        return self.ops[name] in ("Add", "AddV2", "Sub") and all(self.ops[c] == "Log" for c in consumers)
+    def _prepares_a_loss(self, name: str, consumers: list[str]) -> bool:
+        op, sources, takers = self.ops[name], self.graph.producers[name], {self.ops[c] for c in consumers}
+        # What the labels are subtracted from is the prediction, whatever op made it.
+        compared = any(self.ops[c] in _DIFFERENCES and c in self.loss for c in consumers)
+        if not self._is_unnamed(name) or name in self.layers or (compared and op not in ("Log", "Log1p", "Cast")):
+            return False
+        if op in ("Add", "AddV2", "Sub"):
+            return takers <= {"Log", "Square", "Maximum"}
+        return op in _LOSS_STEPS or (op in _REDUCTIONS and self.ops.get(sources[0]) in ("Square", "Abs"))
 
     def _is_unnamed(self, name: str) -> bool:
         leaf, op = (re.sub(r"_\d+$|V\d$|_", "", word).lower() for word in (name.rpartition("/")[2], self.ops[name]))
@@ -199,7 +209,8 @@ class _Model:
 
     def ranking(self) -> Ranking:
         graph, model = self.graph, self.model
-        ends = {name for name in model if not model.intersection(graph.consumers.get(name, ()))}
+        proper = {name for name in model if not self._is_for_a_metric(name)}
+        ends = {name for name in model if not proper.intersection(graph.consumers.get(name, ()))}
         trained = {name for name in model if self.loss.intersection(graph.consumers.get(name, ()))}
         finishing = reach(
             ends, lambda n: model.intersection(graph.producers[n]) if self.ops[n] in _FINISHING_OPS else ()
@@ -211,16 +222,20 @@ class _Model:
             if (self.ops[name] in _HEAD_OPS or name.lower().startswith("gen"))
             and any(c in model and c.partition("/")[0] != name.partition("/")[0] for c in graph.consumers.get(name, ()))
         }
-        in_loops = self._forward(graph.named({"Enter", "RefEnter"}), _ops("Exit RefExit"), self.aside)
+        in_loops, networks = inside_loops(graph), self._ends_of_trained_parts()
         scores = {
             name: self._hints(name) + (name in ends) + 0.75 * (name in trained and self.ops[name] not in _CHOICE_OPS)
-            for name in sorted(finishing | trained | handovers | set(filter(self._named_as_output, model)))
+            for name in sorted(finishing | trained | handovers | networks | set(filter(self._named_as_output, model)))
             if self.ops[name] not in _PLUMBING and name not in in_loops
         }
-        scored = sorted(scores, key=lambda name: (name not in self.tail, -scores[name]))[:_MOST_SCORED]
+        scored = sorted(scores, key=lambda name: (name not in self.tail and name not in networks, -scores[name]))[
+            :_MOST_SCORED
+        ]
         above = {name: graph.upstream([name]) for name in scored}
         depth = {name: len(above[name] & self.layers) for name in scored}
         deepest = max(depth.values(), default=0) or 1
+        for name in networks.intersection(scored):
+            depth[name], scores[name] = deepest, scores[name] + 2.5
         ranked = sorted(scored, key=lambda name: -(scores[name] + 5 * depth[name] / deepest))
         # Ends that no loss needs and no one named, short of the last layer, are a cell's state and the like.
         real_ends = [
@@ -230,8 +245,30 @@ class _Model:
         ]
         rivals = [n for n in real_ends if ranked[0] not in above[n] and not self._is_for_a_metric(n)]
         clear = [n for n in ranked if n == ranked[0] or (n in real_ends and not self._is_for_a_metric(n))]
-        plain = not rivals and not any(name.lower().startswith("g") for name in handovers - self.tail)
+        clear += [f"{name}:1" for name in clear if self.ops[name] == "TopKV2"]
+        plain = not rivals and not networks and not any(name.lower().startswith("g") for name in handovers - self.tail)
         return Ranking(ranked[:_MOST_CANDIDATES], clear if plain else [])
+
+    def _ends_of_trained_parts(self) -> set[str]:
+        """Where what one optimizer trains feeds layers that it does not: a critic, or a perceptual loss."""
+        graph, trained, found = self.graph, dict[str, list[str]](), set()
+        for update in updates(graph):
+            if APPLY_OP.fullmatch(update.op):
+                trained.setdefault(update.node.partition("/update")[0], []).append(update.variable)
+        for variables in list(trained.values())[:8]:
+            weights = self._forward(variables, _REDUCTIONS | _SHAPE_OPS, self.layers | self.aside)
+            own = {name for name in self.layers & self.model if weights.intersection(graph.producers[name])}
+            foreign = {name for name in self.layers - own if self.ops[name].startswith(("MatMul", "Conv", "Depthwise"))}
+            after = self._forward(own, _SHAPE_OPS, foreign | self.aside) - (graph.upstream(own) - own)
+            pending = [name for name in after & self.model if foreign.intersection(graph.consumers.get(name, ()))]
+            while pending:
+                name = pending.pop()
+                if self.ops[name] in ("ConcatV2", "Reshape") and self._is_unnamed(name) and name in after:
+                    after.discard(name)
+                    pending += after.intersection(graph.producers[name])
+                else:
+                    found.add(name)
+        return found & self.model
 
     def _is_for_a_metric(self, name: str) -> bool:
         return self.ops[name] in _CHOICE_OPS and self._is_unnamed(name) and bool(self.graph.consumers.get(name))

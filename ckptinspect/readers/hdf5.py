@@ -33,6 +33,7 @@ class KerasRecord:
     order: dict[str, int] = field(default_factory=dict)
     # Legacy files: each group's datasets, in the order of its `weight_names`.
     weight_names: dict[str, list[str]] = field(default_factory=dict)
+    absent: list[str] = field(default_factory=list)
     averages: dict[str, str] = field(default_factory=dict)
 
 

@@ -57,6 +57,7 @@ class KerasSource(Source):
                     if layer in store.groups:
                         keys = [f"{layer}/{name}" for name in name_list(store.groups[layer], "weight_names")]
                         self.record.weight_names[layer] = [key for key in keys if key in store.entries]
+                        self.record.absent += [key for key in keys if key not in store.entries]
         if store.outside:
             message = f"{store.location}: {some_of(store.outside)} in it lead to other files, which are not read."
             self.problems.append(Problem("outside-reference", message, tuple(store.outside)))

@@ -180,8 +180,9 @@ def follow_state(state: Location, beside: Sequence[Target]) -> tuple[Target | No
         refuse_lfs_pointer(state)
         written = latest_path(state.read(0, _STATE_LIMIT))
     except DamagedError as error:
-        cause = "is a Git LFS pointer" if error.rule == "lfs-pointer" else "does not parse as a state file"
-        return None, stale(cause, newest)
+        if error.rule == "lfs-pointer":
+            return None, (Problem("stale-state", f"{state} is a Git LFS pointer.", fix="Run `git lfs pull`."),)
+        return None, stale("does not parse as a state file", newest)
     parts = [part for part in re.split(r"[/\\]", written) if part not in ("", ".")]
     absolute = re.match(r"[/\\]|[A-Za-z]:|\w+://", written)
     literal = (
@@ -229,7 +230,7 @@ def _below(folder: Location, members: Mapping[str, Info], problems: tuple[Proble
             raise _why_absent(folder.child(match[1]))
     inner = {name: _peek(folder.child(name)) for name in sorted(members)[:200] if members[name].is_dir}
     if any(mark in listing for listing in (members, *inner.values()) for mark in _ORBAX_MARKS) or (
-        problems and re.match(rb"[\x80-\x8f\xde]", folder.child(STATE_NAME).read(0, 1))
+        problems and is_msgpack(folder.child(STATE_NAME))
     ):
         raise foreign(folder, "Orbax")
     if problems:
@@ -237,6 +238,11 @@ def _below(folder: Location, members: Mapping[str, Info], problems: tuple[Proble
     holding = [n for n, found in inner.items() if is_saved_model(found) or bundles_in(folder.child(n), found)]
     hint = f"There are some in {some_of(holding, 6)}." if holding else "`ckptinspect du` searches below a folder."
     raise NotFoundError(f"{folder}: no checkpoint lies in this folder. {hint}")
+
+
+def is_msgpack(file: Location) -> bool:
+    """Orbax and Flax call such a file `checkpoint` too."""
+    return bool(re.match(rb"[\x80-\x8f\xde]", file.read(0, 1)))
 
 
 def _peek(folder: Location) -> dict[str, Info]:

@@ -1,5 +1,6 @@
 """Every checkpoint under some folders."""
 
+import os
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -43,7 +44,9 @@ def search(roots: Iterable[PathLike]) -> Iterator[Folder]:
             skipped = (".git", *(_INSIDE_A_SAVED_MODEL if is_saved_model(members) else ()))
             for name, info in sorted(members.items(), reverse=True):
                 if info.is_dir and name not in skipped and not is_unfinished_folder(place.child(name)):
-                    pending.append(place.child(name))
+                    # Links wait until last, so that a folder is reported under its own name.
+                    is_link = not place.remote and os.path.islink(place.child(name).path)
+                    pending.insert(0 if is_link else len(pending), place.child(name))
             # A lone array in a store is far likelier to be data than a model.
             candidates = {name: info for name, info in members.items() if not name.endswith(".npy")}
             yield Folder(place, members, checkpoints_in(place, candidates))

@@ -61,7 +61,7 @@ def export(
     chosen = checkpoint.select(sets or (() if roles else ["inference"]), roles, include, exclude)
     if ema == "keep" and not (sets or roles):
         chosen += checkpoint.select((), [Role.AVERAGE], include, exclude)
-    items = plan(checkpoint, chosen, ema=ema, rename=rename, by_label=not keys)
+    items = plan(checkpoint, chosen, ema=ema, rename=rename, by_label=not keys, exclude=exclude)
     values = Values(source, cast, Meter(progress, sum(item.variable.bytes or 0 for item in items)))
     unfit = {item.name: reason for item in items if (reason := obstacle(kind, values, item))}
     named = some_of((f"{name} ({reason})" for name, reason in unfit.items()), 50)
@@ -98,7 +98,8 @@ def write_arrays(
 ) -> None:
     from ckptinspect.rewrite.arrays import WRITERS, Values
 
-    if kind == "npy" and out.is_dir() and any(f.suffix != ".npy" for f in out.rglob("*") if not f.is_dir()):
+    own = {out / f"{item.name}.npy" for item in items} if kind == "npy" and out.is_dir() else None
+    if own is not None and any(file not in own for file in out.rglob("*") if not file.is_dir()):
         raise CkptError(f"{out}: is a folder that holds other things, and is never replaced. Choose a new name.")
     with staged(out, force=force, inputs=source.inputs, folder=kind == "npy") as path:
         WRITERS[kind](path, Values(source, cast, meter), items)

@@ -12,12 +12,11 @@ import h5py
 
 from ckptinspect.analysis.plan import Item
 from ckptinspect.errors import CkptError
-from ckptinspect.model import Role
+from ckptinspect.model import INFERENCE_ROLES, Checkpoint, Role
 from ckptinspect.progress import Meter
 from ckptinspect.readers.archive import Archive
 from ckptinspect.readers.hdf5 import AVERAGE_MARK, Hdf5File, name_list
 from ckptinspect.readers.keras import CONFIG_MEMBER, WEIGHTS_MEMBER, KerasSource
-from ckptinspect.readers.source import Source
 from ckptinspect.storage.atomic import staged
 from ckptinspect.storage.location import CHUNK_BYTES, LocalPath
 from ckptinspect.text import decode_text, encode_name
@@ -25,7 +24,8 @@ from ckptinspect.text import decode_text, encode_name
 _SHARDED_ENDING = ".weights.json"
 
 
-def write_keras(out: Path, source: Source, items: Sequence[Item], force: bool, meter: Meter) -> list[str]:
+def write_keras(out: Path, checkpoint: Checkpoint, items: Sequence[Item], force: bool, meter: Meter) -> list[str]:
+    source = checkpoint.source
     assert isinstance(source, KerasSource)
     for problem in source.problems:
         if problem.rule == "outside-reference":
@@ -39,8 +39,11 @@ def write_keras(out: Path, source: Source, items: Sequence[Item], force: bool, m
                 _write_archive(path, source.archive, copier)
             else:
                 copier.copy(source.stores[0], path)
-    had_config = source.record.training_config is not None and copier.drops_optimizer
-    return ["It loads uncompiled; call compile() to evaluate or train it."] if had_config else []
+    notes = ["It loads uncompiled; compile() it afterwards."] * (source.record.training_config is not None)
+    notes += ["Call load_weights before compile(), or Keras looks for the optimizer."] * (not source.record.legacy)
+    partial = any(weight.name not in copier.items for weight in checkpoint.with_role(*INFERENCE_ROLES))
+    option = "by_name=True" if source.record.legacy else "skip_mismatch=True"
+    return notes * copier.drops_optimizer + [f"A model with the excluded layers loads it with {option}."] * partial
 
 
 class _Copier:
@@ -50,6 +53,7 @@ class _Copier:
         gone = source.entries.keys() - self.items.keys()
         self.drops_optimizer = any("optimizer" in key for key in gone)
         self.emptied = _ancestors(gone) - _ancestors(self.items.keys())
+        self.vanished = gone | self.emptied
 
     def keeps_group(self, path: str) -> bool:
         """An empty group stands for a layer without weights, unless we emptied it or it is an optimizer's."""
@@ -76,14 +80,15 @@ class _Copier:
         self.meter.add(item.variable.bytes or 0)
 
     def _copy_attributes(self, path: str, original: Any, copy: Any) -> None:
-        names = name_list(original, "weight_names")
-        kept = [name for name in names if f"{path}/{name}" in self.items]
+        listing = "layer_names" if name_list(original, "layer_names") else "weight_names"
+        names = name_list(original, listing)
+        kept = [name for name in names if f"{path}/{name}".lstrip("/") not in self.vanished]
         for name, value in original.attrs.items():
             stale = name == "training_config" and self.drops_optimizer
-            if not stale and not (name.startswith("weight_names") and kept != names):
+            if not stale and not (name.startswith(listing) and kept != names):
                 copy.attrs.create(name, value, dtype=original.attrs.get_id(name).dtype)
         if kept != names:
-            copy.attrs["weight_names"] = list(map(encode_name, kept))
+            copy.attrs[listing] = list(map(encode_name, kept))
 
 
 def _ancestors(keys: Any) -> set[str]:

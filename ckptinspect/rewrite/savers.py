@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Collection, Container, Mapping
 
-from ckptinspect.formats import protos
+from ckptinspect.formats import dtypes, protos
 from ckptinspect.formats.protos import Message
-from ckptinspect.graphs.graph import Graph, attr, data_inputs, node_name, output_index, reach
+from ckptinspect.graphs.graph import Graph, attr, data_inputs, keep_nodes, node_name, output_index, reach
 from ckptinspect.graphs.saver import RESTORE_OPS, SAVE_OPS, constant_strings, variable_keys
 from ckptinspect.model import Entry
 from ckptinspect.text import decode_name, encode_name
 
+_STRING = dtypes.BY_NAME["string"].as_datatype_enum
 _VARIABLE_COLLECTIONS = (
     "variables",
     "trainable_variables",
@@ -19,14 +20,19 @@ _VARIABLE_COLLECTIONS = (
 )
 
 
-def amended_object_graph(objects: Message, gone: Container[str]) -> bytes:
+def amended_object_graph(objects: Message, gone: Container[str], weights: Container[str]) -> bytes:
     """The nodes stay, as others refer to them by position. Without attributes, nothing is restored into them."""
     copy = protos.parse("TrackableObjectGraph", objects.SerializeToString())
-    for node in copy.nodes:
+    absent = set()
+    for number, node in enumerate(copy.nodes):
         for place in reversed(range(len(node.attributes))):
             key = node.attributes[place].checkpoint_key
             if key in gone or f"{key}-keys" in gone:
                 del node.attributes[place]
+                absent |= {number} if key in weights else set()
+    # A weight loses its edges too, so that `assert_existing_objects_matched` notices that it was not restored.
+    for node in copy.nodes if absent else ():
+        keep_nodes(node.children, lambda child: child.node_id not in absent)
     return bytes(copy.SerializeToString())
 
 
@@ -44,7 +50,9 @@ def amend_graph(graph: Graph, saved: Mapping[str, Entry], gone: Collection[str],
                     del values[place]
     for nodes in (graph.meta.graph_def.node, *(function.node_def for function in graph.functions.values())):
         if any(node.op in SAVE_OPS or node.op in RESTORE_OPS for node in nodes):
-            _Body(nodes, gone, new_names).amend()
+            body = _Body(nodes, gone, new_names)
+            body.amend()
+            body.upgrade_restores()
 
 
 class _Body:
@@ -80,6 +88,20 @@ class _Body:
             else:
                 self._amend_restore(node, kept)
 
+    def upgrade_restores(self) -> None:
+        """The oldest restore ops read only V1 files, and the result is V2."""
+        for node in [node for node in self.nodes.values() if node.op in ("Restore", "RestoreSlice")]:
+            inputs, dtype = data_inputs(node), attr(node, "dt").type
+            lists = [constant_strings(reference, self.nodes) for reference in inputs[1:3]] + [[]]
+            inputs[1:] = []
+            for name, values in zip(("tensor_names", "shape_and_slices"), lists, strict=False):
+                tensor = {"dtype": _STRING, "tensor_shape": protos.shape_message([1]), "string_val": values or [b""]}
+                attributes = {"dtype": {"type": _STRING}, "value": {"tensor": tensor}}
+                inputs.append(self.container.add(name=f"{node.name}/v2/{name}", op="Const", attr=attributes).name)
+            _silence(node)
+            node.op, node.input[:] = "RestoreV2", inputs
+            node.attr["dtypes"].list.type.append(dtype)
+
     def _set_strings(self, user: Message, position: int, values: list[bytes]) -> None:
         constant = self.nodes[node_name(user.input[position])]
         if len(self.consumers[constant.name]) > 1:
@@ -98,6 +120,8 @@ class _Body:
     def _amend_save(self, node: Message, first: int, count: int, kept: list[int]) -> None:
         inputs = list(node.input)
         node.input[:] = inputs[:first] + [inputs[first + place] for place in kept] + inputs[first + count :]
+        for place in set(range(count)) - set(kept):
+            self._silence_read(inputs[first + place], node)
         if kept:
             return
         _silence(node)
@@ -108,6 +132,21 @@ class _Body:
                 pack.attr["N"].i -= 1
                 if "_output_shapes" in pack.attr:
                     del pack.attr["_output_shapes"]
+
+    def _silence_read(self, reference: str, user: Message) -> None:
+        """Inside a function a read runs even if nothing takes its value, and fails on an empty variable."""
+        for _ in range(len(self.nodes)):
+            node = self.nodes.get(node_name(reference))
+            if node is None:
+                for other in self.consumers[reference]:
+                    if other.op == "DisableCopyOnRead":
+                        _silence(other)
+            if node is None or node.op not in ("Identity", "ReadVariableOp") or not node.input:
+                return
+            if reference.count(":") < 2 or self.consumers[node.name] != [user]:
+                return
+            reference, user = node.input[0], node
+            _silence(node)
 
     def _amend_restore(self, node: Message, kept: list[int]) -> None:
         new_index, orphans = {old: new for new, old in enumerate(kept)}, []

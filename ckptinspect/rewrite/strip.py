@@ -13,15 +13,15 @@ from ckptinspect.formats.bundle import OBJECT_GRAPH_KEY, V1_SHARD_NAME
 from ckptinspect.model import INFERENCE_ROLES, OPTIMIZER_ROLES, Checkpoint, Role, Variable, total_bytes
 from ckptinspect.progress import Meter, Progress
 from ckptinspect.readers.registry import open_source
-from ckptinspect.readers.source import Source
 from ckptinspect.rewrite.export import require_values, write_arrays
-from ckptinspect.rewrite.tensorflow_files import served_keys, write_checkpoint, write_saved_model
+from ckptinspect.rewrite.in_use import keys_in_use, training_functions
+from ckptinspect.rewrite.tensorflow_files import write_checkpoint, write_saved_model
 from ckptinspect.scanner import scanned
 from ckptinspect.storage.atomic import output_path
 from ckptinspect.storage.location import PathLike
 from ckptinspect.text import plural, some_of
 
-Writer = Callable[[Path, Source, Sequence[Item], bool, Meter], list[str]]
+Writer = Callable[[Path, Checkpoint, Sequence[Item], bool, Meter], list[str]]
 # The endings by which Keras tells its formats apart.
 _KERAS_ENDINGS = {
     "keras-v3": (".keras",),
@@ -74,7 +74,7 @@ def strip(
             f"{checkpoint.path}: its keys are positions, which loaders would not find renamed. Use `export`."
         )
     chosen, spared, notes = _choose(checkpoint, ema, exclude, keep)
-    items = plan(checkpoint, chosen, ema=ema, rename=rename)
+    items = plan(checkpoint, chosen, ema=ema, rename=rename, exclude=exclude)
     if ema in ("use", "drop"):
         items += [Item(v.name, v.name, v) for v in chosen if v.role is Role.AVERAGE and v.name in spared]
     kept = {item.variable.name for item in items}
@@ -85,7 +85,7 @@ def strip(
     after = max(before - total_bytes(dropped), 0)
     if target and not dry_run:
         meter = Meter(progress, total_bytes(item.variable for item in items))
-        notes += _WRITERS[checkpoint.format](target, source, items, force, meter)
+        notes += _WRITERS[checkpoint.format](target, checkpoint, items, force, meter)
         after = sum(file.size for file in open_source(target).files)
     if any(variable.role in OPTIMIZER_ROLES or variable.role is Role.AVERAGE for variable in dropped):
         notes.insert(0, "Training cannot resume exactly from the result; keep the original for that.")
@@ -116,8 +116,10 @@ def _choose(
     excluded -= {OBJECT_GRAPH_KEY, *spared}
     going = {v.name for v in checkpoint.variables if v.role in OPTIMIZER_ROLES or v.slot_of in excluded}
     going |= {v.name for v in checkpoint.with_role(Role.AVERAGE) if ema in ("use", "drop")}
-    served = (served_keys(checkpoint.source) & going) - spared - excluded
-    notes = [f"Kept, as a signature reads them: {some_of(sorted(served))}."] * bool(served)
+    served = (keys_in_use(checkpoint.source) & going if going else going) - spared - excluded
+    notes = [f"Kept, as the model's outputs read them: {some_of(sorted(served))}."] * bool(served)
+    if broken := training_functions(checkpoint.source, going - served - spared):
+        notes.append(f"Its function {some_of(broken)} trains with what is dropped, and will fail in the result.")
     spared |= served
     # Averages are left for the plan to use or drop.
     going -= {v.name for v in checkpoint.with_role(Role.AVERAGE) if v.slot_of not in excluded}
@@ -131,7 +133,7 @@ def _refuse_unloadable(checkpoint: Checkpoint, dropped: list[Variable], kept: se
         raise CkptError(f"{checkpoint.path}: nothing would be left. Check --exclude.")
     needed = [v.label for v in weights] if source.keras and source.keras.model_config is not None else []
     if checkpoint.format == "saved-model":
-        served = served_keys(source)
+        served = keys_in_use(source)
         served |= {variable.name for variable in weights if OBJECT_GRAPH_KEY in source.entries}
         needed = [variable.label for variable in dropped if variable.name in served]
     if needed:
@@ -165,17 +167,17 @@ def _target(checkpoint: Checkpoint, out: PathLike) -> Path:
     return target
 
 
-def _write_keras(out: Path, source: Source, items: Sequence[Item], force: bool, meter: Meter) -> list[str]:
+def _write_keras(out: Path, checkpoint: Checkpoint, items: Sequence[Item], force: bool, meter: Meter) -> list[str]:
     from ckptinspect.rewrite.keras_files import write_keras
 
-    return write_keras(out, source, items, force, meter)
+    return write_keras(out, checkpoint, items, force, meter)
 
 
-def _write_arrays(out: Path, source: Source, items: Sequence[Item], force: bool, meter: Meter) -> list[str]:
+def _write_arrays(out: Path, checkpoint: Checkpoint, items: Sequence[Item], force: bool, meter: Meter) -> list[str]:
     from ckptinspect.rewrite.arrays import stored_name
 
-    safe = [item._replace(name=stored_name(source.format, item.name)) for item in items]
-    write_arrays(out, source.format, source, safe, None, force, meter)
+    safe = [item._replace(name=stored_name(checkpoint.format, item.name)) for item in items]
+    write_arrays(out, checkpoint.format, checkpoint.source, safe, None, force, meter)
     return []
 
 

@@ -9,10 +9,9 @@ from ckptinspect.errors import CkptError, DamagedError
 from ckptinspect.formats import protos
 from ckptinspect.formats.bundle import OBJECT_GRAPH_KEY, SHARD_NAME
 from ckptinspect.formats.state import STATE_NAME, latest_path, state_text
-from ckptinspect.graphs.graph import Graph, node_name
+from ckptinspect.graphs.graph import Graph
 from ckptinspect.graphs.load import read_saved_model
-from ckptinspect.graphs.ports import init_ops, signature_ports, signatures
-from ckptinspect.graphs.saver import restored
+from ckptinspect.model import INFERENCE_ROLES, Checkpoint
 from ckptinspect.progress import Meter
 from ckptinspect.readers.folder import checkpoints_in, is_saved_model
 from ckptinspect.readers.source import Source
@@ -23,32 +22,23 @@ from ckptinspect.storage.atomic import staged
 from ckptinspect.storage.location import LocalPath
 
 
-def served_keys(source: Source) -> set[str]:
-    """What a SavedModel's signatures read. It would not load and run without these."""
-    keys = set()
-    for graph in source.graphs() if source.format == "saved-model" else ():
-        if "train" not in graph.meta.meta_info_def.tags:
-            ports = [port for key in signatures(graph) for port in signature_ports(graph, key)[1]]
-            needed = graph.ancestors([*(node_name(port.tensor) for port in ports), *init_ops(graph)])
-            keys |= {item.key for item in restored(graph) if item.node in needed}
-    return keys
-
-
 def _changes(source: Source, items: Sequence[Item]) -> tuple[set[str], dict[str, str]]:
     gone = source.entries.keys() - {item.variable.name for item in items}
     return gone, {item.variable.name: item.name for item in items if item.name != item.variable.name}
 
 
-def _write_variables(prefix: Path, source: Source, items: Sequence[Item], meter: Meter) -> None:
-    strings = {}
+def _write_variables(prefix: Path, checkpoint: Checkpoint, items: Sequence[Item], meter: Meter) -> None:
+    source, strings = checkpoint.source, {}
     if OBJECT_GRAPH_KEY in source.entries:
         objects = protos.parse("TrackableObjectGraph", source.strings(OBJECT_GRAPH_KEY)[0])
-        strings[OBJECT_GRAPH_KEY] = amended_object_graph(objects, _changes(source, items)[0])
+        needed = {variable.name for variable in checkpoint.with_role(*INFERENCE_ROLES)}
+        strings[OBJECT_GRAPH_KEY] = amended_object_graph(objects, _changes(source, items)[0], needed)
     write_bundle(prefix, source, items, strings, meter)
 
 
-def write_checkpoint(out: Path, source: Source, items: Sequence[Item], force: bool, meter: Meter) -> list[str]:
+def write_checkpoint(out: Path, checkpoint: Checkpoint, items: Sequence[Item], force: bool, meter: Meter) -> list[str]:
     """Returns notes for the user."""
+    source = checkpoint.source
     has_meta = source.graph_file is not None and source.graph_file.name.endswith(".meta")
     graph = source.read_graph() if has_meta else None
     beside = LocalPath(str(out.parent)).listing()
@@ -56,7 +46,7 @@ def write_checkpoint(out: Path, source: Source, items: Sequence[Item], force: bo
     # A V1 file of the same name would be read in place of the bundle by some loaders, or be the input.
     companions = [*shards, f"{out.name}.meta", *([out.name] if out.is_file() else [])]
     with staged(f"{out}.index", force=force, inputs=source.inputs, companions=companions) as index:
-        _write_variables(index.with_name(out.name), source, items, meter)
+        _write_variables(index.with_name(out.name), checkpoint, items, meter)
         if graph:
             amend_graph(graph, source.entries, *_changes(source, items))
             index.with_name(f"{out.name}.meta").write_bytes(graph.meta.SerializeToString())
@@ -80,7 +70,8 @@ def _write_state(prefix: Path) -> list[str]:
     return ["The folder holds another run, so its state file is left alone. Give loaders the full prefix."]
 
 
-def write_saved_model(out: Path, source: Source, items: Sequence[Item], force: bool, meter: Meter) -> list[str]:
+def write_saved_model(out: Path, checkpoint: Checkpoint, items: Sequence[Item], force: bool, meter: Meter) -> list[str]:
+    source = checkpoint.source
     assert source.graph_file
     if out.is_dir() and (members := LocalPath(str(out)).listing()) and not is_saved_model(members):
         raise CkptError(f"{out}: is a folder that holds other things, and is never replaced. Choose a new name.")
@@ -91,7 +82,7 @@ def write_saved_model(out: Path, source: Source, items: Sequence[Item], force: b
     with staged(out, force=force, inputs=source.inputs, folder=True) as folder:
         (folder / "variables").mkdir(parents=True)
         if source.entries:
-            _write_variables(folder / "variables" / "variables", source, items, meter)
+            _write_variables(folder / "variables" / "variables", checkpoint, items, meter)
         (folder / "saved_model.pb").write_bytes(message.SerializeToString())
         # The fingerprint is left out: it would vouch for files that are no longer these.
         for file in source.files:

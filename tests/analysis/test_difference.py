@@ -56,6 +56,27 @@ def test_formats_pair_by_label(tmp_path):
     assert diff(FIXTURES / "keras2/model.h5", tmp_path / "a.npz", values=True, sets=["inference"]).equal
 
 
+def test_a_layer_put_in_front_does_not_shift_the_pairs(tmp_path):
+    import keras
+
+    body = keras.layers.Dense(4, name="body")
+    keras.Sequential([keras.Input((4,)), body]).save(tmp_path / "a.keras")
+    keras.Sequential([keras.Input((4,)), keras.layers.Dense(4, name="adapter"), body]).save(tmp_path / "b.keras")
+    found = diff(tmp_path / "a.keras", tmp_path / "b.keras", values=True)
+    assert ([row.label for row in found.added], found.changed) == (["adapter/bias", "adapter/kernel"], [])
+
+
+def test_labels_can_be_renamed(tmp_path):
+    model = FIXTURES / "keras3/model.keras"
+    export(model, tmp_path / "a.npz", rename=["=net/"])
+    assert diff(model, tmp_path / "a.npz", sets=["inference"]).rename == "=net/"
+    assert diff(model, tmp_path / "a.npz", sets=["inference"], rename=["=net/"], values=True).equal
+
+
+def test_comparing_nothing_is_no_success(cli):
+    assert "nothing to compare" in cli("diff", RUN, RUN, "--exclude", "*", code=2).stderr
+
+
 def test_values_and_tolerances(cli, tmp_path):
     moved = WEIGHTS["b/w"] + np.float32(1e-3)
     a, b = save(tmp_path / "a", WEIGHTS), save(tmp_path / "b", WEIGHTS | {"b/w": moved})

@@ -62,6 +62,13 @@ def a_lost_key(folder, bad):
     return save(folder / "model.ckpt", {"fc/weights": noise(3, 2), "fc/bias" if bad else "fc/biases": noise(2)})
 
 
+@case("missing-variable")
+def a_lost_dataset(folder, bad):
+    with h5py.File(copied("keras2/model.h5", folder), "r+") as store:
+        store.pop("model_weights/head/head/bias:0" if bad else "absent", None)
+    return folder / "keras2/model.h5"
+
+
 @case("shape-mismatch")
 def another_shape(folder, bad):
     model_graph(folder, lambda x: dense(x, 2, "fc"))
@@ -289,3 +296,13 @@ def test_a_rule_that_could_not_run_is_skipped_and_fails_under_strict(tmp_path):
     assert audit(prefix, quick=True).ok and not audit(prefix, quick=True, strict=True).ok
     shard_of(prefix).unlink()
     assert ("non-finite", "The values of 1 tensor could not be read.") in audit(prefix).results[0].skipped
+
+
+def test_a_frozen_keras_batch_norm_is_not_stale(tmp_path):
+    model = keras.Sequential(
+        [keras.Input((2,)), keras.layers.BatchNormalization(trainable=False), keras.layers.Dense(2)]
+    )
+    model.compile("adam", "mse")
+    model.train_on_batch(noise(2, 2), noise(2, 2))
+    model.save(tmp_path / "m.keras")
+    assert [finding.rule for finding in audit(tmp_path / "m.keras").results[0].findings] == ["optimizer-state"]

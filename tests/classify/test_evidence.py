@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 from ckptinspect import scan
-from fixtures.make import dense, tf1_graph, v1
+from fixtures.make import dense, keras_model, tf1_graph, v1
 from tests.support import FIXTURES, RUN, noise, save, save_graph
 
 
@@ -87,3 +87,63 @@ def test_an_unfamiliar_suffix_is_a_slot_only_if_it_repeats(tmp_path):
 def test_integers_do_not_train_and_the_rest_is_assumed_to(tmp_path):
     variables = scan(save(tmp_path / "model", {"ids": np.arange(3), "w": noise(3)})).variables
     assert [(v.role, v.evidence) for v in variables] == [("state", "dtype"), ("trainable", "assumed")]
+
+
+def test_what_the_forward_pass_reads_is_a_weight_whatever_its_name(tmp_path):
+    with tf1_graph():
+        x = v1.placeholder(tf.float32, [1, 3])
+        for number in range(4):
+            weight, base = (
+                v1.get_variable(f"w{number}", [3, 3]),
+                v1.get_variable(f"w{number}/base", [3, 3], trainable=False),
+            )
+            x = x @ (weight + base)
+        v1.train.AdamOptimizer().minimize(tf.nn.l2_loss(x))
+        assert roles(save_graph(tmp_path))["w0/base"] == ("state", None)
+
+
+def test_a_word_that_no_optimizer_uses_leaves_a_companion_unknown(tmp_path):
+    found = by_names(tmp_path, {f"layer{n}/w{suffix}": (3,) for n in range(5) for suffix in ("", "_noise")})
+    assert found["layer0/w_noise"][0] == "unknown"
+
+
+def test_counters_beside_weights_make_no_optimizer_or_metric(tmp_path):
+    norm = tf.train.Checkpoint(total=tf.Variable(noise(3)), count=tf.Variable(1.0))
+    root = tf.train.Checkpoint(iter=tf.Variable(1), decay=tf.Variable(0.5), gain=tf.Variable(2.0), norm=norm)
+    checkpoint = scan(root.write(str(tmp_path / "model")))
+    assert not checkpoint.optimizers and len(checkpoint.select(["inference"])) == 4
+
+
+def test_an_optimizer_that_keeps_plain_lists(tmp_path):
+    shapes = [(2, 3), (3,)]
+    optimizer = tf.Module()
+    optimizer.m, optimizer.v = ([tf.Variable(noise(*shape)) for shape in shapes] for _ in range(2))
+    model = tf.train.Checkpoint(w=tf.Variable(noise(2, 3)), b=tf.Variable(noise(3)))
+    checkpoint = scan(tf.train.Checkpoint(model=model, optimizer=optimizer).write(str(tmp_path / "model")))
+    assert [checkpoint.by_name[slot.slot_of].shape for slot in checkpoint.select(roles=["slot"])] == shapes * 2
+
+
+def test_a_target_network_gets_no_slots(tmp_path):
+    import tf_keras
+
+    model = keras_model(tf_keras, "adam")
+    objects = tf.train.Checkpoint(model=model, optimizer=model.optimizer, target=tf_keras.models.clone_model(model))
+    slots = scan(objects.write(str(tmp_path / "model"))).select(roles=["slot"])
+    assert len(slots) == 12 and all(slot.slot_of.startswith("model/") for slot in slots)
+
+
+def test_a_custom_layer_trains_its_first_variables(tmp_path):
+    import keras
+
+    class ContrastiveLoss(keras.layers.Layer):
+        def build(self, shape):
+            self.fixed, self.scale = self.add_weight((), trainable=False), self.add_weight(())
+
+        def call(self, x):
+            return x * self.scale + self.fixed
+
+    model = keras.Sequential([keras.Input((2,)), ContrastiveLoss(name="a"), ContrastiveLoss(name="b")])
+    model.compile("adam", "mse")
+    model.optimizer.build(model.trainable_variables)
+    model.save(tmp_path / "model.keras")
+    assert [v.label for v in scan(tmp_path / "model.keras").select(roles=["trainable"])] == ["a/0", "b/0"]

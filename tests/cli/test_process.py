@@ -36,9 +36,22 @@ def test_without_tensorflow_only_three_things_need_it(tmp_path):
     graph = freeze(FIXTURES / "averaged", tmp_path / "a.pb").out
 
     def call(*arguments):
-        return subprocess.run([sys.executable, "-c", WITHOUT_TENSORFLOW, *arguments], capture_output=True, text=True, cwd=tmp_path)
+        return subprocess.run(
+            [sys.executable, "-c", WITHOUT_TENSORFLOW, *arguments], capture_output=True, text=True, cwd=tmp_path
+        )
 
-    for arguments in (["--help"], ["show", RUN, "*"], ["du", FIXTURES], ["diff", RUN, RUN, "--values"], ["audit", FIXTURES / "lookup"], ["estimate", RUN], ["report", RUN, "-o", "r.html"], ["strip", FIXTURES / "lookup", "-o", "s"], ["export", RUN, "-o", "e.npz"], ["merge", graph, f"b={graph}", "-o", "m.pb"]):
+    for arguments in (
+        ["--help"],
+        ["show", RUN, "*"],
+        ["du", FIXTURES],
+        ["diff", RUN, RUN, "--values"],
+        ["audit", FIXTURES / "lookup"],
+        ["estimate", RUN],
+        ["report", RUN, "-o", "r.html"],
+        ["strip", FIXTURES / "lookup", "-o", "s"],
+        ["export", RUN, "-o", "e.npz"],
+        ["merge", graph, f"b={graph}", "-o", "m.pb"],
+    ):
         assert call(*arguments).returncode == 0, arguments
     for arguments in (["run", RUN], ["freeze", RUN, "-o", "b.pb"], ["ls", RUN, "--engine", "tensorflow"]):
         done = call(*arguments)
@@ -55,7 +68,9 @@ def test_a_closed_pipe_is_quiet_and_keeps_the_verdict(arguments, code, form):
     assert (done.returncode, done.stderr) == (code, b"")
 
 
-@pytest.mark.parametrize("env", [{"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}, {"PYTHONIOENCODING": "cp1252"}])
+@pytest.mark.parametrize(
+    "env", [{"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}, {"PYTHONIOENCODING": "cp1252"}]
+)
 def test_a_locale_without_unicode(tmp_path, env):
     prefix = save(tmp_path / "model", {"层/w": noise(2), "层/b": noise(1)})
     for arguments in (["ls", "--tree"], ["size", "--by-scope"]):
@@ -90,15 +105,23 @@ def test_the_wheel_runs_outside_the_checkout_without_tensorflow(tmp_path):
     """The recipe for a slim image, from the manual."""
     from uv import find_uv_bin
 
-    recipe = next(line for line in (ROOT / "docs/ci.md").read_text().splitlines() if line.startswith("pip install click"))
+    recipe = next(
+        line for line in (ROOT / "docs/ci.md").read_text().splitlines() if line.startswith("pip install click")
+    )
     source = tmp_path / "source"
     shutil.copytree(ROOT / "ckptinspect", source / "ckptinspect")
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
     install = ["pip", "install", "--quiet", "--python", tmp_path / "env"]
-    for arguments in (["venv", "--quiet", "--python", sys.executable, tmp_path / "env"], [*install, *recipe.split()[2:]], [*install, "--no-deps", source]):
+    for arguments in (
+        ["venv", "--quiet", "--python", sys.executable, tmp_path / "env"],
+        [*install, *recipe.split()[2:]],
+        [*install, "--no-deps", source],
+    ):
         subprocess.run([find_uv_bin(), *arguments], check=True, cwd=tmp_path)
     program = shutil.which("ckptinspect", path=tmp_path / "env" / ("Scripts" if os.name == "nt" else "bin"))
     for arguments in (["size", "--by-scope", RUN], ["report", FIXTURES / "keras3/model.keras", "-o", "a.html"]):
         assert subprocess.run([program, *arguments], cwd=tmp_path, capture_output=True).returncode == 0
-    assert list((tmp_path / "env").rglob("ckptinspect/schemas/ls.json")) and list((tmp_path / "env").rglob("ckptinspect/py.typed"))
+    assert list((tmp_path / "env").rglob("ckptinspect/schemas/ls.json")) and list(
+        (tmp_path / "env").rglob("ckptinspect/py.typed")
+    )

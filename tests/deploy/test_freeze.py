@@ -157,6 +157,59 @@ def test_a_placeholder_takes_a_queues_place(tmp_path):
     assert (port.shape, run_frozen(tmp_path / "a.pb", "y:0", {port.tensor: X}).shape) == ([None, 3], (2, 2))
 
 
+def test_every_output_of_an_iterator_can_be_replaced_in_any_order(tmp_path):
+    with tf1_graph():
+        a, b = v1.data.make_one_shot_iterator(tf.data.Dataset.from_tensors((X, X))).get_next()
+        tf.identity(dense(a - b, 2, "fc"), "y")
+        save_graph(tmp_path)
+    for number, names in enumerate([(a.name, b.name), (b.name, a.name)]):
+        assert len(freeze(tmp_path, tmp_path / f"{number}.pb", input_nodes=names).inputs) == 2
+
+
+def saved_module(folder, call, **attributes):
+    module = tf.Module()
+    for name, value in attributes.items():
+        setattr(module, name, value)
+    module.call = tf.function(lambda image: call(module, image), [tf.TensorSpec([2], tf.float32, "image")])
+    tf.saved_model.save(module, str(folder / "model"), module.call)
+    return folder / "model"
+
+
+def test_an_output_named_like_an_input_and_one_that_needs_no_input(tmp_path):
+    model = saved_module(tmp_path, lambda m, x: {"image": x * m.w, "weights": m.w + 0}, w=tf.Variable([2.0, 3.0]))
+    values = run(freeze(model, tmp_path / "a.pb").out, {"image": [1, 2]}).values
+    assert {name: value.tolist() for name, value in values.items()} == {"image_output": [2, 6], "weights": [2, 3]}
+
+
+@pytest.mark.parametrize("in_a_branch", [False, True])
+def test_a_model_that_reads_its_own_updates_runs_and_is_not_frozen(tmp_path, in_a_branch):
+    def call(module, x):
+        tf.cond(x[0] > 0, lambda: module.total.assign_add(x), lambda: x) if in_a_branch else module.total.assign_add(x)
+        return {"y": module.total * 2}
+
+    model = saved_module(tmp_path, call, total=tf.Variable([1.0, 1.0]))
+    assert run(model, {"image": [1, 2]}).values["y"].tolist() == [4, 6]
+    with pytest.raises(CkptError, match="a frozen graph cannot"):
+        freeze(model, tmp_path / "a.pb")
+
+
+def test_a_dense_hash_table(tmp_path):
+    table = tf.lookup.experimental.DenseHashTable(tf.int64, tf.float32, 0.0, -1, -2, initial_num_buckets=4)
+    table.insert(np.int64([1]), [5.0])
+    model = saved_module(tmp_path, lambda m, x: {"y": m.table.lookup(tf.cast(x, tf.int64))}, table=table)
+    assert run(freeze(model, tmp_path / "a.pb").out, {"image": [1, 2]}).values["y"].tolist() == [5, 0]
+
+
+def test_a_default_that_trains_is_pointed_out_until_it_is_pinned(tmp_path):
+    with tf1_graph():
+        keep = v1.placeholder_with_default(0.5, [], "keep_prob")
+        dense(tf.nn.dropout(v1.placeholder(tf.float32, [None, 3]), 1 - keep), 2, "fc")
+        prefix = save_graph(tmp_path)
+    assert "Unless keep_prob is fed" in freeze(prefix, tmp_path / "a.pb").warnings[0]
+    assert not freeze(prefix, tmp_path / "b.pb", const={"keep_prob": "1"}).warnings
+    assert not audit(tmp_path / "b.pb").results[0].findings
+
+
 def test_unsafe_ops_are_judged_on_the_pruned_graph(tmp_path):
     (tmp_path / "number").write_text("2")
     with tf1_graph():

@@ -31,6 +31,11 @@ def residual_with_weight_decay(x, labels):
     return y, tf.reduce_mean(tf.abs(y - labels)) + 0.1 * tf.add_n([tf.nn.l2_loss(w) for w in v1.trainable_variables()])
 
 
+def last_activation(x, labels):
+    y = tf.nn.softplus(dense(x, 3, "a"))
+    return y, tf.reduce_mean(tf.square(y - labels))
+
+
 def recurrent(x, labels):
     weights = v1.get_variable("w", [3, 3])
     state = tf.while_loop(lambda n, _: n < 4, lambda n, h: (n + 1, tf.tanh(h @ weights + x)), (0, x))[1]
@@ -39,7 +44,7 @@ def recurrent(x, labels):
 
 
 @pytest.mark.parametrize(
-    "build", [classifier, hand_written_entropy, autoencoder, residual_with_weight_decay, recurrent]
+    "build", [classifier, hand_written_entropy, autoencoder, residual_with_weight_decay, last_activation, recurrent]
 )
 def test_the_output_is_found_without_a_telling_name(tmp_path, build):
     with tf1_graph():
@@ -58,6 +63,23 @@ def test_the_real_output_is_among_the_first_three(case):
         lambda path: "pbtxt" not in path.name or path.exists(), (case["path"], case["folder"] / "graph.pbtxt")
     ):
         assert {name.removesuffix(":0") for name in outputs} <= {port.name for port in inspect_graph(path).outputs[:3]}
+
+
+def test_a_mask_is_no_label(tmp_path):
+    with tf1_graph():
+        x, mask, answers = (v1.placeholder(tf.float32, [None, 3]) for _ in range(3))
+        logits = dense(x, 3, "a") + (mask - 1) * 1e9
+        output = tf.nn.softmax(logits)
+        v1.train.AdamOptimizer().minimize(tf.nn.softmax_cross_entropy_with_logits(answers, logits))
+        assert inspect_graph(save_graph(tmp_path)).chosen == [output.op.name]
+
+
+def test_a_network_that_feeds_another_is_offered_and_nothing_is_guessed(tmp_path):
+    with tf1_graph():
+        action = dense(v1.placeholder(tf.float32, [None, 3]), 2, "a") * 2
+        v1.train.AdamOptimizer().minimize(-tf.reduce_mean(dense(action, 1, "b")), var_list=v1.trainable_variables("a"))
+        summary = inspect_graph(save_graph(tmp_path))
+    assert (summary.outputs[0].name, summary.chosen) == (action.op.name, [])
 
 
 def test_a_signature_is_the_answer(cli_json):

@@ -55,7 +55,7 @@ def test_without_dtypes_float32_is_assumed_and_said(cli_json, show):
 def test_our_csv_saved_again_by_a_spreadsheet(cli, tmp_path, delimiter):
     rows = list(csv.reader(io.StringIO(cli("ls", FIXTURES / "keras3/model.keras", "--format", "csv").stdout)))
     with (tmp_path / "a.csv").open("w", newline="", encoding="utf-8-sig") as file:
-        csv.writer(file, delimiter=delimiter).writerows([*(row + [""] for row in rows), [""] * 15])
+        csv.writer(file, delimiter=delimiter).writerows([*([*row, ""] for row in rows), [""] * 15])
     assert facts(tmp_path / "a.csv") == facts(FIXTURES / "keras3/model.keras")
 
 

@@ -15,7 +15,17 @@ from ckptinspect import scan
 from ckptinspect.render import screen
 from tests.support import FIXTURES, ROOT, RUN, noise, save
 
-AWKWARD = ["[bold red]x[/]", "\x1b[2Jclear", "two\nlines", "=1+1", "../up", "</script><b>", b"bad\xff", "层/权重", "\u202egnp"]
+AWKWARD = [
+    "[bold red]x[/]",
+    "\x1b[2Jclear",
+    "two\nlines",
+    "=1+1",
+    "../up",
+    "</script><b>",
+    b"bad\xff",
+    "层/权重",
+    "\u202egnp",
+]
 TERMINAL = {"FORCE_COLOR": "1", "TERM": "xterm", "COLUMNS": "80"}
 
 
@@ -32,7 +42,18 @@ def plain(text):
 
 
 @pytest.mark.parametrize("form", ["table", "csv", "json"])
-@pytest.mark.parametrize("command", [["ls", "-l"], ["ls", "--tree"], ["size", "--by-scope"], ["show", "*"], ["audit"], ["diff", RUN], ["strip", "--dry-run", "--rename", "=x"]])
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["ls", "-l"],
+        ["ls", "--tree"],
+        ["size", "--by-scope"],
+        ["show", "*"],
+        ["audit"],
+        ["diff", RUN],
+        ["strip", "--dry-run", "--rename", "=x"],
+    ],
+)
 def test_names_stay_text(cli, awkward, command, form):
     text = cli(command[0], awkward, *command[1:], "--format", form, code=int(command[0] in ("audit", "diff"))).stdout
     assert all(line.isprintable() for line in text.split("\n"))
@@ -51,7 +72,9 @@ def test_json_names_are_exact(cli_json, awkward):
 def test_a_long_table_looks_like_a_short_one(cli, awkward, monkeypatch, env):
     by_rich = cli("ls", awkward, env=env).stdout
     monkeypatch.setattr(screen, "RICH_ROWS", 0)
-    lines = [[line.rstrip() for line in plain(text).split("\n")] for text in (by_rich, cli("ls", awkward, env=env).stdout)]
+    lines = [
+        [line.rstrip() for line in plain(text).split("\n")] for text in (by_rich, cli("ls", awkward, env=env).stdout)
+    ]
     assert lines[0] == lines[1]
 
 
@@ -63,7 +86,9 @@ def test_a_narrow_terminal_loses_no_name_and_a_pipe_cuts_none(cli, tmp_path, mon
     narrow, piped = cli(*command, env=TERMINAL).stdout, cli(*command).stdout
     assert max(map(cell_len, plain(narrow).split("\n"))) <= 80 and "\x1b[" in narrow and "\x1b" not in piped
     if command == ["ls"]:
-        assert f"{scope}/kernel/Adam_1" in piped and f"{scope.rpartition('/')[0]}\n …/projection/kernel " in plain(narrow)
+        assert f"{scope}/kernel/Adam_1" in piped and f"{scope.rpartition('/')[0]}\n …/projection/kernel " in plain(
+            narrow
+        )
 
 
 def test_no_color(cli):
@@ -75,32 +100,51 @@ def test_filters_and_order(cli, cli_json):
         return [row["name"] for row in cli_json("ls", RUN, *flags)["variables"]]
 
     assert names("--set", "trainable", "--top", 2) == ["fc1/weights", "fc2/weights"]
-    assert names("--role", "state", "--role", "optimizer", "--exclude", "beta2*", "--sort", "role") == ["norm/moving_mean", "norm/moving_variance", "beta1_power"]
+    assert names("--role", "state", "--role", "optimizer", "--exclude", "beta2*", "--sort", "role") == [
+        "norm/moving_mean",
+        "norm/moving_variance",
+        "beta1_power",
+    ]
     assert names("--include", "head/biases:0") == ["head/biases"]
     assert re.search(r"\(24 more\).*\n─+\n26 tensors +38,977 ", cli("ls", RUN, "--top", 2).stdout)
 
 
 @pytest.mark.parametrize(
     ("command", "rows"),
-    [(["ls"], 26), (["size"], 5), (["size", "--by", "dtype"], 2), (["estimate"], 8), (["du"], 2), (["verify"], 0), (["audit"], 2), (["graph", "--find", "x"], None)],
+    [
+        (["ls"], 26),
+        (["size"], 5),
+        (["size", "--by", "dtype"], 2),
+        (["estimate"], 8),
+        (["du"], 2),
+        (["verify"], 0),
+        (["audit"], 2),
+        (["graph", "--find", "x"], None),
+    ],
 )
 def test_csv_is_one_rectangle_of_plain_values(cli, command, rows):
     header, *body = csv.reader(io.StringIO(cli(command[0], RUN, *command[1:], "--format", "csv").stdout))
     assert rows in (None, len(body)) and all(len(row) == len(header) for row in body)
-    assert all(re.fullmatch(r"\d*", row[place]) for row in body for place, key in enumerate(header) if key.endswith("bytes"))
+    assert all(
+        re.fullmatch(r"\d*", row[place]) for row in body for place, key in enumerate(header) if key.endswith("bytes")
+    )
 
 
 def test_the_dataframe_and_the_repr():
     checkpoint = scan(FIXTURES / "v1_format")
     frame = checkpoint.to_dataframe()
     assert frame.groupby("role")["bytes"].sum().to_dict() == {"bookkeeping": 8, "slot": 168, "trainable": 84}
-    assert frame["stored_bytes"].isna().all() and "7 variables, 260 B, 84 B for inference, optimizer rmsprop" in repr(checkpoint)
+    assert frame["stored_bytes"].isna().all() and "7 variables, 260 B, 84 B for inference, optimizer rmsprop" in repr(
+        checkpoint
+    )
 
 
 @pytest.mark.parametrize("flags", [[], ["--strict"], ["--quick"], ["--ignore", "*"]])
 def test_junit_and_sarif_are_valid(cli, awkward, flags):
     code = 0 if flags[:1] in (["--quick"], ["--ignore"]) else 1
-    junit, sarif = (cli("audit", awkward, RUN, *flags, "--format", form, code=code).stdout for form in ("junit", "sarif"))
+    junit, sarif = (
+        cli("audit", awkward, RUN, *flags, "--format", form, code=code).stdout for form in ("junit", "sarif")
+    )
     xmlschema.validate(junit, str(ROOT / "tests/schemas/junit-10.xsd"))
     jsonschema.validate(json.loads(sarif), json.loads(Path(ROOT / "tests/schemas/sarif-2.1.0.json").read_bytes()))
     failures = int(ElementTree.fromstring(junit).get("failures"))

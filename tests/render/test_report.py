@@ -9,7 +9,9 @@ from ckptinspect import report
 from tests.support import FIXTURES, RUN, noise, save
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-pytestmark = pytest.mark.skipif(not CHROMIUM and not os.environ.get("REQUIRE_BROWSER"), reason="Chromium is not installed")
+pytestmark = pytest.mark.skipif(
+    not CHROMIUM and not os.environ.get("REQUIRE_BROWSER"), reason="Chromium is not installed"
+)
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +40,12 @@ def opened(browser, tmp_path):
 
 def test_the_page_has_every_part(opened):
     page = opened(RUN)
-    for part, text in [("summary", "Adam keeps 2 slots"), ("estimates", "adam (in use)"), ("findings", "optimizer-state"), ("shown", "26 of 26")]:
+    for part, text in [
+        ("summary", "Adam keeps 2 slots"),
+        ("estimates", "adam (in use)"),
+        ("findings", "optimizer-state"),
+        ("shown", "26 of 26"),
+    ]:
         assert text in page.inner_text(f"#{part}")
 
 
@@ -50,7 +57,9 @@ def test_the_treemap_zooms_by_mouse_and_by_keyboard(opened):
     assert page.locator("#crumbs button").count() == 1
     page.focus(".tile[title^='fc2:']")
     page.keyboard.press("Enter")
-    assert page.evaluate("document.activeElement.title").startswith("weights: 48.0 KiB (trainable 16.0 KiB, slot 32.0 KiB)")
+    assert page.evaluate("document.activeElement.title").startswith(
+        "weights: 48.0 KiB (trainable 16.0 KiB, slot 32.0 KiB)"
+    )
 
 
 def test_the_table_searches_and_sorts(opened):

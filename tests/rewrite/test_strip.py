@@ -8,8 +8,8 @@ import tensorflow as tf
 import tf_keras
 
 from ckptinspect import CkptError, audit, scan, strip, verify
-from fixtures.make import keras_model, v1
-from tests.support import EVERY_FIXTURE, FIXTURES, RUN, copied, corpus_cases, noise, reference_values, save
+from fixtures.make import keras_model, tf1_graph, v1
+from tests.support import EVERY_FIXTURE, FIXTURES, RUN, copied, corpus_cases, noise, reference_values, save, save_graph
 
 OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
 X = noise(4, 6)
@@ -103,6 +103,61 @@ def test_a_saved_model_loads_in_every_way(tmp_path):
     for found in (served_output(out, X), tf.saved_model.load(out)(X), model.predict(X, verbose=0)):
         np.testing.assert_allclose(found, expected, atol=1e-6)
     assert np.isfinite(model.fit(X, noise(4, 3), verbose=0).history["loss"][0])
+
+
+def test_a_stripped_saved_model_can_still_save(tmp_path):
+    out = strip(FIXTURES / "keras2/saved_model", tmp_path / "small").out
+    with tf.Graph().as_default(), v1.Session() as session:
+        saver = v1.saved_model.load(session, ["serve"], out).saver_def
+        session.run(saver.save_tensor_name, {saver.filename_tensor_name: str(tmp_path / "again")})
+    assert scan(tmp_path / "again").by_name.keys() == scan(out).by_name.keys()
+
+
+def test_what_a_saved_models_own_functions_read_is_kept(tmp_path):
+    module, spec = tf.Module(), [tf.TensorSpec([], tf.float32)]
+    module.w, module.optimizer = tf.Variable(1.0), tf_keras.optimizers.legacy.Adam()
+    module.step = tf.function(lambda: module.optimizer.iterations + 0, [])
+    module.optimizer.apply_gradients([(1.0, module.w)])
+    module.train = tf.function(lambda g: [module.optimizer.apply_gradients([(g, module.w)]), g][1], spec)
+    tf.saved_model.save(module, str(tmp_path / "model"))
+    result = strip(tmp_path / "model", tmp_path / "small")
+    assert tf.saved_model.load(result.out).step() == 1 and "function train" in " ".join(result.notes)
+
+
+def test_an_average_that_the_graph_infers_with_is_kept(tmp_path):
+    with tf1_graph():
+        x, averages = v1.placeholder(tf.float32, [None, 6], "x"), tf.train.ExponentialMovingAverage(0.9)
+        weights = v1.get_variable("w", [6, 2])
+        averages.apply([weights])
+        tf.matmul(x, averages.average(weights), name="y")
+        prefix = save_graph(tmp_path)
+    out = strip(prefix, tmp_path / "small/m", ema="use").out
+    np.testing.assert_array_equal(restored_output(out, "y:0", {"x:0": X}), restored_output(prefix, "y:0", {"x:0": X}))
+
+
+def test_restoring_notices_an_excluded_weight(tmp_path):
+    def objects():
+        return tf.train.Checkpoint(body=tf.Variable(1.0), head=tf.Variable(2.0))
+
+    out = strip(objects().write(str(tmp_path / "a")), tmp_path / "b", exclude=["head"]).out
+    with pytest.raises(AssertionError, match="not bound"):
+        objects().restore(out).expect_partial().assert_existing_objects_matched()
+
+
+@pytest.mark.parametrize(
+    "case", corpus_cases("public", lambda case: case["folder"].name in ("v1-srcnn", "v1-stale-absolute-state"))
+)
+def test_old_restore_ops_read_the_v2_result(tmp_path, case):
+    out = strip(case["path"], tmp_path / "small").out
+    with tf.Graph().as_default(), v1.Session() as session:
+        v1.train.import_meta_graph(f"{out}.meta").restore(session, out)
+        restored = {v.op.name: session.run(v).tobytes() for v in v1.global_variables()}
+    assert restored == reference_values(out)
+
+
+def test_an_excluded_average_is_not_used(tmp_path):
+    result = strip(FIXTURES / "averaged", tmp_path / "small", ema="use", exclude=["*/biases/Exp*"])
+    assert result.averaged == ["fc2/weights"]
 
 
 def test_assets_come_along(tmp_path):

@@ -103,13 +103,17 @@ def test_not_found_and_nobody_there(cli, web):
 @pytest.mark.parametrize("fault", [None, 403, 500])
 @pytest.mark.parametrize("command", ["ls", "size", "verify", "audit", "du"])
 def test_credentials_never_reach_the_output(cli, web, command, fault):
-    web.fault = lambda url, wanted: fault or (403 if (url.path, url.query) != ("/keras3/model.keras", "sig=a%2FSECRET") else None)
+    web.fault = lambda url, wanted: (
+        fault or (403 if (url.path, url.query) != ("/keras3/model.keras", "sig=a%2FSECRET") else None)
+    )
     url = f"{web.url.replace('//', '//user:SECRET@')}/keras3/model.keras?sig=a%2FSECRET"
     output = cli(command, url, "--format", "json", code=2 if fault else 0).output
     assert "SECRET" not in output and "model.keras" in output
 
 
-@pytest.mark.parametrize("elsewhere", ["{other}/run/model.ckpt-100", str(RUN / "model.ckpt-100"), "../../outside/model"])
+@pytest.mark.parametrize(
+    "elsewhere", ["{other}/run/model.ckpt-100", str(RUN / "model.ckpt-100"), "../../outside/model"]
+)
 def test_a_remote_state_file_leads_nowhere_else(web, tmp_path, elsewhere):
     folder = tmp_path / "served/deep"
     folder.mkdir(parents=True)
