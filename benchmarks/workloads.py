@@ -60,7 +60,7 @@ def with_graph(folder, layers, constant_mib, as_text):
         for number in range(layers):
             x = tf.nn.relu(dense(x, 4, f"layer_{number}"))
         v1.train.AdamOptimizer().minimize(tf.nn.l2_loss(x))
-        saver = v1.train.Saver()
+        saver = v1.train.Saver(save_relative_paths=True)
         with v1.Session() as session:
             session.run(v1.global_variables_initializer())
             saver.save(session, str(folder / "model.ckpt"), write_meta_graph=not as_text)

@@ -150,6 +150,7 @@ class Checkpoint:
         exclude: Sequence[str] = (),
     ) -> list[Variable]:
         """Variables that pass every kind of filter given, by any one of its values."""
+        sets, roles, include, exclude = ([w] if isinstance(w, str) else w for w in (sets, roles, include, exclude))
         for given, known in ((sets, list(SET_ROLES)), (roles, list(Role))):
             if wrong := [word for word in given if word not in known]:
                 raise CkptError(f"'{wrong[0]}' is not one of {some_of(known, 8)}.")

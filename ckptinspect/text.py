@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from ckptinspect.errors import CkptError
 
@@ -17,9 +18,12 @@ _COUNT_UNITS = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**
 
 def natural_key(name: str) -> str:
     """Sorts `layer_2` before `layer_10`, and a scope's members straight after the scope."""
-    parts = _DIGITS.split(name.replace("/", "\0"))
-    parts[1::2] = [digits.zfill(18) for digits in parts[1::2]]
-    return "".join(parts)
+    return "\0".join(map(_padded_digits, name.split("/")))
+
+
+@lru_cache(1 << 14)
+def _padded_digits(word: str) -> str:
+    return _DIGITS.sub(lambda digits: digits[0].zfill(18), word)
 
 
 def printable(text: str) -> str:

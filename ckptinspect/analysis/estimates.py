@@ -242,7 +242,7 @@ def _notes(
     rows: list[Estimate], style: str, trained: int, assumed: int, model: _Model, cast: str | None, mixed: bool
 ) -> list[str]:
     everything = sum(weight.elements for weight in model.weights)
-    slots = f"Slots are counted for {trained:,} of {everything:,} parameters"
+    slots = f"Slots are counted for {'all' if trained == everything else f'{trained:,} of'} {everything:,} parameters"
     if assumed:
         slots += f"; {'all' if assumed == trained else f'{assumed:,}'} of them are only assumed to train"
     notes = [f"Optimizers are laid out as in {STYLES[style]}.", f"{slots}."]

@@ -1,11 +1,11 @@
 """The one grouping routine, behind every breakdown of a size."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from ckptinspect.errors import CkptError
-from ckptinspect.model import Role, Variable
+from ckptinspect.model import OPTIMIZER_ROLES, Role, Variable, total_bytes
 from ckptinspect.text import natural_key, some_of
 
 NO_SCOPE, OPTIMIZER_SCOPE, NO_SHARD = "(no scope)", "(optimizer)", "(one file)"
@@ -24,7 +24,7 @@ class Group(NamedTuple):
 
 
 def scope_of(variable: Variable) -> str:
-    ownerless = variable.role is Role.OPTIMIZER or (variable.role is Role.SLOT and not variable.slot_of)
+    ownerless = not variable.slot_of and variable.role in OPTIMIZER_ROLES
     return OPTIMIZER_SCOPE if ownerless else variable.scope or NO_SCOPE
 
 
@@ -37,10 +37,14 @@ KEYS: dict[str, Callable[[Variable], str]] = {
 
 
 def tally(variables: Iterable[Variable], key_of: Callable[[Variable], str]) -> list[Group]:
-    members: dict[str, list[Variable]] = {}
+    return [total(str(key), rows) for key, rows in _members(variables, key_of).items()]
+
+
+def _members(variables: Iterable[Variable], key_of: Callable[[Variable], str]) -> dict[str, list[Variable]]:
+    members = defaultdict(list)
     for variable in variables:
-        members.setdefault(key_of(variable), []).append(variable)
-    return [total(str(key), rows) for key, rows in members.items()]
+        members[key_of(variable)].append(variable)
+    return members
 
 
 def total(key: str, variables: Sequence[Variable]) -> Group:
@@ -64,22 +68,20 @@ def group(variables: Sequence[Variable], by: str, depth: int | None = None, top:
     """The largest first. Past `top`, one last row holds the rest, so that the total stands."""
     if by not in KEYS:
         raise CkptError(f"Cannot group by '{by}'. The choices are {some_of(KEYS, 9)}.")
-    key_of = KEYS[by] if by != "scope" else scope_at(variables, depth)
-    groups = sorted(tally(variables, key_of), key=lambda row: (-row.bytes, natural_key(row.key)))
+    groups = tally(variables, KEYS[by]) if by != "scope" else _by_scope(variables, depth)
+    groups.sort(key=lambda row: (-row.bytes, natural_key(row.key)))
     if top is None or len(groups) <= top:
         return groups
     return [*groups[:top], combined(f"({len(groups) - top:,} more)", groups[top:])]
 
 
-def scope_at(variables: Sequence[Variable], depth: int | None) -> Callable[[Variable], str]:
-    """Each variable's scope, cut to `depth`, or to a depth at which these variables branch."""
-    sizes: dict[str, int] = {}
-    for variable in variables:
-        scope = scope_of(variable)
-        sizes[scope] = sizes.get(scope, 0) + (variable.bytes or 0)
-    depth = depth or _branching_depth(sizes)
-    cut = {scope: _cut(scope, depth) for scope in sizes}
-    return lambda variable: cut[scope_of(variable)]
+def _by_scope(variables: Sequence[Variable], depth: int | None) -> list[Group]:
+    """With scopes cut to `depth`, or to a depth at which these variables branch."""
+    members, merged = _members(variables, scope_of), defaultdict[str, list[Variable]](list)
+    depth = depth or _branching_depth({scope: total_bytes(rows) for scope, rows in members.items()})
+    for scope, rows in members.items():
+        merged[_cut(scope, depth)] += rows
+    return [total(scope, rows) for scope, rows in merged.items()]
 
 
 def _cut(scope: str, depth: int) -> str:

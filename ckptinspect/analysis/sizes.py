@@ -53,7 +53,7 @@ def size(
     if (depth is not None and depth < 1) or (top is not None and top < 1):
         raise CkptError("depth and top must be 1 or more.")
     checkpoint = scanned(checkpoint)
-    saved = [v for v in checkpoint.select(sets, roles, include, exclude) if v.role is not Role.METADATA]
+    saved = [v for v in checkpoint.select(sets, roles, include, exclude) if "global" in v.sets]
     by_sets = tally(saved, lambda variable: " ".join(variable.sets))
     totals = {name: combined(name, [g for g in by_sets if name in g.key.split()]) for name in SET_ROLES}
     needed, by_role = totals["inference"].bytes, totals["global"].bytes_by_role
@@ -97,7 +97,8 @@ class _Story:
         needs = f"the {format_bytes(self.needed)} that inference needs"
         if slots:
             times = (self.needed + sum(self.bytes[role] for role in OPTIMIZER_ROLES)) / self.needed
-            keeps = f"{self.title or 'The optimizer'} keep{'' if self.names[1:] else 's'}"
+            title = "SGD with momentum" if self.names == ["sgd"] else self.title or "The optimizer"
+            keeps = f"{title} keep{'' if self.names[1:] else 's'}"
             sentence = f"{keeps} {self._slots_per_weight(slots)}: {times:.1f}x {needs}."
         elif self.slotless:
             sentence = f"{self.title} keeps no slots, so it adds nothing to {needs}."
@@ -114,6 +115,9 @@ class _Story:
             return plural(len(slots), "slot")
         fewest, most = min(owners.values()), max(owners.values())
         count = plural(most, "slot") if fewest == most else f"{fewest} to {most} slots"
+        largest = max(slots, key=lambda slot: slot.bytes or 0)
+        if largest.dtype != self.checkpoint.by_name[largest.slot_of or ""].dtype:
+            count = count.replace("slot", f"{largest.dtype} slot")
         if len(owners) == self.weights:
             return f"{count} per weight"
         return f"{count} per weight, for {len(owners):,} of {self.weights:,} weights"
@@ -151,5 +155,5 @@ class _Story:
         if named := sum([v.evidence == "name" for role in (Role.SLOT, Role.AVERAGE) for v in self.members[role]]):
             notes.append(f"The roles of {plural(named, 'tensor')} rest on names and shapes alone.")
         if assumed := sum([v.evidence == "assumed" for v in self.members[Role.TRAINABLE]]):
-            notes.append(f"Nothing records which weights train; {assumed:,} are assumed to.")
+            notes.append(f"Nothing records which weights train, so that is assumed of {assumed:,}.")
         return notes

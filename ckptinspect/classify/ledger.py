@@ -1,6 +1,6 @@
 """What the sources of evidence have found so far. The first verdict on a tensor stands."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from ckptinspect.formats.bundle import VALUE_SUFFIX
 from ckptinspect.formats.dtypes import DIFFERENTIABLE
@@ -48,6 +48,14 @@ class Ledger:
     def add_optimizer(self, name: str) -> None:
         if name not in self.optimizers:
             self.optimizers.append(name)
+
+    def attach_many(self, owners: Mapping[str, str], evidence: str, role: Role) -> None:
+        """`attach` in bulk, for a checkpoint of a million tensors."""
+        fresh = {name: owner for name, owner in owners.items() if name not in self.verdicts}
+        self.verdicts |= dict.fromkeys(fresh, (role, evidence))
+        self.owners |= fresh
+        if role is Role.SLOT:
+            self.verdicts |= dict.fromkeys(self.undecided(fresh.values()), (Role.TRAINABLE, evidence))
 
     def undecided(self, names: Iterable[str] | None = None) -> list[str]:
         return [name for name in (self.entries if names is None else names) if name not in self.verdicts]

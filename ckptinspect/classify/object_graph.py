@@ -94,6 +94,10 @@ class _Objects:
             tells_more = uses[name] == 1 or "_variables/" in key or key.startswith("variables/")
             if tells_more and is_positional(key) and name and not re.fullmatch(r"[Vv]ariable(_\d+)?", name):
                 self.ledger.labels[key] = name
+        # Scopes are all in one vocabulary: if some come from the variables' own names, so do the others.
+        for key in self.of_layers if self.ledger.labels else ():
+            if uses[name := self.full_names[key]] == 1 and "/" in name:
+                self.ledger.scopes[key] = name.rpartition("/")[0]
 
     def _read_metrics(self, outside: set[int]) -> None:
         lists = [child for n in outside for name, child in self.children[n].items() if name in _METRIC_LISTS]

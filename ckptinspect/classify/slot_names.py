@@ -8,6 +8,8 @@ from functools import cache
 from ckptinspect.classify import optimizers
 from ckptinspect.classify.keras_layers import STATISTIC
 from ckptinspect.classify.ledger import Ledger
+from ckptinspect.formats.bundle import OBJECT_GRAPH_KEY
+from ckptinspect.formats.dtypes import DIFFERENTIABLE
 from ckptinspect.model import WEIGHT_ROLES, Role
 
 EVIDENCE = "name"
@@ -45,7 +47,8 @@ def _may_lead_a_slot(first: str) -> bool:
 
 
 def read(ledger: Ledger) -> None:
-    keys = {ledger.word(name): name for name in ledger.entries}
+    as_stored = not ledger.labels and OBJECT_GRAPH_KEY not in ledger.entries and not ledger.source.recorded
+    keys = {name if as_stored else ledger.word(name): name for name in ledger.entries}
     if not ledger.optimizers:  # a graph shows a hand-written optimizer's slots, and only their names say which it is
         slots = [key for key in ledger.owners if ledger.verdicts[key][0] is Role.SLOT]
         _name_optimizers(ledger, sorted({("", ledger.word(key).rpartition("/")[2]) for key in slots}), keys)
@@ -75,11 +78,10 @@ def read(ledger: Ledger) -> None:
     for pattern in sorted(groups, key=lambda pattern: not _named_optimizer(pattern[1])):
         group = groups[pattern]
         role = _role_of(pattern, groups, weights, trained) if group else None
-        for key, owner in group.items() if role else ():
-            if role is Role.UNKNOWN:
-                ledger.fallbacks.setdefault(key, (role, EVIDENCE))
-            elif role:
-                ledger.attach(key, owner, EVIDENCE, role=role)
+        if role is Role.UNKNOWN:
+            ledger.fallbacks = dict.fromkeys(group, (role, EVIDENCE)) | ledger.fallbacks
+        elif role:
+            ledger.attach_many(group, EVIDENCE, role)
         if role is Role.SLOT:
             trained |= set(group.values())
     _name_optimizers(ledger, [p for p, group in groups.items() if any(k in ledger.owners for k in group)], keys)
@@ -94,7 +96,7 @@ def _candidates(ledger: Ledger, keys: dict[str, str]) -> dict[Pattern, dict[str,
     entries, rest = ledger.entries, []
     groups: dict[Pattern, dict[str, str]] = defaultdict(dict)
     for word, key in keys.items():
-        if key in ledger.verdicts or key in ledger.weights or not ledger.can_train(key):
+        if key in ledger.verdicts or key in ledger.weights or entries[key].dtype not in DIFFERENTIABLE:
             continue
         stem, _, suffix = word.rpartition("/")
         owner = keys.get(stem)

@@ -142,7 +142,7 @@ class _Model:
         labelled = graph.downstream(name for takers in labels if trains for name in takers)
         # Without labels, as in an autoencoder or a GAN, the loss shows as where the gradients start.
         derived = {m[1] for name in self.gradients if (m := _GRADIENT_OF.search(name))} & self.tail
-        roots = [n for n in derived - labelled if not derived.intersection(graph.consumers.get(n, ()))]
+        roots = derived - labelled - graph.upstream(source for name in derived for source in graph.producers[name])
 
         def earlier(name: str) -> Iterable[str]:
             sources = graph.producers[name] if self.ops[name] not in _DIFFERENCES else ()

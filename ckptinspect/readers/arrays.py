@@ -1,5 +1,6 @@
 """Plain collections of arrays: safetensors, `.npz` and `.npy`. No pickle is ever loaded."""
 
+import io
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from itertools import pairwise
@@ -12,6 +13,8 @@ from ckptinspect.readers.archive import Archive
 from ckptinspect.readers.shard_index import read_shard_index
 from ckptinspect.readers.source import DATA, Source, refuse_lfs_pointer, shard_problem
 from ckptinspect.storage.location import CHUNK_BYTES, Location
+
+_HEADER_LIMIT = 10_000  # NumPy's own, for .npy
 
 
 class SafetensorsSource(Source):
@@ -78,12 +81,15 @@ class NumpySource(Source):
         from numpy.lib import format as npy
 
         with self._open(member) as file:
+            lead = file.read(12)
+            length = int.from_bytes(lead[8 : 10 if lead[6:7] == b"\1" else 12], "little")
+            head = io.BytesIO(lead + file.read(min(length, _HEADER_LIMIT)))
             try:
-                read = npy.read_array_header_1_0 if npy.read_magic(file) == (1, 0) else npy.read_array_header_2_0
-                shape, fortran, stored_type = read(file)
-            except (ValueError, SyntaxError, TokenError, TypeError):
+                read = npy.read_array_header_1_0 if npy.read_magic(head) == (1, 0) else npy.read_array_header_2_0
+                shape, fortran, stored_type = read(head)
+            except (ValueError, SyntaxError, TokenError, TypeError, MemoryError, RecursionError):
                 raise DamagedError(f"the header of {member} is cut short or malformed") from None
-            start = file.tell()
+            start = head.tell()
         name = member.removesuffix(".npy")
         dtype = "string" if stored_type.kind in "SU" else stored_type.name
         dtype = dtype if dtype in dtypes.BY_NAME else f"unknown({'pickle' if stored_type.hasobject else dtype})"

@@ -2,11 +2,14 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from itertools import islice
+from json.encoder import encode_basestring_ascii as quoted
 from math import isfinite
 from typing import IO, Any
 
 from ckptinspect.formats import spreadsheet
+from ckptinspect.model import Variable
 from ckptinspect.render.columns import Row
 from ckptinspect.text import format_shape, printable
 
@@ -26,7 +29,7 @@ def plain(value: Any) -> Any:
 
 
 def write_json(document: Any, file: IO[str]) -> None:
-    """One row to a line. An iterator's rows must be plain already, and are written as they come."""
+    """One row to a line. An iterator's rows are JSON text already, and are written as they come."""
     encode = json.JSONEncoder(check_circular=False).encode
     file.write(f'{{\n  "schema": {SCHEMA_VERSION}')
     for key, value in (document if isinstance(document, Mapping) else document._asdict()).items():
@@ -34,13 +37,28 @@ def write_json(document: Any, file: IO[str]) -> None:
         if not isinstance(value, Iterator) and not (isinstance(value, list) and value):
             file.write(encode(plain(value)))
             continue
-        rows, separator = map(encode, value if isinstance(value, Iterator) else plain(value)), "\n    "
+        rows, separator = value if isinstance(value, Iterator) else map(encode, plain(value)), "\n    "
         file.write("[")
         while batch := list(islice(rows, 1000)):
             file.write(separator + ",\n    ".join(batch))
             separator = ",\n    "
         file.write("\n  ]")
     file.write("\n}\n")
+
+
+def variable_lines(variables: Iterable[Variable]) -> Iterator[str]:
+    """Each as JSON. Most of a row repeats in a large listing, so each run of repeating fields is encoded once."""
+
+    @cache
+    def members(first: int, values: tuple[Any, ...]) -> str:
+        return json.dumps(dict(zip(Variable._fields[first:], values, strict=False)))[1:-1]
+
+    for row in variables:
+        name, owner = quoted(row.name), "null" if row.slot_of is None else quoted(row.slot_of)
+        yield (
+            f'{{"name": {name}, "label": {name if row.label == row.name else quoted(row.label)}, '
+            f'{members(2, row[2:9])}, "scope": {quoted(row.scope)}, "slot_of": {owner}, {members(11, row[11:])}}}'
+        )
 
 
 def write_csv(fields: Sequence[str], rows: Iterable[Row], file: IO[str]) -> None:

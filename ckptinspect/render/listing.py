@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -9,11 +10,13 @@ from ckptinspect.formats.bundle import VALUE_SUFFIX
 from ckptinspect.model import Checkpoint, Role, Variable, total_bytes
 from ckptinspect.render import columns
 from ckptinspect.render.columns import Row, View
+from ckptinspect.render.data import variable_lines
 from ckptinspect.text import natural_key, plural
 
 if TYPE_CHECKING:
     from ckptinspect.render.screen import Screen
 
+_SLOT_PATH = re.compile(r"/\.OPTIMIZER_SLOT/.*/")
 _FACTS = (columns.shape(), columns.text("dtype"), columns.count("elements"), columns.size("bytes"), columns.role())
 _LONG = (
     columns.text("sets", show=" ".join),
@@ -36,6 +39,8 @@ def listing_view(
 ) -> View:
     """`rest` is what `--top` cut off, which a table sums up in a row of its own."""
 
+    first = "label" if not tree and any(variable.label != variable.name for variable in shown) else "name"
+
     def rows() -> Iterator[dict[str, Any]]:
         fields = Variable._fields
         return (dict(zip(fields, variable, strict=True)) for variable in shown)
@@ -47,29 +52,25 @@ def listing_view(
             "warnings": checkpoint.warnings,
             "optimizers": checkpoint.optimizers,
             "style": checkpoint.style,
-            "variables": rows(),
+            "variables": variable_lines(shown),
         }
 
     def body(screen: Screen) -> Iterator[Row]:
         if tree:
             yield from _branches(screen, _nest(shown), None)
         for row in () if tree else rows():
-            if screen.is_terminal:
-                row["name"] = row["name"].removesuffix(VALUE_SUFFIX)
+            if screen.is_terminal and not long:
+                row["name"] = _SLOT_PATH.sub(screen.glyphs("/…/"), row["name"].removesuffix(VALUE_SUFFIX))
             row["label"] = row["label"].removesuffix(VALUE_SUFFIX)
             yield row
         if rest:
-            yield _totals(f"({len(rest):,} more)", rest)
+            yield _totals(first, f"({len(rest):,} more)", rest)
 
     def draw(screen: Screen) -> None:
         draw_title(screen, checkpoint)
-        names = [columns.text("name", folds=not tree)]
-        if not tree and any(variable.label != variable.name for variable in shown):
-            names = [columns.text("label", folds=True), columns.text("name", spare=not long)]
+        names = [columns.text(first, folds=not tree), *[columns.text("name", spare=not long)] * (first == "label")]
         everything = [*shown, *rest]
-        footer = _totals(plural(len(everything), "tensor"), everything)
-        if names[1:]:
-            del footer["name"]
+        footer = _totals(first, plural(len(everything), "tensor"), everything)
         screen.table([*names, *_FACTS, *(_LONG if long else ())], body(screen), footer)
         by_role = {role: [v for v in everything if v.role is role] for role in Role}
         parts = [f"{len(members):,} {role}" for role, members in by_role.items() if members]
@@ -80,9 +81,9 @@ def listing_view(
     return View(document, Variable._fields, rows, draw)
 
 
-def _totals(name: str, variables: Sequence[Variable]) -> dict[str, Any]:
+def _totals(column: str, name: str, variables: Sequence[Variable]) -> dict[str, Any]:
     elements = sum([variable.elements for variable in variables])
-    return {"name": name, "label": name, "elements": elements, "bytes": total_bytes(variables)}
+    return {column: name, "elements": elements, "bytes": total_bytes(variables)}
 
 
 class _Node:

@@ -95,7 +95,9 @@ def _tree(checkpoint: Checkpoint) -> dict[str, Any]:
         while len(parts) == 1 and (name := next(iter(parts))) is not None:
             tile["name"], depth = f"{tile['name']}/{name}" if tile is not root else tile["name"], depth + 1
             parts = _split(members, depth)
-        ranked = sorted(parts.items(), key=lambda part: -sum([v.bytes or 0 for _, v in part[1]]))
+        ranked = sorted(
+            parts.items(), key=lambda part: (-sum([v.bytes or 0 for _, v in part[1]]), natural_key(part[0] or ""))
+        )
         if len(ranked) > 1:
             tile["children"] = [node(name or "(own)", inside, depth + 1) for name, inside in ranked[:_MOST_SIBLINGS]]
             if rest := ranked[_MOST_SIBLINGS:]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import IO
 
-from rich.cells import cell_len, chop_cells
+from rich.cells import cell_len
 from rich.color import ColorSystem
 from rich.console import Console
 from rich.style import Style
@@ -147,9 +147,9 @@ def _wrapped(text: Text, width: int) -> list[Text]:
 
 
 def _start_of(name: str, room: int) -> str:
-    """The scope of a name, or more of it where the rest would still not fit."""
+    """The scope of a name, or all of it where even its last part does not fit."""
     if cell_len(name[(cut := name.rfind("/")) :]) > room or cut <= 0:
-        return name[: len(name) - len(chop_cells(name[::-1], room)[0])]
+        return name
     # A slot's name runs on from its weight's, and should share its heading.
     earlier = name.rfind("/", 0, cut)
     return name[:earlier] if earlier > 0 and cell_len(name[earlier:]) <= room else name[:cut]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ckptinspect.analysis.plan import Item
-from ckptinspect.errors import CkptError, DamagedError
+from ckptinspect.errors import COPY_AGAIN, CkptError, DamagedError
 from ckptinspect.formats import protos
 from ckptinspect.formats.bundle import OBJECT_GRAPH_KEY, SHARD_NAME
 from ckptinspect.formats.state import STATE_NAME, latest_path, state_text
@@ -30,7 +30,10 @@ def _changes(source: Source, items: Sequence[Item]) -> tuple[set[str], dict[str,
 def _write_variables(prefix: Path, checkpoint: Checkpoint, items: Sequence[Item], meter: Meter) -> None:
     source, strings = checkpoint.source, {}
     if OBJECT_GRAPH_KEY in source.entries:
-        objects = protos.parse("TrackableObjectGraph", source.strings(OBJECT_GRAPH_KEY)[0])
+        if (objects := source.object_graph) is None:
+            raise DamagedError(
+                f"{source.location}: its object graph cannot be read, so no copy would load. {COPY_AGAIN}"
+            )
         needed = {variable.name for variable in checkpoint.with_role(*INFERENCE_ROLES)}
         strings[OBJECT_GRAPH_KEY] = amended_object_graph(objects, _changes(source, items)[0], needed)
     write_bundle(prefix, source, items, strings, meter)

@@ -133,6 +133,7 @@ def test_csv_is_one_rectangle_of_plain_values(cli, command, rows):
 def test_the_dataframe_and_the_repr():
     checkpoint = scan(FIXTURES / "v1_format")
     frame = checkpoint.to_dataframe()
+    assert checkpoint.select(include="fc/b*") == checkpoint.select(include=["fc/b*"]) != checkpoint.select()
     assert frame.groupby("role")["bytes"].sum().to_dict() == {"bookkeeping": 8, "slot": 168, "trainable": 84}
     assert frame["stored_bytes"].isna().all() and "7 variables, 260 B, 84 B for inference, optimizer rmsprop" in repr(
         checkpoint
