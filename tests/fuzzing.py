@@ -224,7 +224,8 @@ def listing(chance, folder):
 
 
 def policy(chance, folder):
-    text = b'max-bytes = "1 MB"\nmax-overhead = 1.5\nignore = ["budget:fc*"]\nrequire = "a*"\n[scopes.fc1]\nmax-params = 9\n[severity]\nbudget = "note"\n'
+    text = b'max-bytes = "1 MB"\nmax-overhead = 1.5\nignore = ["budget:fc*"]\nrequire = "a*"\n'
+    text += b'[scopes.fc1]\nmax-params = 9\n[severity]\nbudget = "note"\n'
     (folder / "ckptinspect.toml").write_bytes(mutated_bytes(chance, text))
     return RUN
 

@@ -8,7 +8,7 @@ from ckptinspect.text import format_bytes, natural_key, parse_bytes, parse_count
 
 def test_names_sort_naturally():
     names = ["layer_2", "layer_2/w", "layer_2_b", "layer_10"]
-    assert sorted(names[::-1], key=natural_key) == names
+    assert sorted(set(names), key=natural_key) == names
 
 
 @given(st.binary())

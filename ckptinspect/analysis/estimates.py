@@ -112,10 +112,8 @@ def estimate(
     now = total_bytes(inventory.select(["global"])) if inventory else 0
     mine = [row for row in rows if row.in_use and len(in_use) == 1 and not (frozen or with_ema or mixed_precision)]
     if mine and mine[0].checkpoint_bytes != now:
-        notes.insert(
-            0,
-            f"The checkpoint holds {now:,} bytes now; a stock {mine[0].optimizer} would make it {mine[0].checkpoint_bytes:,}.",
-        )
+        stock = f"a stock {mine[0].optimizer} would make it {mine[0].checkpoint_bytes:,}"
+        notes.insert(0, f"The checkpoint holds {now:,} bytes now; {stock}.")
     return Estimates(inventory.path if inventory else None, warnings, style, trained, assumed, notes, rows)
 
 

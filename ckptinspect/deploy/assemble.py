@@ -150,7 +150,7 @@ class _Assembly:
         count = len(self._types(self.moved.get(node_name(name), node_name(name))))
         if output_index(name) >= count:
             raise CkptError(
-                f"{self.draft.path}: {node_name(name)} has {plural(count, 'output')}, so {tensor_name(name)} is no tensor."
+                f"{self.draft.path}: {node_name(name)} has {plural(count, 'output')}, so {name} is no tensor."
             )
         return tensor_name(name)
 
