@@ -116,4 +116,7 @@ def _parse_quantity(text: str, units: dict[str, int], expected: str) -> int:
     number = re.sub("[,_]", "", match[1]) if match else ""
     if not match or match[2] not in units or number[:1] in ("", "e"):
         raise CkptError(f"'{text}' is not {expected}.")
-    return round(Fraction(number) * units[match[2]])
+    quantity = Fraction(number) * units[match[2]]
+    if not match[2] and quantity.denominator > 1:
+        raise CkptError(f"'{text}' is not {expected}: it needs a unit.")
+    return round(quantity)

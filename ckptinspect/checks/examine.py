@@ -97,6 +97,7 @@ def _judge(source: Source, facts: Mapping[str, Facts] | None, subject: Subject |
         skipped.append(Skipped("damaged-tensor", "--quick reads no values."))
     elif not source.checksums and subject is None:
         skipped.append(Skipped("damaged-tensor", f"The {source.format} format has no checksum for its values."))
+    skipped += [Skipped("damaged-graph", p.message) for p in source.problems if p.rule == "unseen-graph"]
     if subject:
         for rule, outcome in _apply(subject):
             if isinstance(outcome, str):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Collection, Mapping
 from math import isfinite
 from pathlib import Path
@@ -75,7 +76,7 @@ def find_policy(start: Path) -> Path | None:
             ours = path.name == POLICY_NAME or (
                 path.is_file() and "ckpt" in decode_text(location_of(path).read()).lower()
             )
-            if ours and path.is_file() and read_policy(path) is not None:
+            if ours and os.path.lexists(path) and read_policy(path) is not None:
                 return path
         if (folder / ".git").exists():
             break
@@ -101,6 +102,8 @@ def parse_policy(document: Any) -> Policy:
     severity = _table(settings.get("severity", {}), RULES, "rule")
     if not isinstance(strict := settings.get("strict", False), bool):
         raise CkptError(f"strict must be true or false, not {strict!r}.")
+    if settings.get("allowed-dtypes") in ([], ()):
+        raise CkptError("allowed-dtypes is empty. Name some dtypes, or remove the key.")
     ignores = [text.partition(":") for text in _words(settings, "ignore")]
     return Policy(
         budgets=tuple(budget for budget in budgets if any(limit is not None for limit in budget[1:])),

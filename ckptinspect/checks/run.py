@@ -1,21 +1,23 @@
 """`verify` and `audit`, for one checkpoint or for a whole store."""
 
-from collections.abc import Mapping, Sequence
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future
+from queue import SimpleQueue
 from typing import Any
 
 from ckptinspect.checks.examine import Orders, Parts, examine, failure, sweep_part
 from ckptinspect.checks.policy import policy_of
 from ckptinspect.checks.rules import Report, Result
 from ckptinspect.checks.sweep import Facts
-from ckptinspect.errors import CkptError, ForeignError, NotFoundError
+from ckptinspect.errors import CkptError, DamagedError, ForeignError, NotFoundError
 from ckptinspect.formats.state import STATE_NAME
+from ckptinspect.model import Problem
 from ckptinspect.progress import Meter, Progress
 from ckptinspect.readers.detect import detect
 from ckptinspect.readers.folder import Target
-from ckptinspect.readers.locate import follow_state, locate
+from ckptinspect.readers.locate import follow_state, locate, without_an_index
 from ckptinspect.readers.registry import open_target
-from ckptinspect.readers.search import all_targets, search
+from ckptinspect.readers.search import Folder, all_targets, search
 from ckptinspect.storage.location import PathLike, location_of
 from ckptinspect.text import some_of
 
@@ -89,17 +91,35 @@ def _located(path: PathLike, step: int | None) -> Target | Result:
 
 
 def _everything_under(paths: Sequence[PathLike], step: int | None) -> list[Target | Result]:
-    folders = list(search(paths))
-    for folder in folders:
-        state = folder.location.child(STATE_NAME)
-        if STATE_NAME in folder.members and (saved := [t for t in folder.targets if t.kind in ("bundle", "v1")]):
-            named, problems = follow_state(state, saved)
-            holder = next((t for t in saved if named and t.location.name == named.location.name), saved[-1])
-            folder.targets[folder.targets.index(holder)] = holder._replace(problems=problems)
+    folders: list[Folder] = []
+    failures = []
+    for path in paths:
+        found = list(search([path]))
+        failures += [result for folder in found for result in _look_over(folder)]
+        if not any(folder.targets for folder in found) and not failures:
+            raise NotFoundError(f"{location_of(path)}: no checkpoint lies under it. Check the path.")
+        folders += found
     targets = [t for t in all_targets(folders) if (step is None or t.step == step) and not _is_foreign(t)]
-    if not targets:
-        raise NotFoundError(f"{some_of(str(location_of(path)) for path in paths)}: no checkpoint lies under it.")
-    return [*targets, *(failure(str(folder.location), folder.error) for folder in folders if folder.error)]
+    if not targets and not failures:
+        raise NotFoundError(f"{some_of(str(location_of(path)) for path in paths)}: holds nothing to check.")
+    return [*targets, *failures]
+
+
+def _look_over(folder: Folder) -> list[Result]:
+    """What is wrong with the folder itself goes with its newest checkpoint, or else is a failure of its own."""
+    saved = [target for target in folder.targets if target.kind in ("bundle", "v1")]
+    newest = max(saved, key=lambda target: target.step or 0, default=None)
+    problems = without_an_index(folder.location, folder.members, newest)
+    if newest is None:
+        errors = [folder.error, *(DamagedError(problem.message, "unfinished-save") for problem in problems)]
+        return [failure(str(folder.location), error) for error in errors if error]
+    if STATE_NAME in folder.members:
+        try:
+            problems += follow_state(folder.location.child(STATE_NAME), saved)[1]
+        except CkptError as error:
+            problems += (Problem("stale-state", str(error)),)
+    folder.targets[folder.targets.index(newest)] = newest._replace(problems=problems)
+    return []
 
 
 def _is_foreign(target: Target) -> bool:
@@ -112,7 +132,7 @@ def _is_foreign(target: Target) -> bool:
         ):
             open_target(target)
     except CkptError as error:
-        return isinstance(error, ForeignError) and (bool(error.framework) or target.location.size > 0)
+        return isinstance(error, ForeignError)
     return False
 
 
@@ -121,24 +141,37 @@ def _distribute(targets: Sequence[Target], orders: Orders, executor: Executor, m
     results: dict[int, Result] = {}
     facts: dict[int, dict[str, Facts]] = {}
     awaited: dict[int, int] = {}
-    jobs: dict[Future[Any], int] = {executor.submit(examine, t, orders): n for n, t in enumerate(targets)}
+    jobs: dict[Future[Any], int] = {}
+    finished: SimpleQueue[Future[Any]] = SimpleQueue()
+
+    def submit(number: int, work: Callable[..., Any], *arguments: Any) -> None:
+        try:
+            job = executor.submit(work, targets[number], orders, *arguments)
+        except BrokenExecutor as error:
+            job = Future()
+            job.set_exception(error)
+        jobs[job] = number
+        job.add_done_callback(finished.put)
+
     try:
+        for number in range(len(targets)):
+            submit(number, examine)
         while jobs:
-            for job in wait(jobs, return_when=FIRST_COMPLETED).done:
-                number = jobs.pop(job)
-                target, error = targets[number], job.exception()
-                outcome = failure(str(target.location), error) if error else job.result()
-                if isinstance(outcome, Result):
-                    meter.add(number not in results)
-                    results.setdefault(number, outcome)
-                elif isinstance(outcome, Parts):
-                    facts[number], awaited[number] = {}, len(outcome.names)
-                    jobs |= {executor.submit(sweep_part, target, orders, names): number for names in outcome.names}
-                else:
-                    facts[number] |= outcome
-                    awaited[number] -= 1
-                    if not awaited[number]:
-                        jobs[executor.submit(examine, target, orders, facts.pop(number))] = number
+            number = jobs.pop(job := finished.get())
+            error = CancelledError() if job.cancelled() else job.exception()
+            outcome = failure(str(targets[number].location), error) if error else job.result()
+            if isinstance(outcome, Result):
+                meter.add(number not in results)
+                results.setdefault(number, outcome)
+            elif isinstance(outcome, Parts):
+                facts[number], awaited[number] = {}, len(outcome.names)
+                for names in outcome.names:
+                    submit(number, sweep_part, names)
+            else:
+                facts[number] |= outcome
+                awaited[number] -= 1
+                if not awaited[number]:
+                    submit(number, examine, facts.pop(number))
     finally:
         for job in jobs:
             job.cancel()

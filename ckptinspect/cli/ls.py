@@ -53,6 +53,7 @@ def command(
     warn(checkpoint.warnings)
     by_label = form == "table"
     chosen = sorted(checkpoint.select(**filters), key=lambda v: natural_key(v.label if by_label else v.name))
+    warn(["No variable passes the filters."] * (not chosen and any(filters.values())))
     if order := _ORDERS[sort or ("bytes" if top else "name")]:
         chosen.sort(key=order)
     view = listing_view(checkpoint, chosen[:top], chosen[top:] if top else (), long=long, tree=tree)

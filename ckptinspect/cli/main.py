@@ -3,6 +3,7 @@
 import gc
 import io
 import os
+import re
 import signal
 import sys
 from importlib import import_module
@@ -21,6 +22,8 @@ COMMANDS = {
     "Check": ("verify", "audit"),
     "Ship": ("strip", "export", "freeze", "merge", "run"),
 }
+# A URL's login and query, which click would quote in a usage error.
+_SECRETS = re.compile(r"(://)(?:[^/\s]*@)?([^?\s]*)(?:\?[^\s)']*)?")
 COULD_NOT_RUN, INTERRUPTED = 2, 130
 
 
@@ -56,6 +59,8 @@ class _Commands(click.Group):
                 sys.stdout.flush()
         except CkptError as error:
             _complain(str(error))
+        except click.UsageError as error:
+            raise click.UsageError(printable(_SECRETS.sub(r"\1\2", error.format_message())), error.ctx) from None
         except MemoryError:
             _complain("Out of memory. Ask for less at once, or use a larger machine.")
         except KeyboardInterrupt:

@@ -43,4 +43,5 @@ def command(
     checkpoint = scan(path, step=step, engine=engine)
     warn(checkpoint.warnings)
     sizes = size(checkpoint, by=by, depth=depth, top=top, **filters)
+    warn(["No variable passes the filters."] * (not sizes.sets["global"].variables and any(filters.values())))
     emit(sizes_view(checkpoint, sizes, by), form, out, force, checkpoint.source.inputs)

@@ -1,12 +1,13 @@
 """A graph that is being edited."""
 
 from collections.abc import Callable, Iterable, Mapping
+from math import prod
 from typing import Any
 
 from ckptinspect.formats import protos
 from ckptinspect.formats.protos import Message
 from ckptinspect.formats.tensors import tensor_message
-from ckptinspect.graphs.graph import Graph, node_name, reach, tensor_name
+from ckptinspect.graphs.graph import Graph, attr, node_name, reach, tensor_name
 from ckptinspect.graphs.outputs import OUTPUT_MARK, rank_outputs
 from ckptinspect.graphs.ports import port
 
@@ -28,9 +29,15 @@ def clean_function(function: Message) -> Message:
     return copy
 
 
+def _light(node: Message) -> Message:
+    if node.op != "Const" or prod(protos.shape_of(attr(node, "value").tensor.tensor_shape)) < 1024:
+        return node
+    return protos.new("NodeDef", name=node.name, op="Const", input=node.input, attr={"dtype": attr(node, "dtype")})
+
+
 def become(node: Message, op: str, inputs: Iterable[str] = (), **attributes: Mapping[str, Any]) -> Message:
     """Turn a node into another op. It keeps its name, and so its consumers."""
-    node.CopyFrom(protos.new("NodeDef", name=node.name, op=op, input=list(inputs), attr=attributes))
+    node.CopyFrom(protos.new("NodeDef", name=node.name, op=op, input=list(inputs), attr=protos.attributes(attributes)))
     return node
 
 
@@ -90,11 +97,14 @@ class Draft:
     def keep(self, names: set[str]) -> None:
         self.nodes = {name: node for name, node in self.nodes.items() if name in names}
 
-    def graph(self) -> Graph:
-        """A copy, with only the functions that its nodes reach."""
+    def serialized(self) -> bytes:
+        return bytes(self.graph(whole=True).meta.graph_def.SerializeToString(deterministic=True))
+
+    def graph(self, *, whole: bool = False) -> Graph:
+        """A copy, with only the functions that its nodes reach. Unless `whole`, large constants have no values."""
         meta = protos.new("MetaGraphDef")
         meta.graph_def.versions.CopyFrom(self.versions)
-        meta.graph_def.node.extend(self.nodes.values())
+        meta.graph_def.node.extend(node if whole else _light(node) for node in self.nodes.values())
         meta.graph_def.library.function.extend(self.functions.values())
         graph = Graph(meta, self.path)
         called = graph.called_by(graph.nodes.values())

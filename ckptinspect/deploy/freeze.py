@@ -83,10 +83,12 @@ def freeze(
         if session.embed_vocabularies(draft):
             draft.keep(draft.needed(ends))
             built.notes.append("Vocabulary files are embedded, so it needs none beside it.")
-        path.write_bytes(draft.graph().meta.graph_def.SerializeToString(deterministic=True))
+        path.write_bytes(draft.serialized())
+        count = len(draft.nodes)
+        draft.nodes.clear()  # TensorFlow is about to make copies of its own
         loaded, size = session.load(path.read_bytes(), checkpoint.path), path.stat().st_size
     ports = session.described(loaded, built.inputs), session.described(loaded, built.outputs)
     if switches := [port.name for port in ports[0] if is_switch(port) and not port.optional and port.dtype == "bool"]:
         built.notes.append(f"--const {switches[0]}=false would pin that input, and remove the branch not taken.")
     warnings = [*checkpoint.warnings, *averages_warning(checkpoint, ema), *built.warnings]
-    return Frozen(str(out), warnings, size, len(draft.nodes), *ports, built.init_op, built.notes)
+    return Frozen(str(out), warnings, size, count, *ports, built.init_op, built.notes)

@@ -58,7 +58,7 @@ def merge(
     mark_outputs(draft, whole.outputs)
     graph = draft.graph()
     with staged(out, force=force, inputs=map(location_of, files.values())) as path:
-        size = path.write_bytes(graph.meta.graph_def.SerializeToString(deterministic=True))
+        size = path.write_bytes(draft.serialized())
     outputs = [port(graph, name) for name in whole.outputs]
     return Frozen(
         str(out), whole.warnings, size, len(graph.nodes), inputs_of(graph, whole.outputs), outputs, init_op, []

@@ -34,7 +34,7 @@ def load(data: bytes, path: str) -> Any:
 
 
 def load_draft(draft: Draft) -> Any:
-    return load(draft.graph().meta.graph_def.SerializeToString(), draft.path)
+    return load(draft.serialized(), draft.path)
 
 
 def described(graph: Any, ports: Sequence[Port]) -> list[Port]:

@@ -9,6 +9,7 @@ from ckptinspect.formats.checksum import extend, mask, read_varint, varint
 OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 VALUE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
 SHARD_NAME = re.compile(r"(.*)\.data-[0-9]{5}-of-[0-9]{5}", re.DOTALL)
+MEMBER_ENDING = re.compile(r"(?<=.)\.(?:index|meta|data-[0-9]{5}-of-[0-9]{5})$")
 V1_SHARD_NAME = re.compile(r"(.*)-(?:[0-9]{5}|\?{5})-of-([0-9]{5})", re.DOTALL)
 
 

@@ -3,6 +3,7 @@
 Undeclared fields survive a binary round trip. A test compares this schema with TensorFlow's descriptors.
 """
 
+from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
@@ -134,6 +135,11 @@ def message_class(name: str) -> Any:
 
 def new(message_name: str, /, **fields: Any) -> Message:
     return message_class(message_name)(**fields)
+
+
+def attributes(values: Mapping[str, Any]) -> dict[str, Message]:
+    """A node's attributes, from messages or their fields. Before version 6, protobuf takes no dict in a map."""
+    return {key: new("AttrValue", **value) if isinstance(value, dict) else value for key, value in values.items()}
 
 
 def parse(name: str, data: bytes) -> Message:

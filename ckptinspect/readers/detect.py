@@ -2,13 +2,14 @@
 
 import re
 
-from ckptinspect.errors import ForeignError
+from ckptinspect.errors import COPY_AGAIN, DamagedError, ForeignError
 from ckptinspect.formats.table import MAGIC
 from ckptinspect.readers.source import refuse_lfs_pointer
 from ckptinspect.storage.location import Location
 from ckptinspect.text import decode_text
 
 _HEAD_BYTES = 4096
+_MODEL_ENDINGS = (".keras", ".h5", ".hdf5", ".safetensors", ".npz")
 _ADVICE = {
     "PyTorch": "Open it with torch.load(weights_only=True), or save it as safetensors.",
     "Orbax": "Open it with orbax.checkpoint.",
@@ -68,6 +69,9 @@ def detect(location: Location) -> str:
         is_text = not re.search(r"[\0-\x08\x0e-\x1a\x1c-\x1f]", text) or " (DT_" in text
         kind = kind if is_text else None
         kind = kind or ("listing" if is_text else _first(_BY_PROTOBUF, head) or "unknown")
+    if kind in ("listing", "unknown") and location.name.endswith(_MODEL_ENDINGS):
+        held = "nothing" if not head else "text" if kind == "listing" else "no such model"
+        raise DamagedError(f"{location}: is named like a model, and holds {held}. {COPY_AGAIN}")
     if kind in _ADVICE:
         raise foreign(location, kind)
     if kind in _REFUSALS:

@@ -1,6 +1,7 @@
 """One HDF5 file, alone or inside a zip. Links and storage that lead to other files are never followed."""
 
 import io
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -73,23 +74,17 @@ class Hdf5File:
         import h5py
 
         archive, base = self._archive, self._base
-        self._stream = file = (
-            io.BytesIO(archive.read(self._member)) if archive and base is None else self.location.open()
-        )
-        if archive is None or base is None:
-            return h5py.File(file, "r")
+        file = io.BytesIO(archive.read(self._member)) if archive and base is None else self.location.open()
 
         def read(offset: int, size: int) -> bytes:
-            file.seek(base + offset)
+            file.seek((base or 0) + offset)
             return file.read(size)
 
-        return h5py.File(RangeFile(read, archive.members[self._member].file_size), "r")
-
-    def __del__(self) -> None:
-        if "root" in vars(self):
-            self.root.close()
-        if hasattr(self, "_stream"):
-            self._stream.close()
+        weakref.finalize(self, file.close)
+        root = h5py.File(RangeFile(read, archive.members[self._member].file_size) if archive and base else file, "r")
+        # At the latest on exit: HDF5 crashes if it closes a file after Python has gone.
+        weakref.finalize(self, root.close)
+        return root
 
     def _walk(self) -> None:
         import h5py

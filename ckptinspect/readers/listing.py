@@ -24,14 +24,16 @@ _PAIR = re.compile(
     r"""\(\s*[ub]?(?P<quote>['"])(?P<name>(?:\\.|(?!(?P=quote))[^\\\n])*+)(?P=quote),\s*""" + _SHAPE + r"\s*\)"
 )
 _LOG_LINE = re.compile(
-    r"\d{4}-\d\d-\d\d[ T]\d\d:|[IWEF]\d{4} [\d:. ]{8}|\[?(?:INFO|WARNING|ERROR|DEBUG)\b|#|\$ |>>> |PS [A-Z]:"
+    r"\d{4}-\d\d-\d\d[ T]\d\d:|[IWEF]\d{4} [\d:. ]{8}|\[?(?:INFO|WARNING|ERROR|DEBUG)(?:[]:]|\s+[^\s[(])|#|\$ |>>> |PS [A-Z]:"
     r"|\S+:\d+: \w*Warning|.*np\.dtype\("
 )
+_LOG_PREFIX = re.compile(r"^(?:(?:INFO|WARNING|DEBUG):\w+:|[IW]\d{4} [\d:. ]+\S+:\d+\] )")
 _PRINTED_VALUES = re.compile(
     r"""[][\s]*+(?:[-+]?(?:[\d.]+(?:e[-+]?\d+)?j?|nan|inf|True|False)[][\s,]*+)*+|\[*b['"].*"""
 )
 _LOOKS_LIKE_A_VARIABLE = re.compile(
-    r"\(DT_|^tensor(?:_name)?:|^\S+\s*[\[(]\s*(?:[-\d?]|None|$)|^\[?\(['\"]|^[\w.-]+/\S*$"
+    r"\(DT_|^tensor(?:_name)?:|^\S+\s*[\[(]\s*(?:[-\d?]|None|$)|^\[?\(['\"]"
+    r"|^[\w.-]+/\S*$|^\S+ +[\d, ]*\d\]$"
 )
 # `inspect_checkpoint` prints each slice of a partitioned variable under its binary key, after the whole.
 _SLICE_LINE = re.compile(r"\0[^\0]{0,2000}\0\x01.{0,80}? \(DT_\w+\) \[[\d,]*\]", re.DOTALL)
@@ -57,8 +59,9 @@ class ListingSource(Source):
         text = decode_text(location.read() if raw is None else raw)
         self.document: dict[str, Any] = {}
         self._untyped: list[str] = []
-        if text.lstrip().startswith("{"):
-            rows = self._json_rows(text)
+        # A warning can come before our JSON, where both streams went to one file.
+        if start := re.match(r"\s*(?=\{)", text) or re.search(r'(?m)^(?=\{\s*"schema")', text):
+            rows = self._json_rows(text[start.end() :])
         else:
             rows = self._csv_rows(text) if spreadsheet.find_header(text) else self._text_rows(text)
         for row in rows:
@@ -110,6 +113,7 @@ class ListingSource(Source):
     def _line_rows(self, where: str, line: str) -> Iterator[_Row]:
         if _LOG_LINE.match(line) and "(DT_" not in line:
             return
+        line = _LOG_PREFIX.sub("", line)
         if re.match(r"""\[?\s*\([ub]?['"]""", line):
             if _PAIR.sub("", line).strip("[], "):
                 raise self._refuse(where, f"cannot read '{line[:80]}'")
@@ -136,6 +140,8 @@ class ListingSource(Source):
                     if _LOOKS_LIKE_A_VARIABLE.search(record.get("name") or ""):
                         raise self._refuse(f"line {start + reader.line_num}", "the row has no dtype or shape")
                     continue  # an empty row, a note or a total that someone added
+                if "evidence" in header[len(cells) :]:
+                    raise self._refuse(f"line {start + reader.line_num}", "the row is cut short")
                 if record.get("sets"):
                     record["sets"] = record["sets"].split()
                 name, shape = record.get("name") or "", record.get("shape") or ""
@@ -145,7 +151,7 @@ class ListingSource(Source):
 
     def _json_rows(self, text: str) -> Iterator[_Row]:
         try:
-            self.document = json.loads(text)
+            self.document = json.JSONDecoder().raw_decode(text)[0]
         except (ValueError, RecursionError) as error:
             raise CkptError(f"{self.location}: its JSON does not parse ({error}). Save the listing again.") from None
         if not isinstance(self.document.get("variables"), list):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from ckptinspect.errors import CkptError, DamagedError, NotFoundError
-from ckptinspect.formats.bundle import SHARD_NAME, V1_SHARD_NAME
+from ckptinspect.formats.bundle import MEMBER_ENDING, SHARD_NAME, V1_SHARD_NAME
 from ckptinspect.formats.state import STATE_NAME, latest_path, state_line
 from ckptinspect.model import Problem
 from ckptinspect.readers.detect import detect, foreign
@@ -20,7 +20,7 @@ from ckptinspect.readers.folder import (
 )
 from ckptinspect.readers.source import refuse_lfs_pointer
 from ckptinspect.storage.location import Info, Location, location_of
-from ckptinspect.text import natural_key, some_of, suggestion
+from ckptinspect.text import decode_text, natural_key, some_of, suggestion
 
 _STATE_LIMIT = 16 << 20
 _ORBAX_MARKS = ("_METADATA", "_CHECKPOINT_METADATA", "manifest.ocdbt", ".zarray")
@@ -111,8 +111,8 @@ def _as_run(path: Location, step: int | None) -> Target:
 
 
 def _why_absent(prefix: Location) -> CkptError:
-    prefix.confirm_absent()
-    prefix.with_suffix(".index").confirm_absent()
+    for place in (prefix, prefix.with_suffix(".index"), prefix.child(STATE_NAME)):
+        place.confirm_absent()
     members = prefix.parent.listing()
     for name in members:
         if (match := UNFINISHED.fullmatch(name)) and match[1] == prefix.name:
@@ -140,6 +140,8 @@ def _in_folder(folder: Location, step: int | None, state: Location | None = None
         return model
     members = folder.listing()
     found = bundles_in(folder, members) or _likeliest(other_files_in(folder, members))
+    if step is not None and not members:
+        found = listed_in_state(state or folder.child(STATE_NAME))
     if folder.name == "variables" and (model := _saved_model_at(folder.parent)):
         return model
     named, problems = follow_state(state or folder.child(STATE_NAME), found)
@@ -154,7 +156,25 @@ def _in_folder(folder: Location, step: int | None, state: Location | None = None
         newest = _choose(later, folder, None)
         message = f"The state file names {chosen.location.name}, but {newest.location.name} lies beside it."
         problems += (Problem("later-step", message, fix=f"Pass --step {newest.step} for that one."),)
-    return chosen._replace(problems=problems)
+    return chosen._replace(problems=problems + without_an_index(folder, members, chosen))
+
+
+def listed_in_state(state: Location) -> list[Target]:
+    """Where a folder cannot be listed, its state file still names the steps that are kept."""
+    text = decode_text(state.read(0, _STATE_LIMIT)) if state.is_file() else ""
+    names = dict.fromkeys(re.findall(r'model_checkpoint_paths?\s*:\s*"(?:[^"]*[/\\])?([^"/\\]+)"', text))
+    return list(filter(None, (_as_prefix(state.sibling(name)) for name in names)))
+
+
+def without_an_index(folder: Location, members: Mapping[str, Info], newest: Target | None) -> tuple[Problem, ...]:
+    """Data that no index describes, from a later step than `newest`."""
+    prefixes = {match[1] for name in members if (match := SHARD_NAME.fullmatch(name))}
+    lone = [Target("bundle", folder.child(name)) for name in sorted(prefixes) if f"{name}.index" not in members]
+    return tuple(
+        Problem("later-step", f"{target.location} has data and no index: its save never finished.")
+        for target in lone
+        if newest is None or (target.run == newest.run and (target.step or 0) > (newest.step or 0))
+    )
 
 
 def _likeliest(found: list[Target]) -> list[Target]:
@@ -183,7 +203,8 @@ def follow_state(state: Location, beside: Sequence[Target]) -> tuple[Target | No
         if error.rule == "lfs-pointer":
             return None, (Problem("stale-state", f"{state} is a Git LFS pointer.", fix="Run `git lfs pull`."),)
         return None, stale("does not parse as a state file", newest)
-    parts = [part for part in re.split(r"[/\\]", written) if part not in ("", ".")]
+    prefix = MEMBER_ENDING.sub("", written)
+    parts = [part for part in re.split(r"[/\\]", prefix) if part not in ("", ".")]
     absolute = re.match(r"[/\\]|[A-Za-z]:|\w+://", written)
     literal = (
         None if state.remote or "://" in written else location_of(written) if absolute else state.parent.child(written)
@@ -196,7 +217,9 @@ def follow_state(state: Location, beside: Sequence[Target]) -> tuple[Target | No
                 place = place.child(part)
             if target := _checkpoint_at(place):
                 exact = (not absolute and start == 0) or (literal is not None and literal.parent.is_same(place.parent))
-                return target, () if exact else stale(f"names {written}; using the copy beside it", target)
+                return target, () if exact and prefix == written else stale(
+                    f"names {written}; using the copy beside it", target
+                )
     if not beside and literal is not None and (target := _checkpoint_at(literal)):
         return target, (Problem("state-elsewhere", f"{state} leads out of its folder, to {target.location}."),)
     return None, stale(f"names {written}, which is not here", newest)

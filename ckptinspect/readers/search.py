@@ -5,8 +5,9 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ckptinspect.errors import CkptError
+from ckptinspect.formats.state import STATE_NAME
 from ckptinspect.readers.folder import UNFINISHED, Target, checkpoints_in, is_saved_model
-from ckptinspect.readers.locate import locate
+from ckptinspect.readers.locate import listed_in_state, locate
 from ckptinspect.storage.atomic import STAGING_PREFIX
 from ckptinspect.storage.location import Info, Location, PathLike, location_of
 
@@ -26,7 +27,8 @@ def search(roots: Iterable[PathLike]) -> Iterator[Folder]:
     for root in map(location_of, roots):
         if not root.is_dir():
             target = locate(root)
-            yield Folder(target.location.parent, {}, [target])
+            steps = listed_in_state(root.child(STATE_NAME)) if root.remote else []
+            yield Folder(target.location.parent, {}, steps or [target])
             continue
         pending = [root]
         while pending:

@@ -56,6 +56,8 @@ class V1Source(Source):
         table = Table(file.read, file.size)
         try:
             listed = protos.parse("SavedTensorSlices", self._record(table, b""))
+            if not listed.HasField("meta"):
+                raise DamagedError("it has no list of tensors")
         except DamagedError as error:
             raise DamagedError(f"{error}; if it is a V2 index, its name must end in .index") from None
         for tensor in listed.meta.tensor:

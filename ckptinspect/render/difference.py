@@ -34,9 +34,15 @@ def difference_view(difference: Difference) -> View:
         _draw_structure(screen, difference)
         if difference.values_compared:
             _draw_values(screen, difference)
-        if any(row.bytes != row.other_bytes for row in difference.sizes):
+        if not difference.equal and any(row.bytes != row.other_bytes for row in difference.sizes):
             _draw_sizes(screen, difference)
         screen.say()
+        if (
+            difference.b.endswith((".meta", ".pbtxt"))
+            and not difference.values_compared
+            and (difference.added or difference.changed or difference.renamed)
+        ):
+            screen.say("B's Saver cannot restore A as it is: it wants what is added, renamed or changed.")
         screen.say((_verdict(difference), "bold"))
 
     return View(lambda: difference, _FIELDS, rows, draw)

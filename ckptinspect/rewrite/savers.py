@@ -96,7 +96,7 @@ class _Body:
             inputs[1:] = []
             for name, values in zip(("tensor_names", "shape_and_slices"), lists, strict=False):
                 tensor = {"dtype": _STRING, "tensor_shape": protos.shape_message([1]), "string_val": values or [b""]}
-                attributes = {"dtype": {"type": _STRING}, "value": {"tensor": tensor}}
+                attributes = protos.attributes({"dtype": {"type": _STRING}, "value": {"tensor": tensor}})
                 inputs.append(self.container.add(name=f"{node.name}/v2/{name}", op="Const", attr=attributes).name)
             _silence(node)
             node.op, node.input[:] = "RestoreV2", inputs

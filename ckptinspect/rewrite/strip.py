@@ -1,7 +1,6 @@
 """The same kind of file, without what only training needs."""
 
 import os
-import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -9,7 +8,7 @@ from typing import NamedTuple
 from ckptinspect.analysis.groups import Group, group
 from ckptinspect.analysis.plan import Item, plan
 from ckptinspect.errors import CkptError
-from ckptinspect.formats.bundle import OBJECT_GRAPH_KEY, V1_SHARD_NAME
+from ckptinspect.formats.bundle import MEMBER_ENDING, OBJECT_GRAPH_KEY, V1_SHARD_NAME
 from ckptinspect.model import INFERENCE_ROLES, OPTIMIZER_ROLES, Checkpoint, Role, Variable, total_bytes
 from ckptinspect.progress import Meter, Progress
 from ckptinspect.readers.registry import open_source
@@ -163,7 +162,7 @@ def _target(checkpoint: Checkpoint, out: PathLike) -> Path:
     ):
         raise CkptError(f"{target}: Keras tells formats by their names. Give one that ends as {name} does.")
     if checkpoint.format in ("tf-bundle", "tf-v1"):
-        return target.with_name(re.sub(r"(?<=.)\.(?:index|meta|data-\d{5}-of-\d{5})$", "", target.name))
+        return target.with_name(MEMBER_ENDING.sub("", target.name))
     return target
 
 

@@ -83,7 +83,7 @@ class Location(ABC):
     @property
     def identity(self) -> str:
         """The same for every spelling of one place."""
-        return self.path if self.remote else os.path.realpath(self.path)
+        return self.path
 
     def is_same(self, other: Location) -> bool:
         return self.identity == other.identity
@@ -115,25 +115,35 @@ class Location(ABC):
 
 
 class LocalPath(Location):
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, start: str = "") -> None:
+        """A relative path leads from `start`, or else from the current folder."""
         self.path = path.removesuffix("/.").rstrip("/" + os.sep) or path or "."
+        self._start, self._full = start, os.path.join(start, self.path) if start else self.path
         self._stat: os.stat_result | None = None
+
+    def __reduce__(self) -> Any:
+        """A worker has a current folder of its own."""
+        return LocalPath, (self.path, self._start or os.getcwd())
+
+    @property
+    def identity(self) -> str:
+        return os.path.realpath(self._full)
 
     @property
     def name(self) -> str:
-        return os.path.basename(os.path.abspath(self.path))
+        return os.path.basename(os.path.abspath(self._full))
 
     @property
     def parent(self) -> LocalPath:
         folder, name = os.path.split(self.path)
-        return LocalPath(os.path.dirname(os.path.abspath(self.path)) if name in (".", "..") else folder)
+        return LocalPath(os.path.dirname(os.path.abspath(self._full)) if name in (".", "..") else folder, self._start)
 
     def child(self, name: str) -> LocalPath:
-        return LocalPath(name if self.path == "." else os.path.join(self.path, name))
+        return LocalPath(name if self.path == "." else os.path.join(self.path, name), self._start)
 
     def info(self) -> Info | None:
         try:
-            self._stat = self._stat or os.stat(self.path)
+            self._stat = self._stat or os.stat(self._full)
         except PermissionError as error:
             raise self._translate(error) from None
         except (OSError, ValueError):
@@ -146,7 +156,7 @@ class LocalPath(Location):
     def listing(self) -> dict[str, Info]:
         members = {}
         try:
-            for item in os.scandir(self.path):
+            for item in os.scandir(self._full):
                 try:
                     if item.is_file() or item.is_dir():
                         members[item.name] = _info(item.stat())
@@ -159,7 +169,7 @@ class LocalPath(Location):
         return members
 
     def stream(self, offset: int, size: int, chunk: int = CHUNK_BYTES) -> Iterator[bytes]:
-        with self._translating(), open(self.path, "rb", buffering=0) as file:
+        with self._translating(), open(self._full, "rb", buffering=0) as file:
             file.seek(offset)
             while size > 0:
                 wanted = min(chunk, size)
@@ -173,7 +183,7 @@ class LocalPath(Location):
 
     def open(self) -> IO[bytes]:
         with self._translating():
-            return open(self.path, "rb")
+            return open(self._full, "rb")
 
     def _differs(self, now: os.stat_result) -> bool:
         before = self._stat

@@ -36,6 +36,14 @@ def test_one_bad_checkpoint_does_not_stop_the_rest(cli_json, store):
     assert sum(not result["ok"] for result in report["results"]) == 3
 
 
+def test_ruined_files_and_empty_arguments_are_not_passed_over(cli, tmp_path):
+    assert "no checkpoint lies under it" in cli("verify", "-r", "-j1", FIXTURES / "run", tmp_path, code=2).stderr
+    for name, content in {"a.h5": b"<html>404</html>", "b.safetensors": bytes(99), "c.keras": b""}.items():
+        (tmp_path / name).write_bytes(content)
+    assert [result.ok for result in verify(tmp_path, recursive=True).results] == [False] * 3
+    assert [bool(row.error) for row in du(tmp_path).checkpoints] == [True] * 3
+
+
 def test_processes_give_the_same_report(cli, store):
     alone = cli("audit", "-r", store, "-j", 1, "--format", "json", code=1).stdout
     assert process("audit", "-r", store, "-j", 2, "--format", "json", text=True).stdout == alone
@@ -55,7 +63,9 @@ def test_a_large_checkpoint_is_spread_by_shard(store, monkeypatch):
     assert jobs == ["examine", "sweep_part", "sweep_part", "examine"]
 
 
-def test_dask_gives_the_same_report(cli, store, cluster):
+def test_dask_gives_the_same_report_from_another_folder(cli, store, cluster, monkeypatch):
+    monkeypatch.chdir(store.parent)
+    store = store.name
     reports = [
         cli("audit", "-r", store, "--format", "json", *flags, code=1).stdout
         for flags in (["-j", 1], ["--scheduler", cluster.scheduler_address])

@@ -60,12 +60,23 @@ def test_our_csv_saved_again_by_a_spreadsheet(cli, tmp_path, delimiter):
 
 
 @pytest.mark.parametrize(
-    "line", ["w (DT_FLOAT) [3,", "w (DT_NOPE) [3]", "w [3, None]", "tensor: w", "w (DT_FLOAT) [-1]"]
+    "line", ["w (DT_FLOAT) [3,", "w (DT_NOPE) [3]", "w [3, None]", "tensor: w", "w 4,5]", "w (DT_FLOAT) [-1]"]
 )
 def test_an_unreadable_variable_is_an_error_with_its_line(tmp_path, line):
     (tmp_path / "params.txt").write_text(f"a (DT_FLOAT) [2]\n\n{line}\n")
     with pytest.raises(CkptError, match="line 3"):
         scan(tmp_path / "params.txt")
+
+
+def test_log_words_in_and_before_names(tmp_path):
+    (tmp_path / "params.txt").write_text("INFO/w [3]\nINFO:tensorflow:b (DT_FLOAT) [4]\nINFO Restoring [1]\n")
+    assert scan(tmp_path / "params.txt").by_name.keys() == {"INFO/w", "b"}
+
+
+def test_our_own_output_after_a_warning_or_cut_short(cli, cli_json):
+    as_json, as_csv = (cli("ls", RUN, "--format", form).stdout for form in ("json", "csv"))
+    assert len(cli_json("ls", "-", input=f"warning: something\n{as_json}")["variables"]) == 26
+    assert "cut short" in cli("ls", "-", input=as_csv[:-30], code=2).stderr
 
 
 def test_an_empty_listing(cli):

@@ -42,6 +42,7 @@ def test_a_step_can_be_asked_for():
 @pytest.mark.parametrize(
     "state",
     [
+        b'model_checkpoint_path: "model.ckpt-50.index"\n',
         b'model_checkpoint_path: "/gone/elsewhere/model.ckpt-50"\n',
         b'model_checkpoint_path: "C:\\\\runs\\\\model.ckpt-50"\r\n',
         b'model_checkpoint_path: "C:\\new\\train\\model.ckpt-50"\n',
@@ -81,6 +82,22 @@ def test_an_unfinished_save_is_named(tmp_path):
     (tmp_path / "model-3_temp").mkdir()
     with pytest.raises(CkptError, match="never finished"):
         scan(tmp_path)
+
+
+def test_a_later_save_without_its_index_is_pointed_out(cli, tmp_path):
+    folder = copied("run", tmp_path)
+    for name in ("checkpoint", "model.ckpt-100.index"):
+        (folder / name).unlink()
+    assert (
+        "never finished" in scan(folder).warnings[0] and "never finished" in cli("verify", "-r", "-j1", folder).stderr
+    )
+    (folder / "model.ckpt-50.index").unlink()
+    assert "unfinished-save" in cli("verify", "-r", "-j1", folder, RUN, code=1).stdout
+
+
+def test_an_index_under_another_name_is_no_empty_checkpoint(tmp_path):
+    with pytest.raises(CkptError, match=r"must end in \.index"):
+        scan(shutil.copy(RUN / "model.ckpt-50.index", tmp_path / "model"))
 
 
 def test_a_missing_path_gets_near_matches():

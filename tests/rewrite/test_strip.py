@@ -97,8 +97,8 @@ def test_an_object_based_checkpoint_restores(tmp_path, with_optimizer):
 
 
 def test_a_saved_model_loads_in_every_way(tmp_path):
-    original, out = FIXTURES / "keras2/saved_model", strip(FIXTURES / "keras2/saved_model", tmp_path / "small").out
-    expected = served_output(original, X)
+    keras_model(tf_keras, "adam").save(tmp_path / "model")
+    expected, out = served_output(tmp_path / "model", X), strip(tmp_path / "model", tmp_path / "small").out
     model = tf_keras.models.load_model(out)
     for found in (served_output(out, X), tf.saved_model.load(out)(X), model.predict(X, verbose=0)):
         np.testing.assert_allclose(found, expected, atol=1e-6)
@@ -165,14 +165,16 @@ def test_assets_come_along(tmp_path):
     assert model(["pear", "plum"])["total"].numpy().tolist() == [16, 18]
 
 
-@pytest.mark.parametrize("fixture", ["keras3/model.keras", "keras2/model.h5"])
-def test_keras_loads_the_result_and_expects_no_optimizer(tmp_path, fixture):
-    library, out = keras if "3" in fixture else tf_keras, strip(FIXTURES / fixture, tmp_path).out
+@pytest.mark.parametrize(("library", "name"), [(keras, "m.keras"), (tf_keras, "m.keras"), (tf_keras, "m.h5")])
+def test_keras_loads_the_result_and_expects_no_optimizer(tmp_path, library, name):
+    original = keras_model(library, "adam")
+    original.save(str(tmp_path / name))
+    out = strip(tmp_path / name, f"{tmp_path}/small/").out
     with warnings.catch_warnings(record=True) as heard:
         warnings.simplefilter("always")
         model = library.models.load_model(out)
     assert not [warning for warning in heard if "optimizer" in str(warning.message)]
-    np.testing.assert_array_equal(model(X), library.models.load_model(FIXTURES / fixture)(X))
+    np.testing.assert_array_equal(model(X), original(X))
 
 
 @pytest.mark.parametrize("compiled", [None, "adam"])

@@ -6,7 +6,7 @@ import pytest
 from ckptinspect import CkptError, audit, diff, du, run, scan, size, strip, verify
 from ckptinspect.storage import servers
 from tests.servers import WebServer, s3_bucket
-from tests.support import EVERY_FIXTURE, FIXTURES, RUN, copied, noise, save
+from tests.support import EVERY_FIXTURE, FIXTURES, RUN, copied, noise, process, save
 
 
 @pytest.fixture(autouse=True)
@@ -48,6 +48,24 @@ def test_http(web, fixture, ranges):
 def test_s3(bucket, fixture):
     assert_same_as_local(f"{bucket}/{fixture}", fixture)
     assert size(f"{bucket}/{fixture}").disk == size(FIXTURES / fixture).disk
+
+
+def test_the_process_ends_cleanly_after_a_remote_hdf5_file(web):
+    assert process("ls", f"{web.url}/keras3/model.keras").returncode == 0
+
+
+def test_over_http_the_state_file_names_the_steps(web):
+    assert scan(f"{web.url}/run", step=50).path.endswith("-50") and len(du(f"{web.url}/run").checkpoints) == 2
+
+
+def test_a_forbidden_graph_is_not_taken_for_none(web):
+    web.fault = lambda url, wanted: 403 if url.path.endswith(".meta") else None
+    assert "not allowed" in scan(f"{web.url}/run").warnings[0]
+    assert not audit(f"{web.url}/run", policy={"ignore": "optimizer-state"}, strict=True).ok
+
+
+def test_a_usage_error_quotes_no_credentials(cli):
+    assert "SECRET" not in cli("ls", "a", "http://me:SECRET@127.0.0.1/b?sig=SECRET", code=2).output
 
 
 def test_a_whole_bucket(bucket):
