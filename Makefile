@@ -27,7 +27,7 @@ fixtures: .venv/installed
 # The suite on the oldest Python with the oldest TensorFlow, then on the newest of both.
 compatibility: .venv/installed
 	$(BIN)/uv run --no-project --isolated --python 3.11 --with '.[test]' --with 'tensorflow==2.19.*' --with 'tf-keras==2.19.*' pytest -n 2 --dist loadfile
-	$(BIN)/uv run --no-project --isolated --python 3.13 --with '.[test]' pytest -n 2 --dist loadfile
+	$(BIN)/uv run --no-project --isolated --python 3.13 --with '.[dev]' pytest -n 2 --dist loadfile
 
 pins: .venv/installed
 	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --no-header --no-annotate -q -o requirements-dev.txt

@@ -117,7 +117,10 @@ class NumpySource(Source):
             yield self._array(entry.name).astype(stored_type.newbyteorder("<")).ravel()[start:stop].tobytes()
             return
         with self._open(member) as file:
-            file.seek(offset + start * width)
+            # From Python 3.12 on, seeking in a zip member switches off the check of its CRC.
+            file.read(offset)
+            if start:
+                file.seek(offset + start * width)
             for position in range(start * width, stop * width, CHUNK_BYTES):
                 wanted = min(CHUNK_BYTES, stop * width - position)
                 if len(data := file.read(wanted)) < wanted:

@@ -24,7 +24,8 @@ _PAIR = re.compile(
     r"""\(\s*[ub]?(?P<quote>['"])(?P<name>(?:\\.|(?!(?P=quote))[^\\\n])*+)(?P=quote),\s*""" + _SHAPE + r"\s*\)"
 )
 _LOG_LINE = re.compile(
-    r"\d{4}-\d\d-\d\d[ T]\d\d:|[IWEF]\d{4} [\d:. ]{8}|\[?(?:INFO|WARNING|ERROR|DEBUG)(?:[]:]|\s+[^\s[(])|#|\$ |>>> |PS [A-Z]:"
+    r"\d{4}-\d\d-\d\d[ T]\d\d:|[IWEF]\d{4} [\d:. ]{8}"
+    r"|\[?(?:INFO|WARNING|ERROR|DEBUG)(?:[]:]|\s+[^\s[(])|#|\$ |>>> |PS [A-Z]:"
     r"|\S+:\d+: \w*Warning|.*np\.dtype\("
 )
 _LOG_PREFIX = re.compile(r"^(?:(?:INFO|WARNING|DEBUG):\w+:|[IW]\d{4} [\d:. ]+\S+:\d+\] )")
