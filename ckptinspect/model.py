@@ -159,7 +159,8 @@ class Checkpoint:
             excluded = {variable.name for variable in matching(chosen, exclude)}
             chosen = [variable for variable in chosen if variable.name not in excluded]
         if sets:
-            chosen = [variable for variable in chosen if any(name in variable.sets for name in sets)]
+            outside = set(sets).isdisjoint
+            chosen = [variable for variable in chosen if not outside(variable.sets)]
         return [variable for variable in chosen if variable.role in roles] if roles else chosen
 
     def find(self, pattern: str) -> list[Variable]:

@@ -118,19 +118,19 @@ def diff(
         removed, added = (list(_deployed(side, items)) for side, items in zip(sides, (removed, added), strict=True))
         if left_out := count - len(removed) - len(added):
             warnings.append(f"Against a frozen graph only weights count; {plural(left_out, 'other tensor')} left out.")
-    in_a, in_b = (_chosen(side, sets, roles, include, exclude) for side in sides)
-    # A filter holds for a pair if either side passes: a listing or an export may not know the roles.
-    spurned = [{v.name for v in matching(side.variables, exclude)} for side in sides]
-    pairs, moved = ([(x, y) for x, y in found if _passes(x, y, in_a, in_b, spurned)] for found in (pairs, moved))
-    removed, added = ([i for i in items if i.variable.name in kept] for items, kept in ((removed, in_a), (added, in_b)))
-    if not (pairs or moved or removed or added) and (sets or roles or include or exclude):
-        raise CkptError("The filters leave nothing to compare. Check them against `ckptinspect ls`.")
+    if sets or roles or include or exclude:
+        in_a, in_b = ({v.name for v in side.select(sets, roles, include, exclude)} for side in sides)
+        spurned = [{v.name for v in matching(side.variables, exclude)} for side in sides]
+        pairs, moved = ([(x, y) for x, y in found if _passes(x, y, in_a, in_b, spurned)] for found in (pairs, moved))
+        removed, added = [i for i in removed if i.variable.name in in_a], [i for i in added if i.variable.name in in_b]
+        if not (pairs or moved or removed or added):
+            raise CkptError("The filters leave nothing to compare. Check them against `ckptinspect ls`.")
     rows = [_describe(x, y, sides) for x, y in pairs + moved]
     if values:
         rows = list(_measure(rows, pairs + moved, sides, atol, rtol, warnings, progress))
     rows.sort(key=lambda row: natural_key(row.label))
     changed = [row for row in rows if row.changes]
-    can_strip = sides[0].format in ("tf-bundle", "tf-v1") and OBJECT_GRAPH_KEY not in sides[0].by_name
+    can_strip = sides[0].format in ("tf-bundle", "tf-v1") and OBJECT_GRAPH_KEY not in sides[0].source.entries
     return Difference(
         a=sides[0].path,
         b=sides[1].path,
@@ -148,11 +148,8 @@ def diff(
     )
 
 
-def _chosen(side: Checkpoint, *filters: Sequence[str]) -> set[str]:
-    return {variable.name for variable in side.select(*filters)}
-
-
 def _passes(x: Item, y: Item, in_a: set[str], in_b: set[str], spurned: list[set[str]]) -> bool:
+    """A filter holds for a pair if either side passes: a listing or an export may not know the roles."""
     ours, theirs = x.variable.name, y.variable.name
     return (ours in in_a or theirs in in_b) and ours not in spurned[0] and theirs not in spurned[1]
 

@@ -18,8 +18,14 @@ def _label(item: Item) -> str:
     return item.name if item.name != item.variable.name else word_for(item.variable).removesuffix(":0")
 
 
+def _layout(item: Item) -> tuple[object, ...]:
+    return item.name, item.variable.shape, item.variable.role
+
+
 def with_renames(side: Checkpoint, items: list[Item], rules: Sequence[str]) -> list[Item]:
     """The rules apply to the names that `diff` prints: labels, which for most checkpoints are the keys."""
+    if not rules:
+        return items
     labels = [_label(item) for item in items]
     new_names = renamed(labels, rules, side.path)
     return [
@@ -33,6 +39,8 @@ def pair(ours: list[Item], theirs: list[Item]) -> tuple[Pairs, list[Item], list[
     A key such as `layers/dense/vars/0` is a position. With a layer put in front it names another layer's
     weight, so then labels go first.
     """
+    if list(map(_layout, ours)) == list(map(_layout, theirs)):  # two steps of one run
+        return list(zip(ours, theirs, strict=True)), [], []
     layouts = [{item.name: item.variable.shape for item in items} for items in (ours, theirs)]
     weights = [{i.name for i in items if i.variable.role in INFERENCE_ROLES} for items in (ours, theirs)]
     alike = weights[0] == weights[1] and all(layouts[1].get(key, shape) == shape for key, shape in layouts[0].items())

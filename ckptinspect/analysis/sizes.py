@@ -84,6 +84,7 @@ class _Story:
         for variable in checkpoint.variables:
             self.members[variable.role].append(variable)
         self.bytes = {role: sum([v.bytes or 0 for v in rows]) for role, rows in self.members.items()}
+        self.slots_by_owner = Counter([slot.slot_of for slot in self.members[Role.SLOT]])
         self.needed = sum(self.bytes[role] for role in INFERENCE_ROLES)
         self.weights = sum(len(self.members[role]) for role in INFERENCE_ROLES)
         self.names = [n for n in checkpoint.optimizers if n not in (optimizers.LOSS_SCALE, optimizers.UNKNOWN)]
@@ -110,13 +111,13 @@ class _Story:
         return [sentence, extra if averages else ""]
 
     def _slots_per_weight(self, slots: list[Variable]) -> str:
-        owners = Counter([slot.slot_of for slot in slots])
+        owners = self.slots_by_owner
         if None in owners:
             return plural(len(slots), "slot")
         fewest, most = min(owners.values()), max(owners.values())
         count = plural(most, "slot") if fewest == most else f"{fewest} to {most} slots"
         largest = max(slots, key=lambda slot: slot.bytes or 0)
-        if largest.dtype != self.checkpoint.by_name[largest.slot_of or ""].dtype:
+        if largest.dtype != self.checkpoint.source.entries[largest.slot_of or ""].dtype:
             count = count.replace("slot", f"{largest.dtype} slot")
         if len(owners) == self.weights:
             return f"{count} per weight"
@@ -128,8 +129,7 @@ class _Story:
             return False, ""
         if any(p.rule in ("missing-shard", "short-shard", "lfs-pointer") for p in checkpoint.source.problems):
             return False, "Training cannot resume from these files: values are missing."
-        if self.members[Role.SLOT]:
-            owners = {slot.slot_of for slot in self.members[Role.SLOT]}
+        if owners := self.slots_by_owner:
             bare = sum(v.name not in owners for v in self.members[Role.TRAINABLE])
             if bare and None not in owners:
                 return None, f"Training can resume, if {plural(bare, 'trained weight')} without slots need none."

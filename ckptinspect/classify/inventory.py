@@ -70,15 +70,17 @@ def _variables(ledger: Ledger) -> list[Variable]:
     recorded = ledger.recorded_sets
     derived = {role: tuple(name for name, roles in SET_ROLES.items() if role in roles) for role in Role}
     variables, make, unscoped = [], tuple.__new__, (Role.OPTIMIZER, Role.METADATA)
+    anchor = scope = None
     for name, dtype, shape, size, stored, shard in ledger.entries.values():
         role, evidence = verdicts[name]
         sets, owner = derived[role], owners.get(name)
         if recorded:
             sets = tuple(s for s in SET_ROLES if (name in recorded[s] if s in recorded else s in sets))
-        anchor = owner or name
-        if (scope := scopes.get(anchor)) is None:
-            path = (labels.get(anchor) or anchor).partition("/.ATTRIBUTES/")[0]
-            scope = scopes[anchor] = "" if role in unscoped else path.rpartition("/")[0]
+        if (owner or name) != anchor:  # a slot mostly follows its owner, and shares its scope
+            anchor = owner or name
+            if (scope := scopes.get(anchor)) is None:
+                path = (labels.get(anchor) or anchor).partition("/.ATTRIBUTES/")[0]
+                scope = "" if role in unscoped else path.rpartition("/")[0]
         label, device = labels.get(name, name), devices.get(name)
         row = (name, label, dtype, shape, prod(shape), size, stored, role, sets, scope, owner, evidence, device, shard)
         variables.append(make(Variable, row))

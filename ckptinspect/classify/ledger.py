@@ -51,11 +51,12 @@ class Ledger:
 
     def attach_many(self, owners: Mapping[str, str], evidence: str, role: Role) -> None:
         """`attach` in bulk, for a checkpoint of a million tensors."""
-        fresh = {name: owner for name, owner in owners.items() if name not in self.verdicts}
-        self.verdicts |= dict.fromkeys(fresh, (role, evidence))
-        self.owners |= fresh
-        if role is Role.SLOT:
-            self.verdicts |= dict.fromkeys(self.undecided(fresh.values()), (Role.TRAINABLE, evidence))
+        decide, verdict, trains = self.verdicts.setdefault, (role, evidence), (Role.TRAINABLE, evidence)
+        for name, owner in owners.items():
+            if decide(name, verdict) is verdict:
+                self.owners[name] = owner
+                if role is Role.SLOT:
+                    decide(owner, trains)
 
     def undecided(self, names: Iterable[str] | None = None) -> list[str]:
         return [name for name in (self.entries if names is None else names) if name not in self.verdicts]

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
 
 from ckptinspect.classify import optimizers
@@ -10,7 +10,7 @@ from ckptinspect.classify.keras_layers import STATISTIC
 from ckptinspect.classify.ledger import Ledger
 from ckptinspect.formats.bundle import OBJECT_GRAPH_KEY
 from ckptinspect.formats.dtypes import DIFFERENTIABLE
-from ckptinspect.model import WEIGHT_ROLES, Role
+from ckptinspect.model import WEIGHT_ROLES, Entry, Role
 
 EVIDENCE = "name"
 # Share of the weights that an unfamiliar suffix must follow to count as a slot on that ground alone.
@@ -24,6 +24,8 @@ _PREFIXES = re.compile(r"(?i)(?:velocity|momentum|accum(?:ulator)?|grad_accum|sl
 
 # The text before the weight's name, and the word after it.
 Pattern = tuple[str, str]
+# For each pattern, the tensors that follow it, each with its weight.
+Groups = dict[Pattern, dict[str, str]]
 
 
 @cache
@@ -48,70 +50,85 @@ def _may_lead_a_slot(first: str) -> bool:
 
 def read(ledger: Ledger) -> None:
     as_stored = not ledger.labels and OBJECT_GRAPH_KEY not in ledger.entries and not ledger.source.recorded
-    keys = {name if as_stored else ledger.word(name): name for name in ledger.entries}
+    words = ledger.entries if as_stored else {ledger.word(name): entry for name, entry in ledger.entries.items()}
     if not ledger.optimizers:  # a graph shows a hand-written optimizer's slots, and only their names say which it is
         slots = [key for key in ledger.owners if ledger.verdicts[key][0] is Role.SLOT]
-        _name_optimizers(ledger, sorted({("", ledger.word(key).rpartition("/")[2]) for key in slots}), keys)
-    if ledger.style == "tf1" and ledger.optimizers and any(word.endswith("/iter") for word in keys):
+        _name_optimizers(ledger, sorted({("", ledger.word(key).rpartition("/")[2]) for key in slots}), words)
+    if ledger.style == "tf1" and ledger.optimizers and any(word.endswith("/iter") for word in words):
         ledger.style = "keras2-legacy"  # a Keras optimizer in a graph
-    groups = _candidates(ledger, keys)
+    groups = _candidates(ledger, words)
     if ledger.slots_are_known:
         groups = {pattern: group for pattern, group in groups.items() if pattern[1].startswith("ExponentialMoving")}
     if not groups:
         return
     # A tensor with slots of its own is a weight, whatever its name.
     owners = {owner for (_, suffix), group in groups.items() if not _is_average(suffix) for owner in group.values()}
-    groups = {pattern: {k: o for k, o in group.items() if k not in owners} for pattern, group in groups.items()}
+    for group in groups.values():
+        for key in group.keys() & owners:
+            del group[key]
+    # An optimizer's name on more than one tensor settles it. Only what is left needs weighing.
+    several = sum(map(len, groups.values())) > 1
+    doubtful = [pattern for pattern, group in groups.items() if group and not (several and _is_named(pattern))]
+    weights = owners | _other_weights(ledger, words, groups) if doubtful else owners
+    for pattern in filter(_is_named, groups) if several else ():
+        ledger.attach_many(groups[pattern], EVIDENCE, Role.SLOT)
+    if doubtful:
+        _weigh(ledger, doubtful, groups, weights)
+    _name_optimizers(ledger, [p for p, group in groups.items() if any(k in ledger.owners for k in group)], words)
+
+
+def _is_named(pattern: Pattern) -> bool:
+    return bool(_named_optimizer(pattern[1])) and pattern[0] != "/"
+
+
+def _other_weights(ledger: Ledger, words: Mapping[str, Entry], groups: Groups) -> set[str]:
     claimed = {key for group in groups.values() for key in group}
-    weights = {
-        key
-        for word, key in keys.items()
-        if key in owners
-        or (
-            key not in claimed
-            and ledger.entries[key].shape
-            and _may_be_weight(ledger, key)
-            and not STATISTIC.search(word)
-        )
+    return {
+        entry.name
+        for word, entry in words.items()
+        if entry.name not in claimed
+        and entry.shape
+        and _may_be_weight(ledger, entry.name)
+        and not STATISTIC.search(word)
     }
+
+
+def _weigh(ledger: Ledger, patterns: list[Pattern], groups: Groups, weights: set[str]) -> None:
     trained = {owner for key, owner in ledger.owners.items() if ledger.verdicts[key][0] is Role.SLOT}
-    for pattern in sorted(groups, key=lambda pattern: not _named_optimizer(pattern[1])):
-        group = groups[pattern]
-        role = _role_of(pattern, groups, weights, trained) if group else None
+    for pattern in sorted(patterns, key=lambda pattern: not _named_optimizer(pattern[1])):
+        group, role = groups[pattern], _role_of(pattern, groups, weights, trained)
         if role is Role.UNKNOWN:
-            ledger.fallbacks = dict.fromkeys(group, (role, EVIDENCE)) | ledger.fallbacks
+            for key in group:
+                ledger.fallbacks.setdefault(key, (role, EVIDENCE))
         elif role:
             ledger.attach_many(group, EVIDENCE, role)
         if role is Role.SLOT:
-            trained |= set(group.values())
-    _name_optimizers(ledger, [p for p, group in groups.items() if any(k in ledger.owners for k in group)], keys)
+            trained.update(group.values())
 
 
 def _may_be_weight(ledger: Ledger, key: str) -> bool:
     return ledger.can_train(key) and (key not in ledger.verdicts or ledger.verdicts[key][0] in WEIGHT_ROLES)
 
 
-def _candidates(ledger: Ledger, keys: dict[str, str]) -> dict[Pattern, dict[str, str]]:
-    """Tensors whose name holds that of a weight which they fit, with that weight, by the pattern of the name."""
-    entries, rest = ledger.entries, []
-    groups: dict[Pattern, dict[str, str]] = defaultdict(dict)
-    for word, key in keys.items():
-        if key in ledger.verdicts or key in ledger.weights or entries[key].dtype not in DIFFERENTIABLE:
+def _candidates(ledger: Ledger, words: Mapping[str, Entry]) -> Groups:
+    """Tensors whose name holds that of a weight which they fit."""
+    rest, owners = [], set()
+    groups: Groups = defaultdict(dict)
+    for word, entry in words.items():
+        if entry.name in ledger.verdicts or entry.name in ledger.weights or entry.dtype not in DIFFERENTIABLE:
             continue
         stem, _, suffix = word.rpartition("/")
-        owner = keys.get(stem)
-        if owner and entries[owner].shape == entries[key].shape:
-            groups["", suffix][key] = owner
+        if (owner := words.get(stem)) and owner.shape == entry.shape:
+            groups["", suffix][entry.name] = owner.name
+            owners.add(owner.name)
         else:
-            rest.append(word)
-    owners = {owner for group in groups.values() for owner in group.values()}
-    for word in rest:
-        for name, pattern in _readings(word) if keys[word] not in owners else ():
-            if (owner := keys.get(name)) and _may_be_weight(ledger, owner):
-                shape, owner_shape = entries[keys[word]].shape, entries[owner].shape
+            rest.append((word, entry))
+    for word, entry in rest:
+        for name, pattern in _readings(word) if entry.name not in owners else ():
+            if (owner := words.get(name)) and _may_be_weight(ledger, owner.name):
                 factored = "adafactor" in (_named_optimizer(pattern[1]), _optimizer_in(pattern[0]))
-                if shape == owner_shape or (factored and optimizers.fits(shape, owner_shape)):
-                    groups[pattern][keys[word]] = owner
+                if entry.shape == owner.shape or (factored and optimizers.fits(entry.shape, owner.shape)):
+                    groups[pattern][entry.name] = owner.name
                     break
     return groups
 
@@ -139,9 +156,7 @@ def _readings(word: str) -> Iterator[tuple[str, Pattern]]:
         yield rest, (first, second)
 
 
-def _role_of(
-    pattern: Pattern, groups: dict[Pattern, dict[str, str]], weights: set[str], trained: set[str]
-) -> Role | None:
+def _role_of(pattern: Pattern, groups: Groups, weights: set[str], trained: set[str]) -> Role | None:
     """None for what is a weight in its own right."""
     prefix, suffix = pattern
     owners = set(groups[pattern].values())
@@ -156,9 +171,8 @@ def _role_of(
             if covers_most or suffix.startswith("Exp") or (repeats and owners >= trained > set())
             else Role.UNKNOWN
         )
-    if _named_optimizer(suffix) and prefix != "/":
-        alone = sum(map(len, groups.values())) == 1 and len(weights) > 2
-        return Role.UNKNOWN if alone else Role.SLOT
+    if _is_named(pattern):  # on one tensor alone
+        return Role.UNKNOWN if len(weights) > 2 else Role.SLOT
     if suffix in optimizers.SLOT_WORDS and _optimizer_in(prefix):
         return Role.SLOT
     if _COMPANIONS.fullmatch(suffix):
@@ -179,7 +193,7 @@ def _role_of(
     return None if prefix == "_" and suffix not in optimizers.SLOT_WORDS and not covers_most else Role.UNKNOWN
 
 
-def _name_optimizers(ledger: Ledger, patterns: list[Pattern], keys: dict[str, str]) -> None:
+def _name_optimizers(ledger: Ledger, patterns: list[Pattern], words: Mapping[str, Entry]) -> None:
     unnamed = set()
     for prefix, suffix in patterns:
         if name := _named_optimizer(suffix) or _optimizer_in(prefix):
@@ -189,5 +203,5 @@ def _name_optimizers(ledger: Ledger, patterns: list[Pattern], keys: dict[str, st
         elif not _is_average(suffix):
             unnamed.add(suffix)
     if unnamed and not ledger.optimizers:
-        powers = any(word.endswith("beta2_power") for word in keys)
+        powers = any(word.endswith("beta2_power") for word in words)
         ledger.add_optimizer("adam" if powers else optimizers.identify(unnamed))

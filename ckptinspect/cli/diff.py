@@ -19,8 +19,9 @@ from ckptinspect.render.difference import difference_view
 @options.ema
 @options.rename
 @options.filters
+@options.engine
 @options.printing()
-def command(a: str, b: str, form: str, out: str | None, force: bool, **wanted: Any) -> None:
+def command(a: str, b: str, engine: str, form: str, out: str | None, force: bool, **wanted: Any) -> None:
     """Compare two checkpoints, or one with what a graph restores.
 
     A side may be a .meta or a graph. --rename applies to A. Exits 1 if they differ.
@@ -30,7 +31,7 @@ def command(a: str, b: str, form: str, out: str | None, force: bool, **wanted: A
       ckptinspect diff pretrained.ckpt new_model.meta
       ckptinspect diff run/model.ckpt-0 run/model.ckpt-900 --values
     """
-    ours, theirs = classify(open_side(a)), classify(open_side(b))
+    ours, theirs = classify(open_side(a, engine)), classify(open_side(b, engine))
     with progress_bar("Comparing") as progress:
         difference = diff(ours, theirs, progress=progress, **wanted)
     warn(difference.warnings)

@@ -25,9 +25,8 @@ POSITIVE = click.IntRange(min=1)
 
 path = click.argument("path", type=ANY_PATH, default=".")
 step = click.option("--step", type=click.IntRange(min=0), metavar="N", help="Take this step of the run.")
-opening = together(
-    step, click.option("--engine", type=click.Choice(ENGINES), default="native", help="Whose reader to use.")
-)
+engine = click.option("--engine", type=click.Choice(ENGINES), default="native", help="Whose reader to use.")
+opening = together(step, engine)
 force = click.option("--force", is_flag=True, help="Replace what is at --out.")
 include = click.option("--include", multiple=True, metavar="GLOB", help="Only keys or labels that match.")
 exclude = click.option("--exclude", multiple=True, metavar="GLOB", help="Leave out keys or labels that match.")

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import pairwise
 from math import prod
 from typing import NamedTuple
@@ -39,7 +40,7 @@ class BundleSource(Source):
     def __init__(self, prefix: Location) -> None:
         super().__init__(prefix)
         self.prefix = prefix
-        self.records: dict[str, bytes] = {}
+        self._records: list[bytes] = []
         self._slices: dict[str, list[Piece]] = {}
         self._needed: dict[int, int] = {}
         index = prefix.with_suffix(".index")
@@ -78,7 +79,7 @@ class BundleSource(Source):
     def _read_entries(self, records: Iterator[tuple[bytes, bytes]]) -> None:
         # This loop is most of the time that a large listing takes, hence the locals and the cache.
         parse = protos.message_class("BundleEntryProto").FromString
-        entries, raw_entries, needed, make = self.entries, self.records, self._needed, tuple.__new__
+        entries, raw_entries, needed, make = self.entries, self._records, self._needed, tuple.__new__
         kinds: dict[tuple[int, bytes], tuple[str, tuple[int, ...], int | None]] = {}
         labels: dict[int, str] = {}
         slice_records, previous = {}, b""
@@ -103,7 +104,7 @@ class BundleSource(Source):
                 slice_records[key] = record
                 continue
             name = key.decode("utf-8", "surrogateescape")
-            raw_entries[name] = value
+            raw_entries.append(value)
             if not size and record.slices:
                 entries[name] = self._sliced_entry(name, kind, record, slice_records)
                 continue
@@ -158,6 +159,11 @@ class BundleSource(Source):
 
     def tensor_bytes_on_disk(self) -> int:
         return super().tensor_bytes_on_disk() - self._lost_bytes
+
+    @cached_property
+    def records(self) -> dict[str, bytes]:
+        """Each tensor's entry as it is stored. A listing needs none."""
+        return dict(zip(self.entries, self._records, strict=True))
 
     def pieces(self, name: str) -> list[Piece]:
         if name in self._slices:

@@ -37,10 +37,10 @@ class ExpectationSource(Source):
         raise CkptError(f"{self.location}: is a graph, which holds no values. Give the checkpoint itself.")
 
 
-def open_side(path: PathLike) -> Source:
+def open_side(path: PathLike, engine: str = "native") -> Source:
     location = location_of(path)
     if is_graph_file(location):
         graph = read_graph_file(path)
         if location.name.endswith(".meta") or graph.named(VARIABLE_OPS):
             return ExpectationSource(location, graph)
-    return open_source(path)
+    return open_source(path, engine=engine)

@@ -128,7 +128,7 @@ def _choose(
 
 def _refuse_unloadable(checkpoint: Checkpoint, dropped: list[Variable], kept: set[str]) -> None:
     source, weights = checkpoint.source, [v for v in dropped if v.role in INFERENCE_ROLES]
-    if not any(checkpoint.by_name[name].role is not Role.METADATA for name in kept) and dropped:
+    if dropped and not any(v.name in kept and v.role is not Role.METADATA for v in checkpoint.variables):
         raise CkptError(f"{checkpoint.path}: nothing would be left. Check --exclude.")
     needed = [v.label for v in weights] if source.keras and source.keras.model_config is not None else []
     if checkpoint.format == "saved-model":

@@ -106,3 +106,9 @@ def test_whether_a_frozen_graph_holds_the_averages(tmp_path):
     freeze(FIXTURES / "averaged", tmp_path / "a.pb", ema="use")
     assert names(diff(FIXTURES / "averaged", tmp_path / "a.pb", values=True).changed) == ["fc2/biases", "fc2/weights"]
     assert diff(FIXTURES / "averaged", tmp_path / "a.pb", values=True, ema="use").equal
+
+
+def test_either_engine_finds_the_same_differences(cli_json):
+    arguments = ("diff", RUN / "model.ckpt-50", RUN / "model.ckpt-100", "--values", "--include", "head/*")
+    native = cli_json(*arguments, code=1)
+    assert native["changed"] and cli_json(*arguments, "--engine", "tensorflow", code=1) == native

@@ -132,3 +132,10 @@ def test_listing_a_keras_file_reads_metadata_only(tmp_path, monkeypatch, name):
 
     monkeypatch.setattr(LocalPath, "open", lambda self: io.BufferedReader(Counting(self.path)))
     assert scan(tmp_path / name).select(["inference"]) and 0 < sum(read) < 1 << 20
+
+
+@pytest.mark.parametrize("length", [0, 3, 200, 2**32 - 1])
+def test_an_npy_header_that_lies_about_its_length_is_damage(cli, tmp_path, length):
+    header = b"{'descr': '<f4', 'fortran_order': False, 'shape': (2,), }\n"
+    (tmp_path / "w.npy").write_bytes(b"\x93NUMPY\2\0" + length.to_bytes(4, "little") + header + bytes(8))
+    assert "header of w.npy is cut short or malformed" in cli("ls", tmp_path / "w.npy", code=2).stderr

@@ -246,3 +246,11 @@ def test_what_would_load_worse_is_refused(tmp_path, fixture, options, message):
     with pytest.raises(CkptError, match=message):
         strip(FIXTURES / fixture, f"{tmp_path}/", **options)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("objects", [np.float32(1), np.array([b"", b""]), b"\xff"])
+def test_an_object_graph_that_is_none_stops_the_copy(tmp_path, objects):
+    prefix = save(tmp_path / "odd", {"w/.ATTRIBUTES/VARIABLE_VALUE": noise(2), "_CHECKPOINTABLE_OBJECT_GRAPH": objects})
+    with pytest.raises(CkptError, match="object graph cannot be read"):
+        strip(prefix, tmp_path / "out" / "small")
+    assert not list(tmp_path.glob("out/*"))
