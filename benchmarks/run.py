@@ -42,12 +42,14 @@ def once(command):
     return Cost(time.perf_counter() - start, usage.ru_maxrss / (1 << 20 if sys.platform == "darwin" else 1024))
 
 
-@cache
-def measure(*command):
-    """The median time and the highest peak, with the files in the page cache. A slow command is repeated less."""
-    first = once(command)
-    costs = [once(command) for _ in range(9 if first.seconds < 1 else 3 if first.seconds < 12 else 1)]
-    return Cost(statistics.median(cost.seconds for cost in costs), max(cost.mib for cost in costs))
+def measure(*commands):
+    """Each command's median time and highest peak. They take turns, so that a busy spell slows all alike."""
+    costs = [[] for _ in commands]
+    for _ in range(options.rounds):
+        for command, runs in zip(commands, costs, strict=True):
+            runs.append(once(command))
+            runs += [once(command) for _ in range(2 if runs[-1].seconds < 4 else 0)]
+    return [Cost(statistics.median(run.seconds for run in runs), max(run.mib for run in runs)) for runs in costs]
 
 
 def workload(name):
@@ -59,18 +61,16 @@ def workload(name):
 
 def ours(text, name):
     command, *rest = text.replace("OUT", str(OUT / "out")).replace("SELF", str(workload(name))).split()
-    return measure(PROGRAM, command, workload(name), *rest)
+    return [PROGRAM, command, workload(name), *rest]
 
 
 def baseline(kind, name):
     if kind == "inspect_checkpoint":
-        return measure(
-            sys.executable, "-m", "tensorflow.python.tools.inspect_checkpoint", f"--file_name={workload(name)}"
-        )
+        return [sys.executable, "-m", "tensorflow.python.tools.inspect_checkpoint", f"--file_name={workload(name)}"]
     if kind == "tensorflow-checkpoint-reader":
-        return measure(rival_python(), "-c", RIVAL, workload(name))
+        return [rival_python(), "-c", RIVAL, workload(name)]
     job = {"get_tensor + isfinite": "scan", "get_tensor + SaveV2": "strip", "plain read": "read"}[kind]
-    return measure(sys.executable, HERE / "baselines.py", job, workload(name), *[OUT / "out"] * (job == "strip"))
+    return [sys.executable, HERE / "baselines.py", job, workload(name), *[OUT / "out"] * (job == "strip")]
 
 
 @cache
@@ -115,7 +115,7 @@ def speed():
         ("audit", "bert", "plain read", None),
         ("strip -o OUT", "bert", "get_tensor + SaveV2", 5),
     ]:
-        theirs, mine = baseline(kind, name), ours(text, name)
+        theirs, mine = measure(baseline(kind, name), ours(text, name))
         ratio = theirs.seconds / mine.seconds
         row(
             f"`{text}`",
@@ -129,7 +129,7 @@ def speed():
 
 
 def memory():
-    table("Command", "Input", "Ours", "Target")
+    table("Command", "Input", "Peak", "Target")
     for text, name, limit in [
         *((text, "bert", 50) for text in ("ls", "ls --format json", "size --by-scope")),
         *(
@@ -139,9 +139,11 @@ def memory():
         ("size --by-scope", "wide10", 1024),
         ("ls", "keras", None),
     ]:
-        cost = ours(text, name)
-        row(f"`{text}`", name, cost, judged(f"{limit} MiB", cost.mib < limit) if limit else "")
-    row("get_tensor + isfinite", "embedding", baseline("get_tensor + isfinite", "embedding"), "")
+        peak = once(ours(text, name)).mib
+        row(f"`{text}`", name, f"{peak:,.0f} MiB", judged(f"{limit} MiB", peak < limit) if limit else "")
+    row(
+        "get_tensor + isfinite", "embedding", f"{once(baseline('get_tensor + isfinite', 'embedding')).mib:,.0f} MiB", ""
+    )
 
 
 def scaling():
@@ -160,7 +162,7 @@ def scaling():
         "export -o OUT.safetensors",
         "report -o OUT",
     ):
-        small, large = ours(text, "wide"), ours(text, "wide10")
+        small, large = measure(ours(text, "wide"), ours(text, "wide10"))
         ratio = large.seconds / small.seconds
         row(f"`{text}`", small, large, f"{ratio:.1f}x", judged("12x", ratio <= 12))
 
@@ -189,16 +191,14 @@ def dask_cluster():
 
 def store():
     table("Command, on 1,000 checkpoints", "Time")
+    texts = [
+        "du",
+        *(f"{name} -r{how}" for name in ("verify", "audit") for how in (" -j 1", "", " --scheduler ADDRESS")),
+    ]
     with dask_cluster() as address:
-        for text in (
-            "du",
-            "verify -r -j 1",
-            "verify -r",
-            f"verify -r --scheduler {address}",
-            "audit -r",
-            f"audit -r --scheduler {address}",
-        ):
-            row(f"`{text.replace(address, 'ADDRESS')}`", f"{ours(text, 'store').seconds:.1f} s")
+        costs = measure(*(ours(text.replace("ADDRESS", address), "store") for text in texts))
+    for text, cost in zip(texts, costs, strict=True):
+        row(f"`{text}`", f"{cost.seconds:.1f} s")
 
 
 SECTIONS = {section.__name__: section for section in (speed, memory, scaling, remote, store)}
@@ -206,7 +206,8 @@ SECTIONS = {section.__name__: section for section in (speed, memory, scaling, re
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=", ".join(SECTIONS))
-    parser.add_argument("--folder", type=Path, default=HERE / "workloads", help="where the 5 GB of inputs are kept")
+    parser.add_argument("--folder", type=Path, default=HERE / "workloads", help="where the inputs are kept")
+    parser.add_argument("--rounds", type=int, default=3, help="how often the commands take turns")
     parser.add_argument("--python310", help="a Python 3.10, for tensorflow-checkpoint-reader")
     options = parser.parse_args()
     OUT = options.folder / "out"
