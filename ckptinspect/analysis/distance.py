@@ -1,6 +1,6 @@
 """How far apart the values of two tensors are."""
 
-from math import prod, sqrt
+from math import isfinite, prod, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +21,10 @@ class Distance(NamedTuple):
     relative_norm: float | None = None
 
 
+def _sum_of_squares(values: np.ndarray) -> float:
+    return float(np.vdot(values, values).real)
+
+
 def distance(a: Source, key_a: str, b: Source, key_b: str, atol: float, rtol: float, meter: Meter) -> Distance | None:
     """None where the values cannot be compared. NaN equals NaN, and differs infinitely from all else."""
     types = a.entries[key_a].dtype, b.entries[key_b].dtype
@@ -38,8 +42,7 @@ def distance(a: Source, key_a: str, b: Source, key_b: str, atol: float, rtol: fl
         for x, y in zip(blocks(a, key_a), blocks(b, key_b), strict=True):
             meter.add(x.nbytes)
             left = widened(x)
-            size = np.abs(left)
-            squares += float(np.square(size[np.isfinite(size)]).sum())
+            squares += whole if isfinite(whole := _sum_of_squares(left)) else _sum_of_squares(left[np.isfinite(left)])
             if x.dtype == y.dtype and x.tobytes() == y.tobytes():
                 continue
             right = widened(y)
@@ -51,6 +54,6 @@ def distance(a: Source, key_a: str, b: Source, key_b: str, atol: float, rtol: fl
                 gap = np.where(same, 0, np.where(np.isnan(gap), np.inf, gap))
             differing += int(((gap > atol + rtol * np.abs(right)) | np.isinf(gap)).sum())
             largest, total = max(largest, float(gap.max())), total + float(gap.sum())
-            gap_squares += float(np.square(gap).sum())
+            gap_squares += _sum_of_squares(gap)
     relative = sqrt(gap_squares / squares) if squares else None if gap_squares else 0.0
     return Distance(differing, largest, total / (prod(a.entries[key_a].shape) or 1), relative)
