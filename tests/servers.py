@@ -32,6 +32,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             status, start, stop = (206, int(match[1]), min(int(match[2]) + 1, size)) if size else (416, 0, 0)
         self.send_response(status)
         self.send_header("Content-Length", str(stop - start))
+        if fault == "page":
+            self.send_header("Content-Type", "text/html")
         if status == 206:
             self.send_header("Content-Range", f"bytes {start}-{stop - 1}/{size}")
         self.end_headers()
@@ -45,7 +47,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
 
 class WebServer(http.server.ThreadingHTTPServer):
-    """`fault(url, range)` may return a status to answer with, or "drop" to break off halfway."""
+    """`fault(url, range)` may return a status to answer with, "drop" to break off halfway, or "page" for HTML."""
 
     def __init__(self, root):
         super().__init__(("127.0.0.1", 0), _Handler)

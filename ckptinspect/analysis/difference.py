@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from ckptinspect.analysis.groups import total
-from ckptinspect.analysis.pairing import Pairs, pair, pair_by_a_rule, with_renames
+from ckptinspect.analysis.pairing import Pairs, pair, pair_by_a_rule, relabelled, with_renames
 from ckptinspect.analysis.plan import Item, plan, word_for
 from ckptinspect.classify.inventory import classify
 from ckptinspect.errors import CkptError
@@ -127,7 +127,12 @@ def diff(
             raise CkptError("The filters leave nothing to compare. Check them against `ckptinspect ls`.")
     rows = [_describe(x, y, sides) for x, y in pairs + moved]
     if values:
-        rows = list(_measure(rows, pairs + moved, sides, atol, rtol, warnings, progress))
+        rows = list(_measure(rows, pairs + moved, sides, atol, rtol, progress))
+        if unread := [row.label for row in rows if row.differing is None and not row.changes]:
+            warnings.append(f"The values of {some_of(unread)} are of a type that cannot be compared.")
+            if not (added or removed or moved or any(row.changes for row in rows)):
+                raise CkptError(f"{sides[0].path}: {warnings[-1]} The rest is equal; --exclude leaves them out.")
+    warnings += relabelled(pairs)
     rows.sort(key=lambda row: natural_key(row.label))
     changed = [row for row in rows if row.changes]
     can_strip = sides[0].format in ("tf-bundle", "tf-v1") and OBJECT_GRAPH_KEY not in sides[0].source.entries
@@ -172,7 +177,10 @@ def _deployed(side: Checkpoint, items: list[Item]) -> Iterator[Item]:
 def _describe(x: Item, y: Item, sides: list[Checkpoint]) -> Pair:
     ours, theirs = x.variable, y.variable
     unshaped = ours.name in sides[0].source.unshaped or theirs.name in sides[1].source.unshaped
-    changes = ("shape",) * (ours.shape != theirs.shape and not unshaped) + ("dtype",) * (ours.dtype != theirs.dtype)
+    retyped = ours.dtype != theirs.dtype and not any(
+        item.variable.name in side.source.untyped for item, side in zip((x, y), sides, strict=True)
+    )
+    changes = ("shape",) * (ours.shape != theirs.shape and not unshaped) + ("dtype",) * retyped
     return Pair(
         ours.name,
         theirs.name,
@@ -188,17 +196,11 @@ def _describe(x: Item, y: Item, sides: list[Checkpoint]) -> Pair:
 
 
 def _measure(
-    rows: list[Pair],
-    pairs: Pairs,
-    sides: list[Checkpoint],
-    atol: float,
-    rtol: float,
-    warnings: list[str],
-    progress: Progress | None,
+    rows: list[Pair], pairs: Pairs, sides: list[Checkpoint], atol: float, rtol: float, progress: Progress | None
 ) -> Iterator[Pair]:
     from ckptinspect.analysis.distance import distance
 
-    meter, unread = Meter(progress, sum(x.variable.bytes or 0 for x, _ in pairs)), []
+    meter = Meter(progress, sum(x.variable.bytes or 0 for x, _ in pairs))
     for row, (x, y) in zip(rows, pairs, strict=True):
         found = (
             None
@@ -206,12 +208,9 @@ def _measure(
             else distance(sides[0].source, x.key, sides[1].source, y.key, atol, rtol, meter)
         )
         if found is None:
-            unread += [row.label] * (not row.changes)
             yield row
         else:
             yield row._replace(changes=row.changes + ("values",) * bool(found.differing), **found._asdict())
-    if unread:
-        warnings.append(f"The values of {some_of(unread)} are of a type that cannot be compared.")
 
 
 def _lone(items: list[Item]) -> list[Lone]:

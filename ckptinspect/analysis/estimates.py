@@ -8,6 +8,7 @@ from math import prod
 from typing import NamedTuple
 
 from ckptinspect.classify.optimizers import LOSS_SCALE, OPTIMIZERS, STYLES, Shape, named, slot_shape
+from ckptinspect.classify.saved_listing import in_keras_file
 from ckptinspect.errors import CkptError
 from ckptinspect.formats import dtypes, limits
 from ckptinspect.model import INFERENCE_ROLES, Checkpoint, Role, Variable, total_bytes
@@ -156,6 +157,8 @@ class _Model:
         self.shapes_known = checkpoint is not None
         self.optimizers = checkpoint.optimizers if checkpoint else ()
         self.format = checkpoint.format if checkpoint else "tf-bundle"
+        if checkpoint and checkpoint.source.recorded:
+            self.format = in_keras_file(checkpoint.source.entries) or self.format
         self.weights = [v for v in variables if v.role in INFERENCE_ROLES]
         self.trained = [v for v in self.weights if v.role is Role.TRAINABLE and v.name not in held]
         self.slots = [v for v in variables if v.role is Role.SLOT]

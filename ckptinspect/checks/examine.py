@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import NamedTuple
 
 from ckptinspect.checks.integrity import integrity_problems
+from ckptinspect.checks.limits import named
 from ckptinspect.checks.policy import Policy
 from ckptinspect.checks.rules import ERROR, INTEGRITY, RULES, SEVERITIES, WARNING, Finding, Result, Skipped
 from ckptinspect.checks.subject import CannotRun, Hit, Hits, Subject
@@ -13,7 +14,7 @@ from ckptinspect.checks.sweep import Facts, readable, sweep
 from ckptinspect.classify.inventory import classify
 from ckptinspect.errors import CkptError, DamagedError
 from ckptinspect.formats.bundle import OBJECT_GRAPH_KEY
-from ckptinspect.model import Checkpoint, Problem, matching
+from ckptinspect.model import Checkpoint, Problem
 from ckptinspect.progress import Meter, Progress
 from ckptinspect.readers.folder import Target
 from ckptinspect.readers.registry import open_target
@@ -166,9 +167,9 @@ def _as_hits(problem: Problem) -> Hits:
 def _not_ignored(subject: Subject | None, hits: Sequence[Hit], globs: list[str]) -> Sequence[Hit]:
     if not globs or subject is None:
         return hits
-    named = {variable.name for variable in matching(subject.checkpoint.variables, globs)}
+    ignored = {variable.name for variable in named(subject.checkpoint.variables, globs)}
     return [
         hit
         for hit in hits
-        if hit.subject not in named and not (hit.subject and any(fnmatchcase(hit.subject, glob) for glob in globs))
+        if hit.subject not in ignored and not (hit.subject and any(fnmatchcase(hit.subject, glob) for glob in globs))
     ]

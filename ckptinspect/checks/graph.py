@@ -10,7 +10,7 @@ from ckptinspect.formats.bundle import OBJECT_GRAPH_KEY
 from ckptinspect.graphs import hazards
 from ckptinspect.graphs.graph import PLACEHOLDER_OPS, Graph, node_name
 from ckptinspect.graphs.outputs import rank_outputs
-from ckptinspect.graphs.ports import FEEDER_OPS, assets, init_ops, inputs_of, is_switch, signature_ports, signatures
+from ckptinspect.graphs.ports import FEEDER_OPS, init_ops, inputs_of, is_switch, signature_ports, signatures
 from ckptinspect.graphs.saver import SAVE_OPS, Restored, restore_roots, restored
 from ckptinspect.model import INFERENCE_ROLES, total_bytes
 from ckptinspect.text import format_bytes, format_shape, some_of
@@ -97,11 +97,11 @@ def unsafe_op(subject: Subject) -> Iterator[Hits]:
         # Savers and warm starts read and write checkpoints, and only when asked to.
         waiting = [*graph.nodes.values(), *(n for name in of_saver for n in graph.functions[name].node_def)]
         waiting = [node for node in waiting if not hazards.CHECKPOINT_OP.fullmatch(node.op)]
-        has_assets = bool(assets(graph))
+        harmless = hazards.without_foreign_files(graph)
         hits += [
             Hit(node.name, f"{node.name} ({node.op})")
             for node in (*running, *others, *waiting)
-            if hazards.is_unsafe(node) and not (has_assets and node.op in hazards.FILE_TABLE_OPS)
+            if hazards.is_unsafe(node) and node.name not in harmless
         ]
     fix = "Run it only if you trust its author. `ckptinspect freeze` keeps only what the outputs need."
     yield listed("node", "Files are touched or Python is called by", dict.fromkeys(hits), fix)
@@ -114,7 +114,7 @@ def _serving_graphs(subject: Subject) -> list[Graph]:
 def training_ops(subject: Subject) -> Iterator[Hits]:
     for graph in _serving_graphs(subject):
         hits = [Hit(name, name) for name in hazards.training_on_path(graph, _outputs(graph)).always]
-        fix = "Build the graph in inference mode, and freeze the checkpoint into that with --graph."
+        fix = "Unless it is stateful on purpose, build the graph in inference mode, and freeze that with --graph."
         yield listed(
             "node",
             f"Computing {some_of(_outputs(graph))} always runs the updates, dropout or batch statistics of",

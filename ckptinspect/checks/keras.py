@@ -16,9 +16,9 @@ _TOOL_MODULE = re.compile(r"\.(?:utils|saving|config|callbacks|datasets)\b")
 
 
 def _configs(subject: Subject) -> list[Any]:
+    if any(problem.rule == "unreadable-config" for problem in subject.source.problems):
+        subject.incomplete = "The config cannot be read."
     if record := subject.source.keras:
-        if any(problem.rule == "unreadable-config" for problem in subject.source.problems):
-            subject.incomplete = "The config cannot be read."
         return [record.model_config, record.training_config]
     files = [file.location for file in subject.source.files if file.part == "Keras metadata"]
     try:

@@ -58,19 +58,19 @@ def forbidden_dtype(subject: Subject) -> Iterator[Hits]:
         yield listed("weight", f"A dtype other than {' or '.join(allowed)} in", hits, "Cast them, or allow the dtype.")
 
 
-def _named(variables: Sequence[Variable], patterns: Sequence[str]) -> list[Variable]:
+def named(variables: Sequence[Variable], patterns: Sequence[str]) -> list[Variable]:
     """A scope's name stands for what is in it."""
     return matching(variables, [*patterns, *(f"{pattern.rstrip('/')}/*" for pattern in patterns)])
 
 
 def required_name(subject: Subject) -> Iterator[Hits]:
     variables = subject.checkpoint.variables
-    hits = [Hit(pattern, pattern) for pattern in subject.policy.require if not _named(variables, [pattern])]
+    hits = [Hit(pattern, pattern) for pattern in subject.policy.require if not named(variables, [pattern])]
     yield listed("required name", "Nothing matches", hits, subject.command("ls"))
 
 
 def forbidden_name(subject: Subject) -> Iterator[Hits]:
-    hits = [Hit(v.name, v.label) for v in _named(subject.checkpoint.variables, subject.policy.forbid)]
+    hits = [Hit(v.name, v.label) for v in named(subject.checkpoint.variables, subject.policy.forbid)]
     yield listed("variable", "The policy forbids", hits, subject.command("strip", "--exclude GLOB -o OUT"))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Collection, Mapping
 from math import isfinite
 from pathlib import Path
@@ -55,9 +56,9 @@ def read_policy(path: PathLike) -> dict[str, Any] | None:
     tools = document.get("tool")
     if location.name == PROJECT_NAME or (isinstance(tools, dict) and document.keys() == {"tool"}):
         tools = tools if isinstance(tools, dict) else {}
-        for name in tools.keys() - {"ckptinspect"}:
-            if "ckpt" in name.lower() and "insp" in name.lower():
-                raise CkptError(f"{location}: [tool.{name}] is not read. Did you mean [tool.ckptinspect]?")
+        for name in (*document, *(f"tool.{name}" for name in tools.keys() - {"ckptinspect"})):
+            if _resembles_ours(name.removeprefix("tool.")):
+                raise CkptError(f"{location}: [{name}] is not read. Did you mean [tool.ckptinspect]?")
         if "ckptinspect" not in tools:
             return None
         document = tools["ckptinspect"]
@@ -68,14 +69,20 @@ def read_policy(path: PathLike) -> dict[str, Any] | None:
     return _table(document, _KEYS, "key")
 
 
+def _resembles_ours(name: str) -> bool:
+    from difflib import SequenceMatcher
+
+    name = name.lower()
+    return ("ckpt" in name and "insp" in name) or SequenceMatcher(None, name, "ckptinspect").ratio() > 0.8
+
+
 def find_policy(start: Path) -> Path | None:
     """The nearest file with a policy, from `start` up to the top of its repository."""
     for folder in (start, *start.parents):
         for path in (folder / POLICY_NAME, folder / PROJECT_NAME):
             # Someone else's broken pyproject.toml is no concern of ours.
-            ours = path.name == POLICY_NAME or (
-                path.is_file() and "ckpt" in decode_text(location_of(path).read()).lower()
-            )
+            text = decode_text(location_of(path).read()) if path.name == PROJECT_NAME and path.is_file() else ""
+            ours = path.name == POLICY_NAME or any(map(_resembles_ours, set(re.findall(r"[\w-]{8,24}", text))))
             if ours and os.path.lexists(path) and read_policy(path) is not None:
                 return path
         if (folder / ".git").exists():

@@ -9,16 +9,16 @@ from ckptinspect.checks.examine import Orders, Parts, examine, failure, sweep_pa
 from ckptinspect.checks.policy import policy_of
 from ckptinspect.checks.rules import Report, Result
 from ckptinspect.checks.sweep import Facts
-from ckptinspect.errors import CkptError, DamagedError, ForeignError, NotFoundError
+from ckptinspect.errors import COPY_AGAIN, CkptError, DamagedError, ForeignError, NotFoundError
 from ckptinspect.formats.state import STATE_NAME
 from ckptinspect.model import Problem
 from ckptinspect.progress import Meter, Progress
 from ckptinspect.readers.detect import detect
-from ckptinspect.readers.folder import Target
-from ckptinspect.readers.locate import follow_state, locate, without_an_index
+from ckptinspect.readers.folder import Target, is_saved_model, without_an_index
+from ckptinspect.readers.locate import follow_state, locate
 from ckptinspect.readers.registry import open_target
 from ckptinspect.readers.search import Folder, all_targets, search
-from ckptinspect.storage.location import PathLike, location_of
+from ckptinspect.storage.location import Location, PathLike, location_of
 from ckptinspect.text import some_of
 
 SPREAD_BYTES = 4 << 30
@@ -94,11 +94,17 @@ def _everything_under(paths: Sequence[PathLike], step: int | None) -> list[Targe
     folders: list[Folder] = []
     failures = []
     for path in paths:
-        found = list(search([path]))
-        failures += [result for folder in found for result in _look_over(folder)]
-        if not any(folder.targets for folder in found) and not failures:
-            raise NotFoundError(f"{location_of(path)}: no checkpoint lies under it. Check the path.")
+        try:
+            found = list(search([path]))
+            faults = [result for folder in found for result in _look_over(folder)]
+            if not any(folder.targets for folder in found) and not faults:
+                raise NotFoundError(f"{location_of(path)}: no checkpoint lies under it. Check the path.")
+        except CkptError as error:
+            if len(paths) == 1 and not isinstance(error, DamagedError):
+                raise
+            found, faults = [], [failure(str(location_of(path)), error)]
         folders += found
+        failures += faults
     targets = [t for t in all_targets(folders) if (step is None or t.step == step) and not _is_foreign(t)]
     if not targets and not failures:
         raise NotFoundError(f"{some_of(str(location_of(path)) for path in paths)}: holds nothing to check.")
@@ -107,19 +113,37 @@ def _everything_under(paths: Sequence[PathLike], step: int | None) -> list[Targe
 
 def _look_over(folder: Folder) -> list[Result]:
     """What is wrong with the folder itself goes with its newest checkpoint, or else is a failure of its own."""
+    place, members = folder.location, folder.members
+    failures = [failure(str(place), folder.error)] if folder.error else []
+    for lone in without_an_index(place, members):
+        message = f"{lone.location} has data and no index: its save never finished, or it was not copied."
+        failures.append(failure(str(lone.location), DamagedError(message, "unfinished-save")))
+    if (
+        "variables" in members
+        and members.keys() & {"fingerprint.pb", "keras_metadata.pb"}
+        and not is_saved_model(members)
+    ):
+        failures.append(
+            failure(str(place), DamagedError(f"{place}: lacks its saved_model.pb. {COPY_AGAIN}", "damaged-graph"))
+        )
     saved = [target for target in folder.targets if target.kind in ("bundle", "v1")]
-    newest = max(saved, key=lambda target: target.step or 0, default=None)
-    problems = without_an_index(folder.location, folder.members, newest)
-    if newest is None:
-        errors = [folder.error, *(DamagedError(problem.message, "unfinished-save") for problem in problems)]
-        return [failure(str(folder.location), error) for error in errors if error]
-    if STATE_NAME in folder.members:
-        try:
-            problems += follow_state(folder.location.child(STATE_NAME), saved)[1]
-        except CkptError as error:
-            problems += (Problem("stale-state", str(error)),)
-    folder.targets[folder.targets.index(newest)] = newest._replace(problems=problems)
-    return []
+    try:
+        named, problems = follow_state(place.child(STATE_NAME), saved) if STATE_NAME in members else (None, ())
+    except CkptError as error:
+        named, problems = None, (Problem("stale-state", str(error)),)
+    if newest := max(saved, key=lambda target: target.step or 0, default=None):
+        folder.targets[folder.targets.index(newest)] = newest._replace(problems=problems)
+    elif problems and not (named or failures or folder.targets) and _is_state_file(place.child(STATE_NAME)):
+        failures.append(failure(str(place), DamagedError(f"{problems[0].message} {COPY_AGAIN}", "missing-shard")))
+    return failures
+
+
+def _is_state_file(file: Location) -> bool:
+    """Other frameworks have files of that name too."""
+    try:
+        return detect(file) == "state"
+    except CkptError:
+        return False
 
 
 def _is_foreign(target: Target) -> bool:

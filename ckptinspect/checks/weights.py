@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from ckptinspect.checks.subject import Check, Hit, Hits, Subject, alone, listed
 from ckptinspect.model import INFERENCE_ROLES, OPTIMIZER_ROLES, Role, Variable, total_bytes
-from ckptinspect.text import format_bytes, format_shape
+from ckptinspect.text import format_bytes, format_shape, some_of
 
 _FLOAT16_LIMIT = 65520.0  # what rounds to infinity
 _LARGE_BYTES = 256 << 10
@@ -28,6 +28,8 @@ def _weights(subject: Subject) -> list[Variable]:
 
 def non_finite(subject: Subject) -> Iterator[Hits]:
     hits = []
+    if opaque := [v.label for v in subject.checkpoint.variables if v.dtype.startswith("unknown")]:
+        subject.incomplete = f"The type of {some_of(opaque)} is unknown, so its values are not read."
     for variable, facts in subject.measured(subject.checkpoint.variables):
         # A graph's scalar constants can be infinite on purpose: bounds for clipping, and masks.
         is_bound = subject.checkpoint.format == "frozen-graph" and not variable.shape and not facts.nan
@@ -55,7 +57,8 @@ def stale_batch_norm(subject: Subject) -> Iterator[Hits]:
             fresh[variable.scope].append(variable)
     # Keras does not update a frozen layer's statistics, on purpose.
     is_keras = subject.checkpoint.style != "tf1"
-    frozen = {v.scope for v in subject.checkpoint.with_role(Role.STATE) if is_keras and re.search(r"/gamma\b", v.label)}
+    fixed = subject.checkpoint.with_role(Role.STATE) if is_keras else []
+    frozen = {v.scope for v in fixed if re.search(r"/(?:gamma|beta)\b", v.label)}
     pairs = [variable for scope, pair in fresh.items() if pair[1:] and scope not in frozen for variable in pair]
     if pairs and _has_trained(subject):
         what = "After training, batch-norm statistics are still at 0 and 1 in"
@@ -80,6 +83,7 @@ def constant_weights(subject: Subject) -> Iterator[Hits]:
         and not re.search(
             r"(?i)bias|beta|gamma|alpha|mask|lora_\w*b\b|moving_|scale|zero|state", v.label.rpartition("/")[2]
         )
+        and "/states/" not in v.name  # a stateful RNN's
         and (not is_graph or re.search(r"(?i)kernel|weight|embedding|(?:^|/)w\d*$", v.label))
     ]
     measured = subject.measured(matrices)

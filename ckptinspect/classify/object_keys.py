@@ -19,7 +19,7 @@ _POSITION = re.compile(r"(?:^|/)(?:layer_with_weights-|layer-)?[0-9]+/")
 _BY_PATTERN = (
     (re.compile(r"/\.ATTRIBUTES/OBJECT_CONFIG_JSON$"), Role.METADATA),
     (re.compile(r"/\.ATTRIBUTES/ITERATOR(?:_STATE)?$|(?:^|/)keras_api/metrics/|/_state_var/\."), Role.BOOKKEEPING),
-    (re.compile(r"/\.ATTRIBUTES/[^/]*-(?:keys|values)$"), Role.STATE),
+    (re.compile(r"/\.ATTRIBUTES/[^/]*-(?:keys|values)$|(?:^|/)keras_api/states/"), Role.STATE),
 )
 
 

@@ -52,7 +52,9 @@ def check(
             emit(findings_view(report), form, out, force, inputs)
         unchecked = [r.checkpoint for r in report.results if any(f.rule == "unreadable" for f in r.findings)]
         # In a store, one checkpoint that cannot be read is a failed check. A path given by name is a mistake.
-        if unchecked and not wanted["recursive"]:
+        if wanted["recursive"]:
+            unchecked = [name for path in paths if (name := str(location_of(path))) in unchecked]
+        if unchecked:
             raise CkptError(f"{unchecked[0]}: could not be checked. See its finding.")
 
 

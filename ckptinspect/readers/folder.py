@@ -51,7 +51,7 @@ def split_step(name: str) -> tuple[str, int | None]:
     if stem.isascii() and stem.isdigit() and len(stem) < 19:
         return name[len(stem) :], int(stem)
     match = _STEP.search(stem)
-    if not match:
+    if not match or re.search(r"(?:19|20)\d\d-[01]\d-[0-3]\d$", stem):  # a date's day is no step
         return name, None
     return stem[: match.start(1)].rstrip("-_=.") + name[len(stem) :], int(match[1])
 
@@ -78,6 +78,11 @@ def bundles_in(folder: Location, members: Mapping[str, Info]) -> list[Target]:
     names = [name for name in sorted(members) if name.endswith(".index") and not members[name].is_dir]
     # `._name` is the resource fork that macOS leaves on other file systems.
     return [Target("bundle", folder.child(name[:-6])) for name in names if name[:2] != "._" and name[:-6]]
+
+
+def without_an_index(folder: Location, members: Mapping[str, Info]) -> list[Target]:
+    prefixes = {match[1] for name in members if name[:2] != "._" and (match := SHARD_NAME.fullmatch(name))}
+    return [Target("bundle", folder.child(name)) for name in sorted(prefixes) if f"{name}.index" not in members]
 
 
 def other_files_in(folder: Location, members: Mapping[str, Info]) -> list[Target]:

@@ -38,6 +38,8 @@ class KerasSource(Source):
             self._describe_legacy(self.stores[0].root.attrs)
         else:
             self._describe_weights()
+            if location.name == WEIGHTS_MEMBER:
+                self._find_config_beside()
 
     def _add_store(self, store: Hdf5File) -> None:
         self.stores.append(store)
@@ -72,14 +74,30 @@ class KerasSource(Source):
 
     def _describe_archive(self, archive: Archive) -> None:
         self.format, self.checksums, self.framing = "keras-v3", "zip CRC32", "HDF5 and zip structure"
-        config, metadata = (
-            self._json(archive.read(name), name) if name in archive.members else None
-            for name in (CONFIG_MEMBER, METADATA_MEMBER)
+        self._read_config(
+            *(
+                self._json(archive.read(name), name) if name in archive.members else None
+                for name in (CONFIG_MEMBER, METADATA_MEMBER)
+            )
         )
+        self._name_writer("Keras archive", "models.load_model")
+
+    def _find_config_beside(self) -> None:
+        """`model.save(folder, zipped=False)` leaves an archive's members in a folder."""
+        config, metadata = map(self.location.sibling, (CONFIG_MEMBER, METADATA_MEMBER))
+        if config.is_file() and metadata.is_file() and b'"keras_version"' in metadata.read(0, 1 << 16):
+            self._read_config(*(self._json(file.read(), file.name) for file in (config, metadata)))
+            self._name_writer("Keras model in a folder", "models.load_model, given the folder")
+            for file in (config, metadata):
+                self.add_file(file, "config")
+            for place, members in self.location.sibling("assets").walk():
+                for name in members:
+                    self.add_file(place.child(name), "assets")
+
+    def _read_config(self, config: Any, metadata: Any) -> None:
         self.record.model_config = config
         self.record.training_config = config.get("compile_config") if isinstance(config, dict) else None
         self.record.version = str(metadata.get("keras_version", "")) if isinstance(metadata, dict) else ""
-        self._name_writer("Keras archive", "models.load_model")
 
     def _describe_legacy(self, attributes: Any) -> None:
         self.format, self.record.version = "keras-legacy-h5", text_of(attributes.get("keras_version", ""))

@@ -9,7 +9,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from ckptinspect.errors import CkptError, DamagedError, ForeignError
-from ckptinspect.formats import dtypes, spreadsheet
+from ckptinspect.formats import dtypes, slices, spreadsheet
 from ckptinspect.model import Entry, Problem, Role
 from ckptinspect.readers.source import Source
 from ckptinspect.storage.location import Location
@@ -28,16 +28,21 @@ _LOG_LINE = re.compile(
     r"|\[?(?:INFO|WARNING|ERROR|DEBUG)(?:[]:]|\s+[^\s[(])|#|\$ |>>> |PS [A-Z]:"
     r"|\S+:\d+: \w*Warning|.*np\.dtype\("
 )
-_LOG_PREFIX = re.compile(r"^(?:(?:INFO|WARNING|DEBUG):\w+:|[IW]\d{4} [\d:. ]+\S+:\d+\] )")
+# A CI log stamps every line, whatever printed it.
+_CI_STAMP = re.compile(r"(?m)^\d{4}-\d\d-\d\dT[\d:.]+Z ")
+_TRACEBACK = re.compile(r"(?m)^Traceback \(most recent call last\):\n(?:  File .*\n|    .*\n)*")
+_LOG_PREFIX = re.compile(r"^(?:INFO|WARNING|DEBUG):\w+:")
+# Where a variable starts within a log line. Only forms that no sentence has count.
+_LOGGED_VARIABLE = re.compile(r"""tensor: +\S+ +\(\w+\) *\[|\[\([ub]?['"][^'"]*+['"], *\[|(?<!\S)\S++ \(DT_""")
 _PRINTED_VALUES = re.compile(
     r"""[][\s]*+(?:[-+]?(?:[\d.]+(?:e[-+]?\d+)?j?|nan|inf|True|False)[][\s,]*+)*+|\[*b['"].*"""
 )
 _LOOKS_LIKE_A_VARIABLE = re.compile(
     r"\(DT_|^tensor(?:_name)?:|^\S+\s*[\[(]\s*(?:[-\d?]|None|$)|^\[?\(['\"]"
-    r"|^[\w.-]+/\S*$|^\S+ +[\d, ]*\d\]$"
+    rf"|^[\w.-]+/\S*$|^\S+ +[\d, ]*\d\]$|^\S+ +\((?:DT?$|(?:{'|'.join(dtypes.BY_NAME)})\b)"
 )
-# `inspect_checkpoint` prints each slice of a partitioned variable under its binary key, after the whole.
-_SLICE_LINE = re.compile(r"\0[^\0]{0,2000}\0\x01.{0,80}? \(DT_\w+\) \[[\d,]*\]", re.DOTALL)
+# For a partitioned variable `inspect_checkpoint` prints only the slices, under what is UTF-8 of their binary keys.
+_SLICE_LINE = re.compile(r"\0([^\0]{0,2000})\0\x01.{0,80}? \((DT_\w+)\) \[((?:\d{1,19},?)*+)\]", re.DOTALL)
 _TOTAL = re.compile(r"^# Total number of params: (\d{1,19})\s*$", re.MULTILINE)
 
 
@@ -57,9 +62,9 @@ class ListingSource(Source):
 
     def __init__(self, location: Location, raw: bytes | None = None) -> None:
         super().__init__(location)
-        text = decode_text(location.read() if raw is None else raw)
+        text = _CI_STAMP.sub("", decode_text(location.read() if raw is None else raw))
         self.document: dict[str, Any] = {}
-        self._untyped: list[str] = []
+        self._joined: list[str] = []
         # A warning can come before our JSON, where both streams went to one file.
         if start := re.match(r"\s*(?=\{)", text) or re.search(r'(?m)^(?=\{\s*"schema")', text):
             rows = self._json_rows(text[start.end() :])
@@ -94,14 +99,18 @@ class ListingSource(Source):
         if self.entries.setdefault(row.name, entry) != entry:
             raise self._refuse(row.where, f"{row.name} is listed twice, in different forms")
         if row.dtype is None:
-            self._untyped.append(row.name)
+            self.untyped.add(row.name)
         if record.get("role"):
             if record["role"] not in list(Role):
                 raise self._refuse(row.where, f"'{record['role']}' is not a role")
             self.recorded[row.name] = record
 
     def _text_rows(self, text: str) -> Iterator[_Row]:
-        text = _SLICE_LINE.sub(lambda match: "\n" * match[0].count("\n"), text)
+        sliced: dict[tuple[str, str], list[tuple[int, ...]]] = {}
+        for name, dtype, sizes in _SLICE_LINE.findall(text):
+            sliced.setdefault((name, dtype), []).append(tuple(map(int, re.findall(r"\d+", sizes))))
+        for pattern in (_SLICE_LINE, _TRACEBACK):
+            text = pattern.sub(lambda match: "\n" * match[0].count("\n"), text)
         # pprint breaks a long pair after the name.
         text = re.sub(r"""(['"],)\n *(\[[\d, ]*\]\).*)""", r"\1 \2\n", text)
         for number, line in enumerate(text.split("\n"), 1):
@@ -110,16 +119,23 @@ class ListingSource(Source):
             parts = line[2:-1].split("\\n") if re.fullmatch(r"b'.* \(DT_.*'", line) else [line]
             for part in parts:
                 yield from self._line_rows(where, part.replace("\xa0", " "))
+        for (name, dtype), shapes in sliced.items():
+            if name not in self.entries:
+                self._joined.append(name)
+                yield _Row(f"the slices of {name}", name, dtype, str(list(slices.joined_shape(shapes))))
 
     def _line_rows(self, where: str, line: str) -> Iterator[_Row]:
-        if _LOG_LINE.match(line) and "(DT_" not in line:
-            return
-        line = _LOG_PREFIX.sub("", line)
+        if _LOG_LINE.match(line) and not (line[0] == "#" and _TYPED.fullmatch(line) and line[1] != " "):
+            if (start := _LOGGED_VARIABLE.search(line := _LOG_PREFIX.sub("", line))) is None:
+                return
+            line = line[start.start() :]
         if re.match(r"""\[?\s*\([ub]?['"]""", line):
             if _PAIR.sub("", line).strip("[], "):
                 raise self._refuse(where, f"cannot read '{line[:80]}'")
             yield from (_Row(where, pair["name"], None, pair["shape"]) for pair in _PAIR.finditer(line))
         elif match := _TYPED.fullmatch(line):
+            if re.search(r"\(\w+\) *\[", match["name"]):
+                raise self._refuse(where, "it holds two variables")
             yield _Row(where, match["name"], match["dtype"], match["shape"])
         elif _PRINTED_VALUES.fullmatch(line):
             return
@@ -138,7 +154,8 @@ class ListingSource(Source):
                     k: spreadsheet.unguard(v) or None for k, v in zip(header, cells, strict=False)
                 }
                 if not any(record.get(column) for column in ("dtype", "shape", "role")):
-                    if _LOOKS_LIKE_A_VARIABLE.search(record.get("name") or ""):
+                    is_cut = any(cells) and len(cells) < len(header) and start + reader.line_num > text.count("\n")
+                    if is_cut or _LOOKS_LIKE_A_VARIABLE.search(record.get("name") or ""):
                         raise self._refuse(f"line {start + reader.line_num}", "the row has no dtype or shape")
                     continue  # an empty row, a note or a total that someone added
                 if "evidence" in header[len(cells) :]:
@@ -169,9 +186,11 @@ class ListingSource(Source):
 
     def _note_assumptions(self, text: str) -> None:
         notes = []
-        if self._untyped:
-            notes.append(f"{plural(len(self._untyped), 'variable')} without a dtype taken as float32.")
-        if spaced := [name for name in self._untyped if " " in name]:
+        if self.untyped:
+            notes.append(f"{plural(len(self.untyped), 'variable')} without a dtype taken as float32.")
+        if self._joined:
+            notes.append(f"it lists slices of {some_of(self._joined)}: the sizes are exact, and the shapes inferred.")
+        if spaced := sorted(name for name in self.untyped if " " in name):
             notes.append(f"'{some_of(spaced)}' taken for a variable's name; remove the line if it is none.")
         if unsized := [entry.name for entry in self.entries.values() if entry.bytes is None]:
             notes.append(f"a listing cannot tell the size of {some_of(unsized)}, so the totals leave it out.")

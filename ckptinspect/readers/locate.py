@@ -17,12 +17,14 @@ from ckptinspect.readers.folder import (
     other_files_in,
     shard_index_name,
     v1_target,
+    without_an_index,
 )
 from ckptinspect.readers.source import refuse_lfs_pointer
 from ckptinspect.storage.location import Info, Location, location_of
 from ckptinspect.text import decode_text, natural_key, some_of, suggestion
 
 _STATE_LIMIT = 16 << 20
+_OTHER_MODELS = (".keras", ".h5", ".hdf5", ".safetensors")
 _ORBAX_MARKS = ("_METADATA", "_CHECKPOINT_METADATA", "manifest.ocdbt", ".zarray")
 
 
@@ -36,7 +38,7 @@ def locate(path: Location, step: int | None = None) -> Target:
     if target.kind == "state":
         return _in_folder(path.parent, step, path)
     if step is not None and target.step != step:
-        return _choose([t for t in _all_in(path.parent) if t.run == target.run], path.parent, step)
+        return _choose([t for t in all_in(path.parent) if t.run == target.run], path.parent, step)
     return target
 
 
@@ -105,7 +107,7 @@ def _as_run(path: Location, step: int | None) -> Target:
         return target
     if step is None and (target := _checkpoint_at(path)):
         return target
-    if steps := [target for target in _all_in(path.parent) if target.run == stem.rstrip("-*")]:
+    if steps := [target for target in all_in(path.parent) if target.run == stem.rstrip("-*")]:
         return _choose(steps, path.parent, step)
     raise _why_absent(path)
 
@@ -130,14 +132,16 @@ def _why_absent(prefix: Location) -> CkptError:
     return NotFoundError(f"{prefix}: no such file, folder or checkpoint prefix.{hint or ' Check the path.'}")
 
 
-def _all_in(folder: Location) -> list[Target]:
+def all_in(folder: Location) -> list[Target]:
     members = folder.listing()
     return bundles_in(folder, members) + other_files_in(folder, members)
 
 
 def _in_folder(folder: Location, step: int | None, state: Location | None = None) -> Target:
     if state is None and step is None and (model := _saved_model_at(folder)):
-        return model
+        return model._replace(
+            problems=_passed_over(folder, [t.location.name for t in bundles_in(folder, folder.listing())])
+        )
     members = folder.listing()
     found = bundles_in(folder, members) or _likeliest(other_files_in(folder, members))
     if step is not None and not members:
@@ -156,25 +160,26 @@ def _in_folder(folder: Location, step: int | None, state: Location | None = None
         newest = _choose(later, folder, None)
         message = f"The state file names {chosen.location.name}, but {newest.location.name} lies beside it."
         problems += (Problem("later-step", message, fix=f"Pass --step {newest.step} for that one."),)
-    return chosen._replace(problems=problems + without_an_index(folder, members, chosen))
+    if named is None and chosen.kind == "bundle":
+        problems += _passed_over(folder, [name for name in sorted(members) if name.endswith(_OTHER_MODELS)])
+    for lone in without_an_index(folder, members):
+        if lone.run == chosen.run and (lone.step or 0) > (chosen.step or 0):
+            problems += (Problem("later-step", f"{lone.location} has data and no index: its save never finished."),)
+    return chosen._replace(problems=problems)
+
+
+def _passed_over(folder: Location, names: list[str]) -> tuple[Problem, ...]:
+    message = f"{folder}: also holds {some_of(names)}."
+    return (Problem("other-checkpoints", message, fix="Name one to read it instead."),) if names else ()
 
 
 def listed_in_state(state: Location) -> list[Target]:
     """Where a folder cannot be listed, its state file still names the steps that are kept."""
     text = decode_text(state.read(0, _STATE_LIMIT)) if state.is_file() else ""
     names = dict.fromkeys(re.findall(r'model_checkpoint_paths?\s*:\s*"(?:[^"]*[/\\])?([^"/\\]+)"', text))
-    return list(filter(None, (_as_prefix(state.sibling(name)) for name in names)))
-
-
-def without_an_index(folder: Location, members: Mapping[str, Info], newest: Target | None) -> tuple[Problem, ...]:
-    """Data that no index describes, from a later step than `newest`."""
-    prefixes = {match[1] for name in members if (match := SHARD_NAME.fullmatch(name))}
-    lone = [Target("bundle", folder.child(name)) for name in sorted(prefixes) if f"{name}.index" not in members]
-    return tuple(
-        Problem("later-step", f"{target.location} has data and no index: its save never finished.")
-        for target in lone
-        if newest is None or (target.run == newest.run and (target.step or 0) > (newest.step or 0))
-    )
+    # One that is forbidden stays, so that opening it can say so.
+    indexes = {prefix: prefix.with_suffix(".index") for prefix in map(state.sibling, names)}
+    return [Target("bundle", prefix) for prefix, index in indexes.items() if index.is_file() or index.is_forbidden()]
 
 
 def _likeliest(found: list[Target]) -> list[Target]:
@@ -190,10 +195,10 @@ def follow_state(state: Location, beside: Sequence[Target]) -> tuple[Target | No
     """The checkpoint that a state file names, and what is wrong with the file. `beside` is what lies there."""
     if not state.is_file():
         return None, ()
-    newest = max(beside, key=lambda target: target.step or 0, default=None)
+    newest = max(beside, key=lambda target: target.step or 0).location.name if beside else None
 
-    def stale(cause: str, target: Target | None) -> tuple[Problem, ...]:
-        fix = f"Make its first line: {state_line(target.location.name)}" if target else "Mend or delete it."
+    def stale(cause: str, name: str | None) -> tuple[Problem, ...]:
+        fix = f"Make its first line: {state_line(name)}" if name else "Mend or delete it."
         return (Problem("stale-state", f"{state} {cause}.", fix=fix),)
 
     try:
@@ -209,7 +214,8 @@ def follow_state(state: Location, beside: Sequence[Target]) -> tuple[Target | No
     literal = (
         None if state.remote or "://" in written else location_of(written) if absolute else state.parent.child(written)
     )
-    # The longest tail of the path that exists here wins, so that a copied folder reports on itself.
+    # Unless the path leads here as it is, its shortest tail that does wins, so that a copied folder reports on itself.
+    copy = None
     for start in range(max(len(parts) - 8, 0), len(parts)):
         if not any(part == ".." or ":" in part for part in parts[start:-1]) and parts[-1] != "..":
             place = state.parent
@@ -217,9 +223,11 @@ def follow_state(state: Location, beside: Sequence[Target]) -> tuple[Target | No
                 place = place.child(part)
             if target := _checkpoint_at(place):
                 exact = (not absolute and start == 0) or (literal is not None and literal.parent.is_same(place.parent))
-                return target, () if exact and prefix == written else stale(
-                    f"names {written}; using the copy beside it", target
-                )
+                if exact and prefix == written:
+                    return target, ()
+                copy = target, "/".join([*parts[start:-1], target.location.name])
+    if copy:
+        return copy[0], stale(f"names {written}; using the copy {'below' if '/' in copy[1] else 'beside'} it", copy[1])
     if not beside and literal is not None and (target := _checkpoint_at(literal)):
         return target, (Problem("state-elsewhere", f"{state} leads out of its folder, to {target.location}."),)
     return None, stale(f"names {written}, which is not here", newest)
@@ -235,7 +243,8 @@ def _choose(found: Sequence[Target], folder: Location, step: int | None) -> Targ
     runs = {(t.run, t.step is None): t for t in sorted(found, key=lambda target: target.step or 0)}
     if len(runs) > 1:
         names = sorted((target.location.name for target in runs.values()), key=natural_key)
-        raise CkptError(f"{folder}: holds several unrelated checkpoints: {some_of(names, 10)}. Name one.")
+        what = "arrays, which are read one at a time" if names[0].endswith(".npy") else "several unrelated checkpoints"
+        raise CkptError(f"{folder}: holds {what}: {some_of(names, 10)}. Name one.")
     return next(iter(runs.values()))
 
 

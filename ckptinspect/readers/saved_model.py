@@ -55,6 +55,9 @@ class SavedModel(Source):
         for name in ("keras_metadata.pb", "fingerprint.pb"):
             if folder.child(name).path not in counted:
                 self.add_file(folder.child(name), _PARTS[name])
+        if (config := folder.child("keras_metadata.pb")).is_forbidden():
+            message = f"{config}: not allowed, so whether it holds a Keras model is not known."
+            self.problems.append(Problem("unreadable-config", message))
         with blaming(self.graph_file, "damaged-graph"):
             names = {name for graph in self.graphs() for name in assets(graph).values()}
         for name in sorted(name for name in names if re.fullmatch(r"(?!\.\.?$)[^/\\:]+", name)):

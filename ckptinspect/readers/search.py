@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ckptinspect.errors import CkptError
 from ckptinspect.formats.state import STATE_NAME
 from ckptinspect.readers.folder import UNFINISHED, Target, checkpoints_in, is_saved_model
-from ckptinspect.readers.locate import listed_in_state, locate
+from ckptinspect.readers.locate import all_in, listed_in_state, locate
 from ckptinspect.storage.atomic import STAGING_PREFIX
 from ckptinspect.storage.location import Info, Location, PathLike, location_of
 
@@ -26,9 +26,8 @@ def search(roots: Iterable[PathLike]) -> Iterator[Folder]:
     seen: set[str] = set()
     for root in map(location_of, roots):
         if not root.is_dir():
-            target = locate(root)
-            steps = listed_in_state(root.child(STATE_NAME)) if root.remote else []
-            yield Folder(target.location.parent, {}, steps or [target])
+            steps = _steps_of(root)
+            yield Folder(steps[0].location.parent, {}, steps)
             continue
         pending = [root]
         while pending:
@@ -52,6 +51,15 @@ def search(roots: Iterable[PathLike]) -> Iterator[Folder]:
             # A lone array in a store is far likelier to be data than a model.
             candidates = {name: info for name, info in members.items() if not name.endswith(".npy")}
             yield Folder(place, members, checkpoints_in(place, candidates))
+
+
+def _steps_of(root: Location) -> list[Target]:
+    """Of a folder that cannot be listed, or of a run's prefix. Any other path is one checkpoint."""
+    if root.remote and (listed := listed_in_state(root.child(STATE_NAME))):
+        return listed
+    target = locate(root)
+    is_run = target.run == root.name != target.prefix_name
+    return [step for step in all_in(root.parent) if step.run == root.name] if is_run else [target]
 
 
 def is_unfinished_folder(folder: Location) -> bool:

@@ -55,6 +55,8 @@ class Source(ABC):
         self.recorded: dict[str, dict[str, Any]] = {}
         # Entries for which any shape will do, as for a table that a graph restores.
         self.unshaped: set[str] = set()
+        # Entries whose dtype is only assumed.
+        self.untyped: set[str] = set()
 
     @abstractmethod
     def _chunks(self, entry: Entry, start: int, stop: int) -> Iterator[bytes]: ...
@@ -202,9 +204,7 @@ class Source(ABC):
         if self.add_file(meta := prefix.with_suffix(".meta"), "graph (.meta)"):
             self.graph_file = meta
         elif OBJECT_GRAPH_KEY not in self.entries and prefix.remote:
-            try:
-                meta.confirm_absent()
-            except AccessError:
+            if meta.is_forbidden():
                 message = f"{meta}: not allowed, so whether it has a graph is not known."
                 self.problems.append(Problem("unseen-graph", message))
         elif OBJECT_GRAPH_KEY not in self.entries:

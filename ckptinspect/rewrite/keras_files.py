@@ -17,7 +17,7 @@ from ckptinspect.progress import Meter
 from ckptinspect.readers.archive import Archive
 from ckptinspect.readers.hdf5 import AVERAGE_MARK, Hdf5File, name_list
 from ckptinspect.readers.keras import CONFIG_MEMBER, WEIGHTS_MEMBER, KerasSource
-from ckptinspect.storage.atomic import staged
+from ckptinspect.storage.atomic import copy_file, staged
 from ckptinspect.storage.location import CHUNK_BYTES, LocalPath
 from ckptinspect.text import decode_text, encode_name
 
@@ -33,6 +33,8 @@ def write_keras(out: Path, checkpoint: Checkpoint, items: Sequence[Item], force:
     copier = _Copier(source, items, meter)
     if source.sharded:
         _write_shards(out, source, copier, force)
+    elif source.files[1:] and out.name == WEIGHTS_MEMBER:
+        _write_folder(out, source, copier, force)
     else:
         with staged(out, force=force, inputs=source.inputs) as path:
             if source.archive:
@@ -54,6 +56,10 @@ class _Copier:
         self.drops_optimizer = any("optimizer" in key for key in gone)
         self.emptied = _ancestors(gone) - _ancestors(self.items.keys())
         self.vanished = gone | self.emptied
+
+    def amended_config(self) -> str | None:
+        config = self.source.record.model_config
+        return json.dumps(_uncompiled(config)) if self.drops_optimizer and config is not None else None
 
     def keeps_group(self, path: str) -> bool:
         """An empty group stands for a layer without weights, unless we emptied it or it is an optimizer's."""
@@ -109,12 +115,24 @@ def _write_archive(path: Path, archive: Archive, copier: _Copier) -> None:
         for name, info in archive.members.items():
             member = zipfile.ZipInfo(name, info.date_time)
             member.external_attr, member.file_size = info.external_attr, info.file_size
-            if name == CONFIG_MEMBER and copier.drops_optimizer and copier.source.record.model_config is not None:
-                copy.writestr(member, json.dumps(_uncompiled(copier.source.record.model_config)))
+            if name == CONFIG_MEMBER and (config := copier.amended_config()):
+                copy.writestr(member, config)
                 continue
             with weights.open("rb") if name == WEIGHTS_MEMBER else archive.open(name) as original:
                 _pour(original, copy, member)
     weights.unlink()
+
+
+def _write_folder(out: Path, source: KerasSource, copier: _Copier, force: bool) -> None:
+    home = Path(source.location.parent.path)
+    others = {Path(file.location.path).relative_to(home): file.location for file in source.files[1:]}
+    companions = {name.parts[0] for name in others}
+    with staged(out, force=force, inputs=source.inputs, companions=companions) as path:
+        copier.copy(source.stores[0], path)
+        for name, file in others.items():
+            copy_file(file, path.parent / name)
+        if config := copier.amended_config():
+            path.with_name(CONFIG_MEMBER).write_text(config, "utf-8")
 
 
 def _pour(original: Any, archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> None:

@@ -18,7 +18,7 @@ from ckptinspect.readers.source import Source
 from ckptinspect.rewrite.bundle import write_bundle
 from ckptinspect.rewrite.savers import amend_graph, amended_object_graph
 from ckptinspect.runtime import tensorflow
-from ckptinspect.storage.atomic import staged
+from ckptinspect.storage.atomic import copy_file, staged
 from ckptinspect.storage.location import LocalPath
 
 
@@ -90,10 +90,7 @@ def write_saved_model(out: Path, checkpoint: Checkpoint, items: Sequence[Item], 
         # The fingerprint is left out: it would vouch for files that are no longer these.
         for file in source.files:
             if file.part in ("assets", "Keras metadata", "debug information"):
-                copy = folder / file.location.path.removeprefix(source.location.path).lstrip("/\\")
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                with copy.open("wb") as written:
-                    written.writelines(file.location.stream(0, file.size))
+                copy_file(file.location, folder / file.location.path.removeprefix(source.location.path).lstrip("/\\"))
     return []
 
 

@@ -1,5 +1,6 @@
 """The one way that files are written: whole or not at all, and never over an input."""
 
+import errno
 import os
 import shutil
 import tempfile
@@ -49,7 +50,18 @@ def staged(
             shutil.rmtree(scratch, ignore_errors=True)
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno else str(error)
-        raise CkptError(f"{target}: cannot be written: {cause}. Free some space or write elsewhere.") from None
+        if error.errno == errno.ENAMETOOLONG:
+            name = max(Path(error.filename or target).parts, key=len)
+            raise CkptError(f"{target}: the name {name[:60]}... is too long for this disk. Shorten it.") from None
+        advice = "Free some space or write" if error.errno in (errno.ENOSPC, errno.EFBIG) else "Write"
+        raise CkptError(f"{target}: cannot be written: {cause}. {advice} elsewhere.") from None
+
+
+def copy_file(original: Location, copy: Path) -> None:
+    """For a file within what is staged."""
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    with copy.open("wb") as written:
+        written.writelines(original.stream(0, original.size))
 
 
 def _refuse_harm(replaced: list[Path], inputs: list[Path], force: bool, folder: bool) -> None:

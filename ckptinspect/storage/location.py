@@ -80,6 +80,14 @@ class Location(ABC):
         """Raises if the file is not absent but forbidden, which a server can say of either."""
         return
 
+    def is_forbidden(self) -> bool:
+        try:
+            self.info()
+            self.confirm_absent()
+        except AccessError:
+            return True
+        return False
+
     @property
     def identity(self) -> str:
         """The same for every spelling of one place."""

@@ -28,6 +28,10 @@ class _Status(Exception):
         self.status = status
 
 
+class _WebPage(Exception):
+    pass
+
+
 def retried(shown: str, request: Callable[[], Answer]) -> Answer:
     """A library's own message can hold the URL with its signature, so only a status or a class is passed on."""
     for pause in (*PAUSES, None):
@@ -35,6 +39,8 @@ def retried(shown: str, request: Callable[[], Answer]) -> Answer:
             return request()
         except CkptError:
             raise
+        except _WebPage:
+            raise AccessError(f"{shown}: the server sends a web page for it. Check the URL, or sign in.") from None
         except Exception as error:
             response = getattr(error, "response", None)
             status = (
@@ -124,8 +130,8 @@ class WebServer(Bucket):
         """A GET of one byte, as a signed URL allows no HEAD. It also shows whether ranges are served."""
 
         async def describe(response: Any) -> Info | None:
-            if response.content_type == "text/html":  # a folder's index page, or a site's own "not found"
-                raise FileNotFoundError
+            if response.content_type == "text/html":  # a folder's index, a sign-in page, or a site's own "not found"
+                raise _WebPage
             try:
                 modified = parsedate_to_datetime(response.headers.get("Last-Modified", "")).timestamp()
             except ValueError:

@@ -112,3 +112,26 @@ def test_either_engine_finds_the_same_differences(cli_json):
     arguments = ("diff", RUN / "model.ckpt-50", RUN / "model.ckpt-100", "--values", "--include", "head/*")
     native = cli_json(*arguments, code=1)
     assert native["changed"] and cli_json(*arguments, "--engine", "tensorflow", code=1) == native
+
+
+def test_values_that_cannot_be_compared_are_not_called_equal(cli, tmp_path):
+    for name, day in (("a", "2020-01-01"), ("b", "2021-01-01")):
+        np.savez(tmp_path / name, w=noise(2), when=np.array([day], "datetime64[D]"))
+    sides = ("diff", tmp_path / "a.npz", tmp_path / "b.npz", "--values")
+    assert "values of when" in cli(*sides, code=2).stderr and "Equal" in cli(*sides, "--exclude", "when").stdout
+
+
+def test_layers_that_keras_named_pair_by_their_place(tmp_path):
+    import keras
+
+    def saved(file, *layer_names):
+        layers = [keras.layers.Dense(3, name=name) for name in layer_names]
+        model = keras.Sequential([keras.Input((3,)), *layers])
+        for seed, layer in enumerate(layers):
+            layer.kernel.assign(noise(3, 3, seed=seed))
+        model.save(tmp_path / file)
+        return tmp_path / file
+
+    found = diff(saved("a.keras", "dense", "dense_1"), saved("b.keras", "dense_1", "dense_2", "head"), values=True)
+    assert [row.label for row in found.added] == ["head/bias", "head/kernel"] and not found.changed + found.removed
+    assert "4 weights, such as dense/" in found.warnings[0]

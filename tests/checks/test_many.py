@@ -8,7 +8,7 @@ import pytest
 
 from ckptinspect import audit, du, verify
 from ckptinspect.checks import run
-from tests.support import FIXTURES, flip, process, shard_of
+from tests.support import FIXTURES, copied, flip, process, shard_of
 
 
 @pytest.fixture(scope="module")
@@ -37,11 +37,32 @@ def test_one_bad_checkpoint_does_not_stop_the_rest(cli_json, store):
 
 
 def test_ruined_files_and_empty_arguments_are_not_passed_over(cli, tmp_path):
-    assert "no checkpoint lies under it" in cli("verify", "-r", "-j1", FIXTURES / "run", tmp_path, code=2).stderr
+    report = cli("verify", "-r", "-j1", FIXTURES / "run", tmp_path, code=2).stdout
+    assert "no checkpoint lies under it" in report and "model.ckpt-50" in report
     for name, content in {"a.h5": b"<html>404</html>", "b.safetensors": bytes(99), "c.keras": b""}.items():
         (tmp_path / name).write_bytes(content)
     assert [result.ok for result in verify(tmp_path, recursive=True).results] == [False] * 3
     assert [bool(row.error) for row in du(tmp_path).checkpoints] == [True] * 3
+
+
+@pytest.mark.parametrize(
+    ("fixture", "lost", "rule"),
+    [
+        ("run", "model.ckpt-50.index", "unfinished-save"),
+        ("run", "model.ckpt-100.index", "unfinished-save"),
+        ("run", "model.ckpt-*", "missing-shard"),
+        ("run", "model.ckpt-*.[id]*", "missing-shard"),
+        ("keras2", "saved_model/saved_model.pb", "damaged-graph"),
+    ],
+)
+def test_what_is_left_of_a_checkpoint_fails_a_store(tmp_path, fixture, lost, rule):
+    for file in copied(fixture, tmp_path).glob(lost):
+        file.unlink()
+    assert [f.rule for result in verify(tmp_path, recursive=True).results for f in result.findings] == [rule]
+
+
+def test_a_runs_prefix_stands_for_all_its_steps():
+    assert [row.step for row in du(FIXTURES / "run/model.ckpt").checkpoints] == [50, 100]
 
 
 def test_processes_give_the_same_report(cli, store):

@@ -88,3 +88,16 @@ def test_flags(cli_json, flags, code):
 def test_a_typo_cannot_pass_a_build(policy, message):
     with pytest.raises(CkptError, match=message):
         audit(RUN, policy=policy)
+
+
+@pytest.mark.parametrize("table", ["tool.ckptinpsect", "tool.cpktinspect", "tool.ckpt-inspect", "ckptinspect"])
+def test_a_misspelt_table_cannot_pass_a_build(cli, tmp_path, monkeypatch, table):
+    (tmp_path / "pyproject.toml").write_text(f'[project]\nname = "model"\n[{table}]\nmax-bytes = "1B"\n')
+    monkeypatch.chdir(tmp_path)
+    assert "Did you mean [tool.ckptinspect]" in cli("audit", RUN, code=2).stderr
+
+
+def test_an_ignore_takes_a_scope():
+    policy = {"forbid": ["head", "fc1"], "ignore": ["forbidden-name:head"]}
+    finding = audit(RUN, policy=policy).results[0].findings[0]
+    assert {name.partition("/")[0] for name in finding.variables} == {"fc1"}

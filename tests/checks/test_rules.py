@@ -257,6 +257,52 @@ def twins(folder, bad):
     return tensors(folder, a=noise(300, 300), b=noise(300, 300)[:: 1 if bad else -1])
 
 
+@case("lambda-layer")
+def a_model_in_a_folder(folder, bad):
+    layer = keras.layers.Lambda(lambda x: x * 2) if bad else keras.layers.ReLU()
+    keras.Sequential([keras.Input((2,)), layer, keras.layers.Dense(2)]).save(folder / "model", zipped=False)
+    return folder / "model"
+
+
+@case("unsafe-op")
+def a_file_that_is_no_asset(folder, bad):
+    (folder / "words.txt").write_text("a\nb\n")
+    model = tf.Module()
+    model.table = tf.lookup.StaticHashTable(
+        tf.lookup.TextFileInitializer(str(folder / "words.txt"), tf.string, -2, tf.int64, -1), -1
+    )
+
+    @tf.function
+    def fill(path):
+        table = tf.raw_ops.HashTableV2(key_dtype=tf.int64, value_dtype=tf.string, shared_name="other")
+        tf.raw_ops.InitializeTableFromTextFileV2(table_handle=table, filename=path, key_index=-1, value_index=-2)
+
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.string)])
+    def serve(words):
+        if bad:
+            fill(tf.constant("elsewhere.txt"))
+        return model.table.lookup(words)
+
+    tf.saved_model.save(model, str(folder / "model"), signatures=serve)
+    return folder / "model"
+
+
+@case("unsafe-op")
+def a_cache(folder, bad):
+    def build(x):
+        data = v1.data.Dataset.from_tensor_slices(x).cache("cached" if bad else "")
+        dense(v1.data.make_initializable_iterator(data.batch(2)).get_next(), 2, "fc")
+
+    return model_graph(folder, build)
+
+
+@case("constant-weights")
+def the_states_of_an_rnn(folder, bad):
+    layer = tf_keras.layers.SimpleRNN(3, stateful=True, kernel_initializer="zeros" if bad else "glorot_uniform")
+    tf_keras.Sequential([tf_keras.Input((2, 2), batch_size=2), layer]).save(folder / "model")
+    return folder / "model"
+
+
 @pytest.mark.parametrize("bad", [True, False], ids=["fires", "quiet"])
 @pytest.mark.parametrize("name", CASES)
 def test_rule(tmp_path, monkeypatch, name, bad):
@@ -298,11 +344,19 @@ def test_a_rule_that_could_not_run_is_skipped_and_fails_under_strict(tmp_path):
     assert ("non-finite", "The values of 1 tensor could not be read.") in audit(prefix).results[0].skipped
 
 
-def test_a_frozen_keras_batch_norm_is_not_stale(tmp_path):
+@pytest.mark.parametrize("scale", [True, False])
+def test_a_frozen_keras_batch_norm_is_not_stale(tmp_path, scale):
     model = keras.Sequential(
-        [keras.Input((2,)), keras.layers.BatchNormalization(trainable=False), keras.layers.Dense(2)]
+        [keras.Input((2,)), keras.layers.BatchNormalization(scale=scale, trainable=False), keras.layers.Dense(2)]
     )
     model.compile("adam", "mse")
     model.train_on_batch(noise(2, 2), noise(2, 2))
     model.save(tmp_path / "m.keras")
     assert [finding.rule for finding in audit(tmp_path / "m.keras").results[0].findings] == ["optimizer-state"]
+
+
+def test_values_of_an_unknown_type_are_not_taken_for_finite(tmp_path):
+    file = copied("keras3/model.weights.h5", tmp_path)
+    with h5py.File(file, "r+") as store:
+        store["layers/other/vars/0"] = np.zeros((2, 2), "V2")
+    assert [skip.rule for skip in audit(file).results[0].skipped] == ["non-finite"]

@@ -8,7 +8,7 @@ import tensorflow as tf
 from tensorflow.python.tools.inspect_checkpoint import print_tensors_in_checkpoint_file
 
 from ckptinspect import CkptError, scan, size
-from tests.support import FIXTURES, RUN
+from tests.support import FIXTURES, RUN, noise, save
 
 PREFIX = str(RUN / "model.ckpt-100")
 AS_PEOPLE_SAVE_IT = {
@@ -39,9 +39,55 @@ def test_a_listing_gives_the_checkpoints_answer(cli, tmp_path, form, saving):
     assert facts(tmp_path / "params.txt") == facts(RUN)
 
 
-def test_the_listing_of_a_partitioned_checkpoint(tmp_path):
-    (tmp_path / "params.txt").write_text(printed(str(FIXTURES / "averaged/model.ckpt"), all_tensor_names=True))
+@pytest.mark.parametrize("names_only", [True, False])
+def test_the_listing_of_a_partitioned_checkpoint(tmp_path, names_only):
+    (tmp_path / "params.txt").write_text(printed(str(FIXTURES / "averaged/model.ckpt"), all_tensor_names=names_only))
     assert facts(tmp_path / "params.txt") == facts(FIXTURES / "averaged")
+
+
+@pytest.mark.parametrize(
+    ("specs", "shape"),
+    [
+        (["300 4 0,100:-", "300 4 100,200:-"], (300, 4)),
+        (["300 4 -:0,1", "300 4 -:1,3"], (300, 4)),
+        (["300 4 0,10:-", "300 4 10,290:0,1", "300 4 10,290:1,3"], (1200,)),
+    ],
+)
+def test_slices_are_joined_as_far_as_their_shapes_tell(tmp_path, specs, shape):
+    extents = [zip(spec.split()[-1].split(":"), (300, 4), strict=True) for spec in specs]
+    parts = [("w", noise(*(n if part == "-" else int(part.split(",")[1]) for part, n in e))) for e in extents]
+    (tmp_path / "params.txt").write_text(printed(str(save(tmp_path / "model", parts, specs))))
+    listing = scan(tmp_path / "params.txt")
+    assert [(v.name, v.shape) for v in listing.variables] == [("w", shape)] and "inferred" in listing.warnings[0]
+
+
+@pytest.mark.parametrize("line", ["w (DT_FLOAT) [3,4]", "tensor: w (float32) [3, 4]", "[('w', [3, 4])]"])
+@pytest.mark.parametrize(
+    "before",
+    [
+        "INFO:tensorflow:",
+        "W0101 12:00:00.0 1 x.py:3] ",
+        "2024-01-01 12:00:00,123 - INFO - ",
+        "2024-01-01T12:00:00.1234567Z ",
+        'Traceback (most recent call last):\n  File "x.py", line 3, in <module>\n    main(1)\n',
+    ],
+)
+def test_a_variable_in_a_log_is_read(cli_json, before, line):
+    rows = cli_json("ls", "-", input=f"{before}{line}\n")["variables"]
+    assert [(row["name"], row["shape"]) for row in rows] == [("w", [3, 4])]
+
+
+@pytest.mark.parametrize("form", ["csv", "json"])
+@pytest.mark.parametrize("fixture", ["run", "keras2/model.h5", "keras3/model.keras", "keras3/model.weights.h5"])
+def test_our_listing_gives_its_sources_estimates(cli, cli_json, fixture, form):
+    listing = cli("ls", FIXTURES / fixture, "--format", form).stdout
+    assert (
+        cli_json("estimate", "-", input=listing)["estimates"] == cli_json("estimate", FIXTURES / fixture)["estimates"]
+    )
+
+
+def test_an_assumed_dtype_is_no_difference(cli):
+    cli("diff", RUN, "-", input=str(tf.train.list_variables(PREFIX)))
 
 
 @pytest.mark.parametrize("show", [str, pprint.pformat, lambda pairs: "\n".join(f"{n} {s}" for n, s in pairs)])
@@ -60,7 +106,11 @@ def test_our_csv_saved_again_by_a_spreadsheet(cli, tmp_path, delimiter):
 
 
 @pytest.mark.parametrize(
-    "line", ["w (DT_FLOAT) [3,", "w (DT_NOPE) [3]", "w [3, None]", "tensor: w", "w 4,5]", "w (DT_FLOAT) [-1]"]
+    "line",
+    [
+        *("w (DT_FLOAT) [3,", "w (DT_NOPE) [3]", "w [3, None]", "tensor: w", "w 4,5]", "w (DT_FLOAT) [-1]", "w (DT"),
+        *("w (float32)", "w (float32) [3, 4", "w (float32) 3,4]", "w (DT_FLOAT) [3]v (DT_FLOAT) [5]"),
+    ],
 )
 def test_an_unreadable_variable_is_an_error_with_its_line(tmp_path, line):
     (tmp_path / "params.txt").write_text(f"a (DT_FLOAT) [2]\n\n{line}\n")
@@ -77,6 +127,7 @@ def test_our_own_output_after_a_warning_or_cut_short(cli, cli_json):
     as_json, as_csv = (cli("ls", RUN, "--format", form).stdout for form in ("json", "csv"))
     assert len(cli_json("ls", "-", input=f"warning: something\n{as_json}")["variables"]) == 26
     assert "cut short" in cli("ls", "-", input=as_csv[:-30], code=2).stderr
+    assert "line 28" in cli("ls", "-", input=f"{as_csv}w", code=2).stderr
 
 
 def test_an_empty_listing(cli):

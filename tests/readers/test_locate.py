@@ -88,9 +88,7 @@ def test_a_later_save_without_its_index_is_pointed_out(cli, tmp_path):
     folder = copied("run", tmp_path)
     for name in ("checkpoint", "model.ckpt-100.index"):
         (folder / name).unlink()
-    assert (
-        "never finished" in scan(folder).warnings[0] and "never finished" in cli("verify", "-r", "-j1", folder).stderr
-    )
+    assert "never finished" in scan(folder).warnings[0]
     (folder / "model.ckpt-50.index").unlink()
     assert "unfinished-save" in cli("verify", "-r", "-j1", folder, RUN, code=1).stdout
 
@@ -103,3 +101,26 @@ def test_an_index_under_another_name_is_no_empty_checkpoint(tmp_path):
 def test_a_missing_path_gets_near_matches():
     with pytest.raises(CkptError, match=r"Did you mean model\.ckpt-100"):
         scan(RUN / "modle.ckpt-100")
+
+
+def test_files_beside_the_state_file_win_over_a_subfolder_of_the_same_name(tmp_path):
+    for prefix in ("model-5", "best/model-5"):
+        save(tmp_path / prefix, {"w": noise(2)})
+    for written, meant in (("/gone/best/model-5", ""), ("best/model-5", "best"), (tmp_path / "best/model-5", "best")):
+        (tmp_path / "checkpoint").write_text(f'model_checkpoint_path: "{written}"\n')
+        assert scan(tmp_path).path == str(tmp_path / meant / "model-5")
+
+
+def test_what_is_passed_over_is_named(tmp_path):
+    save(tmp_path / "ckpt-1", {"w": noise(2)})
+    shutil.copy(FIXTURES / "keras3/model.keras", tmp_path)
+    assert chosen(tmp_path) == "ckpt-1" and "also holds model.keras" in scan(tmp_path).warnings[0]
+    shutil.copytree(FIXTURES / "lookup", tmp_path, dirs_exist_ok=True)
+    assert scan(tmp_path).format == "saved-model" and "also holds ckpt-1" in scan(tmp_path).warnings[0]
+
+
+def test_the_day_of_a_date_is_no_step(tmp_path):
+    for name in ("run-2023-12-31", "run-2023-12-04"):
+        save(tmp_path / name, {"w": noise(2)})
+    with pytest.raises(CkptError, match="several unrelated"):
+        scan(tmp_path)

@@ -78,3 +78,8 @@ def test_no_name_steers_a_write_outside(tmp_path_factory, names):
         name: n for n, name in enumerate(names)
     }
     assert len(list(folder.rglob("*.npy"))) == len(list(out.rglob("*.npy"))) == len(names)
+
+
+def test_a_name_too_long_for_the_disk_is_named(cli, tmp_path):
+    prefix = save(tmp_path / "model", {"w" * 300: noise(2)})
+    assert "www... is too long" in cli("export", prefix, "-o", f"{tmp_path}/out/", code=2).stderr

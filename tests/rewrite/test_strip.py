@@ -254,3 +254,13 @@ def test_an_object_graph_that_is_none_stops_the_copy(tmp_path, objects):
     with pytest.raises(CkptError, match="object graph cannot be read"):
         strip(prefix, tmp_path / "out" / "small")
     assert not list(tmp_path.glob("out/*"))
+
+
+def test_a_keras_model_in_a_folder_stays_one(tmp_path):
+    import keras
+
+    model = keras.models.load_model(FIXTURES / "keras3/model.keras")
+    model.save(tmp_path / "big", zipped=False)
+    assert strip(tmp_path / "big", f"{tmp_path}/small/").dropped
+    small = keras.models.load_model(tmp_path / "small")
+    assert not small.compiled and all(map(np.array_equal, small.get_weights(), model.get_weights()))

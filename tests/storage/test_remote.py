@@ -152,3 +152,21 @@ def test_spaces_and_other_scripts_in_a_url(tmp_path):
 def test_a_missing_extra_gives_the_line_that_installs_it(cli, monkeypatch, scheme, extra):
     monkeypatch.setitem(sys.modules, "fsspec", None)
     assert f"pip install '.[{extra}]'" in cli("ls", f"{scheme}://127.0.0.1/model", code=2).stderr
+
+
+def test_a_forbidden_keras_config_is_a_skipped_rule(web):
+    web.fault = lambda url, wanted: 403 if "keras_metadata" in url.path else None
+    (result,) = audit(f"{web.url}/keras2/saved_model").results
+    assert "lambda-layer" in dict(result.skipped) and "not allowed" in result.warnings[0]
+
+
+def test_a_forbidden_step_fails_a_recursive_run(web):
+    web.fault = lambda url, wanted: 403 if "ckpt-50" in url.path else None
+    results = verify(f"{web.url}/run", recursive=True).results
+    assert sorted([finding.rule for finding in result.findings] for result in results) == [[], ["unreadable"]]
+
+
+def test_a_sign_in_page_is_no_damage(web):
+    web.fault = lambda url, wanted: "page" if ".data" in url.path else None
+    with pytest.raises(CkptError, match="sends a web page"):
+        verify(f"{web.url}/run")
