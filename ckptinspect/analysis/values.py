@@ -17,7 +17,8 @@ Array = np.ndarray[Any, Any]
 # For each axis, the positions wanted.
 Axes = Sequence[Sequence[int]]
 
-BLOCK_ELEMENTS = 1 << 17
+# Larger blocks are slower: each temporary array then comes fresh from the system.
+BLOCK_ELEMENTS = 1 << 15
 _INTEGER = r"\s*([-+]?\d{1,19})?\s*"
 _SLICE = re.compile(rf"{_INTEGER}:{_INTEGER}(?::{_INTEGER})?")
 

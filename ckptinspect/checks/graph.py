@@ -8,6 +8,7 @@ from ckptinspect.checks.subject import Check, Hit, Hits, Subject, alone, listed
 from ckptinspect.formats import limits
 from ckptinspect.formats.bundle import OBJECT_GRAPH_KEY
 from ckptinspect.graphs import hazards
+from ckptinspect.graphs.file_names import without_foreign_files
 from ckptinspect.graphs.graph import PLACEHOLDER_OPS, Graph, node_name
 from ckptinspect.graphs.outputs import rank_outputs
 from ckptinspect.graphs.ports import FEEDER_OPS, init_ops, inputs_of, is_switch, signature_ports, signatures
@@ -97,7 +98,7 @@ def unsafe_op(subject: Subject) -> Iterator[Hits]:
         # Savers and warm starts read and write checkpoints, and only when asked to.
         waiting = [*graph.nodes.values(), *(n for name in of_saver for n in graph.functions[name].node_def)]
         waiting = [node for node in waiting if not hazards.CHECKPOINT_OP.fullmatch(node.op)]
-        harmless = hazards.without_foreign_files(graph)
+        harmless = without_foreign_files(graph)
         hits += [
             Hit(node.name, f"{node.name} ({node.op})")
             for node in (*running, *others, *waiting)
