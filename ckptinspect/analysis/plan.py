@@ -4,9 +4,10 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+from ckptinspect.classify.positional import resembles
 from ckptinspect.errors import CkptError
 from ckptinspect.formats.bundle import VALUE_SUFFIX
-from ckptinspect.model import Checkpoint, Role, Variable
+from ckptinspect.model import INFERENCE_ROLES, Checkpoint, Role, Variable
 from ckptinspect.text import plural, some_of, suggestion
 
 EMA_CHOICES = ("keep", "use", "drop")
@@ -52,6 +53,8 @@ def averages_by_owner(checkpoint: Checkpoint, exclude: Sequence[str] = ()) -> di
         owner = checkpoint.by_name.get(average.slot_of or "")
         if owner is None or (owner.dtype, owner.shape) != (average.dtype, average.shape):
             raise CkptError(f"{checkpoint.path}: nothing tells which weight {average.label} averages. Drop --ema use.")
+        if average.evidence == "order":
+            _check_owner(checkpoint, average, owner)
         if (other := found.setdefault(owner.name, average.name)) != average.name and not _is_copy(other, average.name):
             raise CkptError(
                 f"{checkpoint.path}: {owner.label} has two averages, {other} and {average.name}. "
@@ -60,6 +63,22 @@ def averages_by_owner(checkpoint: Checkpoint, exclude: Sequence[str] = ()) -> di
     if not checkpoint.with_role(Role.AVERAGE):
         raise CkptError(f"{checkpoint.path}: holds no moving averages that we can tell. Drop --ema use.")
     return found
+
+
+def _check_owner(checkpoint: Checkpoint, average: Variable, owner: Variable) -> None:
+    """Order alone can mix up layers of one shape. A matrix lies close to its own average, and to no other."""
+    source = checkpoint.source
+    if average.shape[1:] and resembles(source, average.name, owner.name) is False:
+        for other in checkpoint.with_role(*INFERENCE_ROLES):
+            if (
+                other.shape == owner.shape
+                and other.dtype == owner.dtype
+                and resembles(source, average.name, other.name)
+            ):
+                raise CkptError(
+                    f"{checkpoint.path}: {average.name} averages {owner.label} by its place, and {other.label} by its "
+                    "values. Load the model, and call optimizer.finalize_variable_values instead."
+                )
 
 
 def _is_copy(one: str, other: str) -> bool:

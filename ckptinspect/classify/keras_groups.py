@@ -45,7 +45,12 @@ class _Groups:
         self.first_names = dict(self.names)
         for path in sorted(self.names, key=lambda path: natural_key(self.names[path])):
             self.first_names.setdefault(path.rpartition("/")[0], self.names[path])
+        # HDF5 puts a new object in an earlier gap if one fits, so the last address below a group dates it best.
+        self.written: dict[str, int] = {}
+        for key, number in record.order.items():
+            self.written |= dict.fromkeys(self._lineage(key), number)
         self.configs: dict[str, Any] = {}
+        self.listed: dict[str, int] = {}
         self.frozen: set[str] = set()
         self.slotless: set[str] = set()
         self.unfamiliar: set[str] = set()
@@ -86,6 +91,7 @@ class _Groups:
                 name = f"{kind}_{used[kind]}" if used[kind] else kind
                 pending.append((f"{path}/{container}/{name}".lstrip("/"), inner))
                 used[kind] += 1
+                self.listed[pending[-1][0]] = len(self.listed)
             for attribute, value in settings(layer).items():
                 if "trainable" in settings(value) and path.count("/") < limits.NESTING:
                     wrapped = attribute == "layer" and class_of(layer) == "Bidirectional"
@@ -116,13 +122,16 @@ class _Groups:
         return found
 
     def _place_in_model(self, path: str) -> list[tuple[int, str, int]]:
-        """List items lie in the file in the model's order. Attributes do not, but `dense_2` follows `dense_1`."""
+        """List items lie in the config and the file in the model's order. Attributes do not, but their names count."""
         place = []
         for step in self._lineage(path)[1:]:
             parent, _, attribute = step.rpartition("/")
             in_list = parent.rpartition("/")[2] in _LISTS or (bool(self.names) and parent not in self.names)
             name = "" if in_list else natural_key(self.first_names.get(step, attribute))
-            place.append((0 if in_list else creation_rank(attribute), name, self.record.order.get(step, 0)))
+            if step in self.listed:
+                place.append((0, "", self.listed[step]))
+            else:
+                place.append((0 if in_list else creation_rank(attribute), name, self.written.get(step, 0)))
         return place
 
     def _scope(self, path: str) -> str:
@@ -180,8 +189,8 @@ class _Groups:
             # Layers can be frozen after they have got their slots.
             tries = ((meant, self.frozen), (layers, self.frozen), (layers, set[str]()))
             found = any(positional.match(ledger, state, self._candidates(*t), name, options, "order") for t in tries)
-            if not found and name in optimizers.OPTIMIZERS and name != "muon" and options is not None:
-                positional.match_in_part(ledger, state, self._candidates(layers, set()), name, options)
+            if not found and name in optimizers.OPTIMIZERS and name != "muon":
+                positional.match_in_part(ledger, state, self._candidates(layers, set()), name, options or ())
             ledger.add_optimizer(name or optimizers.UNKNOWN)
         positional.settle(ledger, state, positional.AVERAGE in (options or ()), "key")
         scalars = [key for key in state if ledger.verdicts[key][0] is Role.OPTIMIZER]

@@ -17,6 +17,7 @@ _WEIGHT_LIST = "_trainable_variables"
 _AVERAGE_LIST = "_model_variables_moving_average"
 _OPTIMIZER_NAME = re.compile(r"(?i)(?:^|_)opt(?:im\w*)?(?:_|$)")
 _SLOT_LIST = re.compile(r"_?(?:[mv]|m[sg]|mom|\w*momentum\w*|velocit\w+|accum\w*)")
+_PARAMETER_LIST = re.compile(r"_?(?:param(?:eter)?s|weights|var_list|vars|trainable_variables)")
 # A network that follows the trained one, and is built with the same names and shapes.
 _FOLLOWER = re.compile(r"(?i)(?:^|[/_])(?:target|ema|teacher|shadow|averaged?|avg|clone|old)(?:[/_]|$)")
 _METRIC_STATE = ({"total", "count"}, {"true_positives", "false_positives"}, {"true_positives", "false_negatives"})
@@ -55,6 +56,10 @@ class _Objects:
             if child in self.keys and not name.isdigit()
         ]
         self.outside = [self.keys[number] for number in sorted(outside) if number in self.keys]
+        # A scalar beside a module's matrices is a weight too, whatever its name. The root holds anything.
+        for parent in outside - {0}:
+            if not self._has_only_scalars(parent):
+                self.ledger.weights.update(self.keys[c] for c in self.children[parent].values() if c in self.keys)
         self._label()
         self._read_metrics(outside)
         for number in sorted(found, key=lambda n: "inner_optimizer" in self.children[n]):
@@ -132,7 +137,9 @@ class _Objects:
             ledger.style = "keras3" if _WEIGHT_LIST in children or "_tracked" in children else "keras2"
             name = self._read_lists(children, name, "".join(own[:1]).partition("/_")[0])
         elif not slots and (lists := self._slot_lists(number)):
-            weights = [[key] for key in ledger.undecided(self.outside) if not _FOLLOWER.search(key)]
+            trained = [self._members(child) for name, child in children.items() if _PARAMETER_LIST.fullmatch(name)]
+            guessed = [key for key in ledger.undecided(self.outside) if not _FOLLOWER.search(key)]
+            weights = [[key] for key in next(filter(None, trained), guessed)]
             for slot, keys in lists.items():
                 owners = positional.owners_for(ledger, [ledger.entries[key].shape for key in keys], weights)
                 for key, owner in zip(keys, owners, strict=True):

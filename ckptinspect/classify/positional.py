@@ -12,10 +12,11 @@ from ckptinspect.classify.optimizers import OPTIMIZERS, Optimizer, Passes, Shape
 from ckptinspect.errors import CkptError
 from ckptinspect.formats import dtypes
 from ckptinspect.model import Role
+from ckptinspect.readers.source import Source
 
 AVERAGE, ACCUMULATOR, _EITHER = "average", "gradient_accumulator", "average_or_accumulator"
 _MOST_SCALARS = 8
-_SAMPLE = 256
+_SAMPLE, _MOST_TWINS = 256, 8
 # Keras 2.1 to 2.3 kept a stub in place of each amsgrad slot.
 _OLD_ADAM: Passes = (("m",), ("v",), ("unused",))
 
@@ -157,14 +158,19 @@ def owners_for(ledger: Ledger, wanted: list[Shape], layers: Layers) -> Sequence[
         if len(in_order) == len(wanted):
             return in_order
     # The file does not always show the order in which the model made its layers.
-    unused = defaultdict(list)
+    unused, partial = defaultdict(list), defaultdict(list)
     for layer in filter(None, layers):
         unused[signature(layer)].append(layer)
-    owners: list[str | None] = []
+        for count in range(2, min(len(layer), 17)) if isinstance(layer, Unfamiliar) else ():
+            partial[signature(layer[:count])].append(layer[:count])
+    owners, taken = list[str | None](), set[str]()
     while (end := len(wanted) - len(owners)) > 0:
-        sizes = [n for n in range(min(end, 16), 0, -1) if unused.get(tuple(wanted[end - n : end]))]
-        owners[:0] = unused[tuple(wanted[end - sizes[0] : end])].pop() if sizes else [None]
-    spare, taken = defaultdict(list), set(owners)
+        runs = [tuple(wanted[end - n : end]) for n in range(min(end, 16), 0, -1)]
+        fitting = next(filter(None, (table.get(run) for table in (unused, partial) for run in runs)), [[None]])
+        if taken.isdisjoint(found := fitting.pop()):
+            owners[:0] = found
+            taken.update(filter(None, found))
+    spare = defaultdict(list)
     for key in (key for layer in layers for key in layer if key not in taken):
         spare[ledger.entries[key].shape].append(key)
     pairs = zip(owners[::-1], wanted[::-1], strict=True)
@@ -179,10 +185,11 @@ def _record(
     alone = all(slot == first_slot for slot, _ in reading.slots[: len(owners)])
     if alone and (guessing or first_slot == _EITHER):
         # Averages, accumulators and a lone momentum lie alike in the list. Only their values differ.
-        pairs = [(key, owner) for key, owner in zip(keys, owners, strict=False) if owner]
-        alike = _resembles(ledger, *max(pairs, key=lambda pair: prod(ledger.entries[pair[1]].shape)))
-        if alike is not None:
-            roles[first_slot] = Role.AVERAGE if alike else Role.SLOT
+        shapes = {owner: ledger.entries[owner].shape for owner in owners if owner}
+        weight = max(shapes, key=lambda owner: prod(shapes[owner]))
+        key, twins = keys[owners.index(weight)], [owner for owner in shapes if shapes[owner] == shapes[weight]]
+        if None not in (alike := [resembles(ledger.source, key, twin) for twin in twins[:_MOST_TWINS]]):
+            roles[first_slot] = Role.AVERAGE if any(alike) else Role.SLOT
     for key, (slot, place) in zip(keys, reading.slots, strict=False):
         role = roles.get(slot, Role.SLOT)
         name = AVERAGE if role is Role.AVERAGE else ACCUMULATOR if slot == _EITHER else slot.removeprefix("muon_")
@@ -190,13 +197,13 @@ def _record(
     settle(ledger, state, False, evidence)
 
 
-def _resembles(ledger: Ledger, key: str, weight: str) -> bool | None:
+def resembles(source: Source, key: str, weight: str) -> bool | None:
     """Whether a small sample of the tensor lies close to the weight. None if the values are not there."""
     import numpy as np
 
     def sample(name: str) -> "np.ndarray":
-        entry = ledger.entries[name]
-        data = b"".join(ledger.source.chunks(name, 0, min(prod(entry.shape), _SAMPLE)))
+        entry = source.entries[name]
+        data = b"".join(source.chunks(name, 0, min(prod(entry.shape), _SAMPLE)))
         return (
             np.abs(values)
             if (values := np.frombuffer(data, dtypes.numpy_dtype(entry.dtype))).dtype.kind == "c"

@@ -1,6 +1,8 @@
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+import tf_keras
 
 from ckptinspect import scan
 from fixtures.make import dense, keras_model, tf1_graph, v1
@@ -147,3 +149,30 @@ def test_a_custom_layer_trains_its_first_variables(tmp_path):
     model.optimizer.build(model.trainable_variables)
     model.save(tmp_path / "model.keras")
     assert [v.label for v in scan(tmp_path / "model.keras").select(roles=["trainable"])] == ["a/0", "b/0"]
+
+
+@pytest.mark.parametrize("name", ["m.keras", "m.weights.h5"])
+@pytest.mark.parametrize("library", [keras, tf_keras], ids=["keras3", "keras2"])
+def test_many_layers_of_one_shape_keep_their_own_slots(tmp_path, library, name):
+    kinds = [lambda: library.layers.Dense(4), library.layers.LayerNormalization, library.layers.BatchNormalization]
+    model = library.Sequential([library.Input((4,)), *(kinds[max(n % 7 - 4, 0)]() for n in range(45))])
+    model.compile(library.optimizers.SGD(momentum=0.9), "mse")
+    model.optimizer.build(model.trainable_variables)
+    slots = [slot for slot in model.optimizer.variables if len(slot.shape)]
+    for number, (weight, slot) in enumerate(zip(model.trainable_variables, slots, strict=True), 2):
+        weight.assign(np.full(weight.shape, number, np.float32))
+        slot.assign(np.full(slot.shape, -number, np.float32))
+    (model.save_weights if "weights" in name else model.save)(tmp_path / name)
+    checkpoint = scan(tmp_path / name)
+    pairs = [(checkpoint.get_tensor(v.name), checkpoint.get_tensor(v.slot_of)) for v in checkpoint.select(roles="slot")]
+    assert len(pairs) == 90 and all(np.array_equal(-slot, weight) for slot, weight in pairs)
+
+
+def test_a_hand_written_optimizer_with_its_own_list_of_weights(tmp_path):
+    net, adam = tf.Module(), tf.Module()
+    net.w, net.learning_rate, net.zoom = tf.Variable(noise(2, 2)), tf.Variable(0.2), tf.Variable(2.0, trainable=False)
+    adam.params = [net.learning_rate, net.w]
+    adam.m, adam.v = ([tf.Variable(tf.zeros_like(weight)) for weight in adam.params] for _ in range(2))
+    checkpoint = scan(tf.train.Checkpoint(net=net, optimizer=adam).write(str(tmp_path / "model")))
+    found = [checkpoint.find(f"net/{name}")[0].role for name in ("w", "learning_rate", "zoom")]
+    assert found == ["trainable", "trainable", "state"]

@@ -264,3 +264,19 @@ def test_a_keras_model_in_a_folder_stays_one(tmp_path):
     assert strip(tmp_path / "big", f"{tmp_path}/small/").dropped
     small = keras.models.load_model(tmp_path / "small")
     assert not small.compiled and all(map(np.array_equal, small.get_weights(), model.get_weights()))
+
+
+def test_averages_that_belong_to_other_weights_are_not_used(tmp_path):
+    import h5py
+    import keras
+
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(4), keras.layers.Dense(4)])
+    model.compile(keras.optimizers.Adam(use_ema=True), "mse")
+    model.train_on_batch(noise(2, 4), noise(2, 4))
+    model.save_weights(tmp_path / "m.weights.h5")
+    assert len(strip(tmp_path / "m.weights.h5", ema="use", dry_run=True).averaged) == 4
+    with h5py.File(tmp_path / "m.weights.h5", "r+") as store:
+        one, other = store["layers/dense/vars/0"], store["layers/dense_1/vars/0"]
+        one[...], other[...] = other[...], one[...]
+    with pytest.raises(CkptError, match="by its values"):
+        strip(tmp_path / "m.weights.h5", ema="use", dry_run=True)
