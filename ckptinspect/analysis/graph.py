@@ -12,6 +12,7 @@ from ckptinspect.graphs.ports import (
     DEFAULT_SIGNATURE,
     Port,
     choose_signature,
+    dtype_of,
     inputs_of,
     port,
     signature_ports,
@@ -82,18 +83,25 @@ def inspect_graph(
         inputs=inputs,
         outputs=outputs,
         chosen=chosen,
-        matches=[port(graph, name) for name in _matching(graph, find)] if find else [],
+        matches=_matching(graph, find) if find else [],
         groups=_groups(graph, by, depth, top) if by else [],
         constants=largest_constants(graph)[:_LARGEST_CONSTANTS] if by else [],
     )
 
 
-def _matching(graph: Graph, pattern: str) -> list[str]:
-    """By name or by op. A word without wildcards is looked for anywhere in them."""
+def _matching(graph: Graph, pattern: str) -> list[Port]:
+    """By name or by op. A word without wildcards is looked for anywhere in them.
+
+    A node inside a function cannot be fetched, so it comes last, after its function's name and with no tensor.
+    """
     pattern = pattern.removesuffix(":0").lower()
     pattern = pattern if set(pattern) & set("*?[") else f"*{pattern}*"
-    found = [n for n, op in graph.ops.items() if fnmatchcase(n.lower(), pattern) or fnmatchcase(op.lower(), pattern)]
-    return sorted(found, key=natural_key)
+    found = {
+        name: port(graph, name) if name in graph.nodes else Port(name, "", dtype_of(node, 0), None, node.op)
+        for name, node in _every_node(graph)
+        if fnmatchcase(node.name.lower(), pattern) or fnmatchcase(node.op.lower(), pattern)
+    }
+    return sorted(found.values(), key=lambda match: (not match.tensor, natural_key(match.name)))
 
 
 def _every_node(graph: Graph) -> list[tuple[str, protos.Message]]:

@@ -173,6 +173,10 @@ class _Assembly:
                 hint = "It has no signature; save it again with one." if is_tf2 else hint
                 raise CkptError(f"{self.draft.path}: its output is not clear; name it (--output-node, --fetch). {hint}")
             self.notes.append(f"Took {some_of(names, 10)} for the output.")
+        if steps := set(map(node_name, names)).intersection(self.graph.collection("train_op") or ()):
+            raise CkptError(
+                f"{self.draft.path}: {some_of(steps)} is the training step. `ckptinspect graph` lists outputs."
+            )
         return {name.removesuffix(":0"): self._resolve(name, self.named_outputs) for name in names}
 
     def _pin(self, name: str, value: Any) -> None:

@@ -120,4 +120,4 @@ def mark_outputs(draft: Draft, names: list[str], constants: Iterable[str] = ()) 
     graph.ops |= {name: "Const" for name in constants if name in graph.ops}
     if set(rank_outputs(graph).clear) != set(names):
         for name in names:
-            draft.nodes[name].attr[OUTPUT_MARK].b = True
+            draft.nodes[node_name(name)].attr[OUTPUT_MARK].b = True

@@ -161,7 +161,7 @@ class _Whole:
         (graph, inner, tensor), (target_graph, target_inner, name) = self._find(output), self._find(target)
         node = self.draft.nodes[node_name(name)]
         if node.op not in PLACEHOLDER_OPS:
-            raise CkptError(f"{target} is no input, or is connected already. --connect takes OUTPUT=INPUT.")
+            raise CkptError(f"{target} is no input, or is shared or connected already. --connect takes OUTPUT=INPUT.")
         if node.name in self.draft.needed([tensor]):
             raise CkptError(f"{output} depends on {target}, so connecting them would make a cycle.")
         source, taker = (

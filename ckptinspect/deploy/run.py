@@ -65,7 +65,9 @@ def run(
     inputs, feeds = session.described(loaded, built.inputs), {}
     if missing := [port for port in inputs if port.tensor not in given and not port.optional and not random]:
         wanted = some_of((f"{port.name} ({port.dtype} {format_shape(port.shape)})" for port in missing), 10)
-        raise CkptError(f"{checkpoint.path}: needs a value for {wanted}. Pass --feed NAME=FILE.npy, or --random.")
+        raise CkptError(
+            f"{checkpoint.path}: needs a value for {wanted}. Pass --feed NAME=FILE.npy, --const or --random."
+        )
     for port in inputs:
         if port.tensor in given:
             feeds[port.tensor] = _fitted(port, _array(given[port.tensor], port), warnings)
@@ -94,8 +96,12 @@ def _array(value: Any, port: Port) -> Array:
             port.dtype == "string" or port.dtype in dtypes.FLOATS
         )
         return np.asarray(value, dtypes.numpy_dtype(port.dtype) if loose and port.dtype else None)
-    if not location_of(value).is_file():
-        raise CkptError(f"{location_of(value)}: no such file, to feed {port.name}. Save one with numpy.save.")
+    if not (file := location_of(value)).is_file():
+        raise CkptError(f"{file}: no such file, to feed {port.name}. Save one with numpy.save; --const takes a value.")
+    if not file.name.endswith((".npy", ".npz", ".safetensors")) and not file.read(0, 6).startswith(b"\x93NUMPY"):
+        if port.dtype != "string":
+            raise CkptError(f"{file}: is no .npy file, to feed {port.name}. Save the array with numpy.save.")
+        return np.array(file.read(), object).reshape([1] * len(port.shape or ()))  # an encoded image, say
     source = open_source(value)
     names = [port.name] if source.has_tensor(port.name) else list(source.entries)
     if len(names) != 1 or "pickle" in source.entries[names[0]].dtype:

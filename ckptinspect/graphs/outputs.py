@@ -8,6 +8,7 @@ from ckptinspect.graphs.graph import (
     PLACEHOLDER_OPS,
     VARIABLE_OPS,
     Graph,
+    attr,
     data_inputs,
     node_name,
     reach,
@@ -40,6 +41,13 @@ _COMPARISONS = _ops("Equal NotEqual InTopK InTopKV2 CTCLoss")
 _HEAD_OPS = _ops("Softmax LogSoftmax Sigmoid Tanh")
 _CHOICE_OPS = _ops("ArgMax ArgMin TopKV2 Round Greater")
 _FINISHING_OPS = _HEAD_OPS | _CHOICE_OPS | _ops("Identity Reshape Squeeze Cast")
+_TENSOR_COUNTS = {
+    "TopKV2": 2,
+    "Unique": 2,
+    "CTCGreedyDecoder": 3,
+    "CTCBeamSearchDecoder": 3,
+    "CombinedNonMaxSuppression": 4,
+}
 _LOSS_NAME = re.compile(
     r"(?i)(?:^|[/_])(?:loss(?:es)?|cost|xent|\w*cross_?entropy\w*|accuracy|metrics?|regulariz\w+|zero_fraction|summaries)"
     r"(?:$|[/_])"
@@ -62,8 +70,20 @@ def rank_outputs(graph: Graph) -> Ranking:
     ends = [name for name, node in graph.nodes.items() if OUTPUT_MARK in node.attr]
     if not ends and graph.named(VARIABLE_OPS):
         return _Model(graph).ranking()
-    ends = sorted(ends or _sinks(graph), key=lambda name: not _OUTPUT_NAME.search(name.rpartition("/")[2]))
+    ends = sorted(
+        ends or _every_tensor(graph, _sinks(graph)), key=lambda n: not _OUTPUT_NAME.search(n.rpartition("/")[2])
+    )
     return Ranking(ends, ends)
+
+
+def _every_tensor(graph: Graph, names: list[str]) -> list[str]:
+    """With the further outputs of ops whose result is several tensors."""
+
+    def count(name: str) -> int:
+        node = graph.nodes[name]
+        return _TENSOR_COUNTS.get(node.op) or min(attr(node, "num_split").i or attr(node, "num").i or 1, _MOST_SCORED)
+
+    return [f"{name}:{index}" if index else name for name in names for index in range(count(name))]
 
 
 def _sinks(graph: Graph) -> list[str]:
@@ -97,8 +117,9 @@ class _Model:
         self.layers = {name for name in live if any(source in weights for source in graph.producers[name])}
         self.tail = live - graph.upstream(self.layers)
         self.loss = self._loss_nodes(live)
-        carried = self._forward(self.layers - self.loss, _SHAPE_OPS, self.aside | self.loss)
-        self.model = self._trimmed(carried)
+        self.carried = self._forward(self.layers - self.loss, _SHAPE_OPS, self.aside | self.loss)
+        self.after_a_log = graph.downstream(self.carried & self.tail.intersection(graph.named({"Log", "Log1p"})))
+        self.model = self._trimmed(set(self.carried))
 
     def _set_aside_moving_averages(self) -> None:
         """Their arithmetic joins a variable to the data, just as a layer does."""
@@ -135,6 +156,10 @@ class _Model:
         """All that needs the labels or belongs to a loss or a metric."""
         graph = self.graph
         named = {n for n in live if "CrossEntropy" in self.ops[n] or (n in self.tail and _LOSS_NAME.search(n))}
+        named = {n for n in named if self.gradients or "pred" not in n.rpartition("/")[2]}  # a predicted cost
+        # A network with constant weights, between the model and its loss, is a perceptual loss.
+        fixed = self.tail.intersection(graph.named({"Conv2D"})) & graph.upstream(self.gradients)
+        named.update(fixed if graph.downstream(fixed).intersection(graph.named({"Relu"})) else ())
         carried = graph.downstream(self.layers)
         labels = [takers for tensor, takers in self.takers.items() if self._is_label(tensor, named, carried)]
         scored = any(self.ops[n] in _COMPARISONS for takers in labels for n in graph.downstream(takers) & carried)
@@ -193,16 +218,29 @@ class _Model:
     def _prepares_a_loss(self, name: str, consumers: list[str]) -> bool:
         op, sources, takers = self.ops[name], self.graph.producers[name], {self.ops[c] for c in consumers}
         # What the labels are subtracted from is the prediction, whatever op made it.
-        compared = any(self.ops[c] in _DIFFERENCES and c in self.loss for c in consumers)
-        if not self._is_unnamed(name) or name in self.layers or (compared and op not in ("Log", "Log1p", "Cast")):
+        compared = any(
+            self.ops[c] in _DIFFERENCES and c in self.loss and not self.carried.issuperset(self.graph.producers[c])
+            for c in consumers
+        )
+        logarithmic = name in self.after_a_log and op not in _HEAD_OPS
+        if not self._is_unnamed(name) or name in self.layers or (compared and not logarithmic and op != "Cast"):
             return False
+        if logarithmic or op in _LOSS_STEPS or op == "Unpack":
+            return True
         if op in ("Add", "AddV2", "Sub"):
-            return takers <= {"Log", "Square", "Maximum"}
-        return op in _LOSS_STEPS or (op in _REDUCTIONS and self.ops.get(sources[0]) in ("Square", "Abs"))
+            return takers <= {"Log", "Square", "Sqrt", "Maximum", "Conv2D"}
+        if op == "StridedSlice":  # one that picks the last step of a sequence is the prediction
+            return not attr(self.graph.nodes[name], "shrink_axis_mask").i
+        if op == "Reshape":
+            return takers <= _REDUCTIONS | {"Mul", "Unpack", "MatMul", "BatchMatMulV2"}
+        if op == "Mul":  # by a one-hot choice, or a mask
+            return any(self.ops.get(source) == "OneHot" for source in sources)
+        is_scalar = port(self.graph, name).shape == []
+        return op in _REDUCTIONS and (is_scalar or self.ops.get(sources[0]) in ("Square", "Abs"))
 
     def _is_unnamed(self, name: str) -> bool:
         leaf, op = (re.sub(r"_\d+$|V\d$|_", "", word).lower() for word in (name.rpartition("/")[2], self.ops[name]))
-        return leaf in (op, "truediv", "clipbyvalue", "stridedslice", "concat", "stack")
+        return leaf in (op, "truediv", "clipbyvalue", "stridedslice", "concat", "stack", "unstack")
 
     def _named_as_output(self, name: str) -> bool:
         return not self._is_unnamed(name) and bool(_OUTPUT_NAME.search(name.rpartition("/")[2]))
@@ -222,10 +260,17 @@ class _Model:
             if (self.ops[name] in _HEAD_OPS or name.lower().startswith("gen"))
             and any(c in model and c.partition("/")[0] != name.partition("/")[0] for c in graph.consumers.get(name, ()))
         }
+        # One that is cut up or passed around has several uses, and is what they have in common.
+        shared = {n for n in self._last_layers() - finishing if len(model.intersection(graph.consumers.get(n, ()))) > 2}
         in_loops, networks = inside_loops(graph), self._ends_of_trained_parts()
         scores = {
-            name: self._hints(name) + (name in ends) + 0.75 * (name in trained and self.ops[name] not in _CHOICE_OPS)
-            for name in sorted(finishing | trained | handovers | networks | set(filter(self._named_as_output, model)))
+            name: self._hints(name)
+            + (name in ends)
+            + 0.75 * (name in trained and self.ops[name] not in _CHOICE_OPS)
+            + 3.5 * (name in shared)
+            for name in sorted(
+                {*finishing, *trained, *handovers, *networks, *shared, *filter(self._named_as_output, model)}
+            )
             if self.ops[name] not in _PLUMBING and name not in in_loops
         }
         scored = sorted(scores, key=lambda name: (name not in self.tail and name not in networks, -scores[name]))[
@@ -245,9 +290,13 @@ class _Model:
         ]
         rivals = [n for n in real_ends if ranked[0] not in above[n] and not self._is_for_a_metric(n)]
         clear = [n for n in ranked if n == ranked[0] or (n in real_ends and not self._is_for_a_metric(n))]
-        clear += [f"{name}:1" for name in clear if self.ops[name] == "TopKV2"]
-        plain = not rivals and not networks and not any(name.lower().startswith("g") for name in handovers - self.tail)
-        return Ranking(ranked[:_MOST_CANDIDATES], clear if plain else [])
+        generates = any(name.lower().startswith("g") for name in handovers - self.tail)
+        plain = not (rivals or networks or generates or shared.intersection(ranked[:1]))
+        return Ranking(ranked[:_MOST_CANDIDATES], _every_tensor(graph, clear) if plain else [])
+
+    def _last_layers(self) -> set[str]:
+        earlier = self.graph.upstream(source for name in self.layers for source in self.graph.producers[name])
+        return (self.layers & self.model) - earlier
 
     def _ends_of_trained_parts(self) -> set[str]:
         """Where what one optimizer trains feeds layers that it does not: a critic, or a perceptual loss."""

@@ -54,10 +54,10 @@ def port(graph: Graph, reference: str) -> Port:
         shape = shape if declared is None or ambiguous else declared
     name = f"{node.name}:{index}" if index else node.name
     optional = node.op == "PlaceholderWithDefault"
-    return Port(name, tensor_name(reference), _dtype_of(node, index), shape, node.op, optional)
+    return Port(name, tensor_name(reference), dtype_of(node, index), shape, node.op, optional)
 
 
-def _dtype_of(node: protos.Message, index: int) -> str | None:
+def dtype_of(node: protos.Message, index: int) -> str | None:
     for name in ("Tout", "output_types", "component_types"):
         if index < len(types := attr(node, name).list.type):
             return dtypes.name_of(types[index])

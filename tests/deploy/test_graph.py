@@ -3,7 +3,7 @@ import json
 import pytest
 import tensorflow as tf
 
-from ckptinspect import CkptError, inspect_graph
+from ckptinspect import CkptError, inspect_graph, merge
 from fixtures.make import dense, tf1_graph, v1
 from tests.support import FIXTURES, RUN, corpus_cases, save_graph
 
@@ -43,8 +43,43 @@ def recurrent(x, labels):
     return y, v1.losses.mean_squared_error(labels, y)
 
 
+def dice(x, labels):
+    y = tf.sigmoid(dense(x, 3, "a"))
+    flat, mask = tf.reshape(y, [-1]), tf.reshape(labels, [-1])
+    return y, 1 - 2 * tf.reduce_sum(flat * mask) / (tf.reduce_sum(flat) + tf.reduce_sum(mask))
+
+
+def next_step(x, labels):
+    logits = dense(x, 3, "a")
+    return logits, tf.reduce_mean(tf.nn.softmax_cross_entropy_with_logits(labels[1:], logits[:-1]))
+
+
+def entropy_bonus(x, labels):
+    y = tf.nn.softmax(dense(x, 3, "a"))
+    return y, tf.reduce_mean(tf.square(y - labels)) - 0.01 * tf.reduce_mean(y * tf.math.log(y))
+
+
+def triplets(x, labels):
+    y = tf.tanh(dense(x, 3, "a"))
+    anchor, near, far = tf.unstack(tf.reshape(y, [-1, 3, 3]), axis=1)
+    gap = tf.reduce_sum(tf.square(anchor - near), 1) - tf.reduce_sum(tf.square(anchor - far), 1)
+    return y, tf.reduce_mean(tf.maximum(gap + 0.2, 0))
+
+
+def perceptual(x, labels):
+    def features(image):
+        return tf.nn.relu(tf.nn.conv2d(image - 120, tf.ones([1, 1, 3, 2]), 1, "SAME"))
+
+    y = tf.tanh(dense(x, 3, "a"))[:, None, None] * 150 + 127
+    return y, tf.nn.l2_loss(features(y) - features(x[:, None, None]))
+
+
 @pytest.mark.parametrize(
-    "build", [classifier, hand_written_entropy, autoencoder, residual_with_weight_decay, last_activation, recurrent]
+    "build",
+    [
+        *(classifier, hand_written_entropy, autoencoder, residual_with_weight_decay, last_activation, recurrent),
+        *(dice, next_step, entropy_bonus, triplets, perceptual),
+    ],
 )
 def test_the_output_is_found_without_a_telling_name(tmp_path, build):
     with tf1_graph():
@@ -80,6 +115,30 @@ def test_a_network_that_feeds_another_is_offered_and_nothing_is_guessed(tmp_path
         v1.train.AdamOptimizer().minimize(-tf.reduce_mean(dense(action, 1, "b")), var_list=v1.trainable_variables("a"))
         summary = inspect_graph(save_graph(tmp_path))
     assert (summary.outputs[0].name, summary.chosen) == (action.op.name, [])
+
+
+def test_a_layer_that_is_cut_up_for_the_loss_is_offered(tmp_path):
+    with tf1_graph():
+        x, labels = (v1.placeholder(tf.float32, [None, 3]) for _ in range(2))
+        grid = dense(x, 3, "a")
+        parts = [tf.sigmoid(grid[:, n : n + 1]) - labels[:, n : n + 1] for n in range(3)]
+        v1.train.AdamOptimizer().minimize(sum(tf.reduce_sum(tf.square(part)) for part in parts))
+        summary = inspect_graph(save_graph(tmp_path))
+    assert (summary.outputs[0].name, summary.chosen) == (grid.op.name, [])
+
+
+def test_every_tensor_of_a_last_op_is_an_output(tmp_path):
+    with tf1_graph() as graph:
+        tf.math.top_k(v1.placeholder(tf.float32, [None, 3]), 2, name="top")
+    (tmp_path / "a.pb").write_bytes(graph.as_graph_def().SerializeToString())
+    assert inspect_graph(tmp_path / "a.pb").chosen == ["top", "top:1"]
+    merged = merge({"a": tmp_path / "a.pb", "b": tmp_path / "a.pb"}, tmp_path / "both.pb")
+    assert [port.name for port in merged.outputs] == ["a/top", "a/top:1", "b/top", "b/top:1"]
+
+
+def test_nodes_inside_functions_are_found():
+    matches = inspect_graph(FIXTURES / "keras2/saved_model", find="MatMul").matches
+    assert {(port.op, port.tensor) for port in matches} >= {("MatMul", "")}
 
 
 def test_a_signature_is_the_answer(cli_json):

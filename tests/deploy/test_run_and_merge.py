@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 from ckptinspect import CkptError, freeze, merge, run
-from fixtures.make import v1
+from fixtures.make import tf1_graph, v1
 from tests.support import FIXTURES, RUN, noise, run_frozen
 
 AVERAGED, X = FIXTURES / "averaged", noise(2, 3)
@@ -97,3 +97,16 @@ def test_what_does_not_fit(tmp_path, rows, dtype, options, message):
             tmp_path / "c.pb",
             **options,
         )
+
+
+def test_a_file_that_is_no_array_feeds_a_string_and_nothing_else(cli, tmp_path):
+    with tf1_graph() as graph:
+        tf.io.decode_png(v1.placeholder(tf.string, [], "png"), name="image")
+    (tmp_path / "a.pb").write_bytes(graph.as_graph_def().SerializeToString())
+    (tmp_path / "cat.png").write_bytes(tf.io.encode_png(np.full((2, 2, 1), 7, np.uint8)).numpy())
+    assert run(tmp_path / "a.pb", {"png": tmp_path / "cat.png"}).values["image"].ravel().tolist() == [7] * 4
+    assert "is no .npy file" in cli("run", RUN, "--feed", f"x={tmp_path}/cat.png", "--random", code=2).stderr
+
+
+def test_the_training_step_is_no_output(cli):
+    assert "is the training step" in cli("run", RUN, "--fetch", "Adam", "--random", code=2).stderr
