@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Container, Mapping
 
+from ckptinspect.errors import DamagedError, blaming
 from ckptinspect.formats import dtypes, protos
 from ckptinspect.formats.protos import Message
 from ckptinspect.graphs.graph import Graph, attr, data_inputs, keep_nodes, node_name, output_index, reach
@@ -51,7 +52,8 @@ def amend_graph(graph: Graph, saved: Mapping[str, Entry], gone: Collection[str],
     for nodes in (graph.meta.graph_def.node, *(function.node_def for function in graph.functions.values())):
         if any(node.op in SAVE_OPS or node.op in RESTORE_OPS for node in nodes):
             body = _Body(nodes, gone, new_names)
-            body.amend()
+            with blaming(graph.path):
+                body.amend()
             body.upgrade_restores()
 
 
@@ -74,6 +76,7 @@ class _Body:
             if len(kept) == len(keys) and not self.new_names.keys() & set(keys):
                 continue
             has_specs = node.op not in ("Save", "Restore")
+            self._check_inputs(node, 2 + has_specs, len(keys))
             if has_specs:
                 specs = constant_strings(inputs[2], self.nodes)
                 specs += (specs[-1:] or [b""]) * (len(keys) - len(specs))
@@ -101,6 +104,14 @@ class _Body:
             _silence(node)
             node.op, node.input[:] = "RestoreV2", inputs
             node.attr["dtypes"].list.type.append(dtype)
+
+    def _check_inputs(self, node: Message, first: int, count: int) -> None:
+        """A file name, constant lists, and one tensor for each key that is saved."""
+        inputs = data_inputs(node)
+        lists = [self.nodes.get(node_name(reference)) for reference in inputs[1:first]]
+        complete = len(inputs) == first + count * (node.op in SAVE_OPS) and inputs == node.input[: len(inputs)]
+        if not complete or any(constant is None or constant.op != "Const" for constant in lists):
+            raise DamagedError(f"the inputs of {node.name} are not those of a Saver, so it cannot be amended")
 
     def _set_strings(self, user: Message, position: int, values: list[bytes]) -> None:
         constant = self.nodes[node_name(user.input[position])]

@@ -1,6 +1,7 @@
 import warnings
 from pathlib import Path
 
+import h5py
 import keras
 import numpy as np
 import pytest
@@ -256,9 +257,18 @@ def test_an_object_graph_that_is_none_stops_the_copy(tmp_path, objects):
     assert not list(tmp_path.glob("out/*"))
 
 
-def test_a_keras_model_in_a_folder_stays_one(tmp_path):
-    import keras
+@pytest.mark.parametrize("place, inputs", [(slice(2, 3), ["absent"]), (slice(2, None), []), (slice(5, None), [])])
+def test_a_saver_with_broken_inputs_stops_the_copy(tmp_path, place, inputs):
+    file = copied("run", tmp_path) / "model.ckpt-100.meta"
+    meta = v1.MetaGraphDef.FromString(file.read_bytes())
+    next(node for node in meta.graph_def.node if node.op == "SaveV2").input[place] = inputs
+    file.write_bytes(meta.SerializeToString())
+    with pytest.raises(CkptError, match=r"meta: the inputs of \S+ are not those of a Saver"):
+        strip(file.parent, tmp_path / "out" / "small")
+    assert not list(tmp_path.glob("out/*"))
 
+
+def test_a_keras_model_in_a_folder_stays_one(tmp_path):
     model = keras.models.load_model(FIXTURES / "keras3/model.keras")
     model.save(tmp_path / "big", zipped=False)
     assert strip(tmp_path / "big", f"{tmp_path}/small/").dropped
@@ -267,9 +277,6 @@ def test_a_keras_model_in_a_folder_stays_one(tmp_path):
 
 
 def test_averages_that_belong_to_other_weights_are_not_used(tmp_path):
-    import h5py
-    import keras
-
     model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(4), keras.layers.Dense(4)])
     model.compile(keras.optimizers.Adam(use_ema=True), "mse")
     model.train_on_batch(noise(2, 4), noise(2, 4))
