@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import TypeVar
 
-from ckptinspect.errors import DamagedError, NotFoundError
+from ckptinspect.errors import COPY_AGAIN, DamagedError, NotFoundError
 from ckptinspect.formats import dtypes, protos
 from ckptinspect.formats.protos import Message
 from ckptinspect.text import suggestion
@@ -87,6 +87,9 @@ class Graph:
         self.meta, self.path = meta, path
         self.nodes: dict[str, Message] = {node.name: node for node in meta.graph_def.node}
         self.ops: dict[str, str] = {name: node.op for name, node in self.nodes.items()}
+        # No input could refer to such a node.
+        if odd := next((name for name in self.nodes if ":" in name or name[:1] == "^"), None):
+            raise DamagedError(f"{path}: has a node named '{odd}', which TensorFlow does not allow. {COPY_AGAIN}")
 
     @classmethod
     def bare(cls, graph_def: Message, path: str) -> "Graph":

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import IO
 
 from ckptinspect.errors import DamagedError, blaming
@@ -41,16 +42,16 @@ def read_graph(location: Location, *, outline: bool = False) -> Graph:
 
 
 def _either_binary(raw: bytes, path: str) -> Graph:
+    graph_def = None
+    with suppress(DamagedError):
+        graph_def = protos.parse("GraphDef", raw)
+    if graph_def is not None and all(op.isidentifier() for op in {node.op for node in graph_def.node}):
+        return Graph.bare(graph_def, path)
     try:
-        graph = Graph.bare(protos.parse("GraphDef", raw), path)
-        if all(op.isidentifier() for op in set(graph.ops.values())):
-            return graph
-    except DamagedError:
-        pass
-    try:
-        return Graph(protos.parse("MetaGraphDef", raw), path)
+        meta = protos.parse("MetaGraphDef", raw)
     except DamagedError:
         raise DamagedError("it does not parse as a GraphDef protobuf: it is cut short or of another kind") from None
+    return Graph(meta, path)
 
 
 def read_saved_model(location: Location) -> Message:

@@ -136,6 +136,19 @@ def test_every_tensor_of_a_last_op_is_an_output(tmp_path):
     assert [port.name for port in merged.outputs] == ["a/top", "a/top:1", "b/top", "b/top:1"]
 
 
+@pytest.mark.parametrize("name", [":x", "x:0", "^x"])
+def test_a_node_that_tensorflow_refuses_by_name_is_refused(tmp_path, name):
+    with tf1_graph() as graph:
+        v1.placeholder(tf.float32, [None, 3])
+    graph_def = graph.as_graph_def()
+    graph_def.node[0].name = name
+    (tmp_path / "a.pb").write_bytes(graph_def.SerializeToString())
+    with tf1_graph(), pytest.raises(ValueError, match="invalid characters"):
+        tf.import_graph_def(graph_def, name="")
+    with pytest.raises(CkptError, match="TensorFlow does not allow"):
+        inspect_graph(tmp_path / "a.pb")
+
+
 def test_nodes_inside_functions_are_found():
     matches = inspect_graph(FIXTURES / "keras2/saved_model", find="MatMul").matches
     assert {(port.op, port.tensor) for port in matches} >= {("MatMul", "")}
