@@ -1,6 +1,7 @@
 """One description of the columns, for the terminal and for CSV."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ckptinspect.model import Role
@@ -10,6 +11,9 @@ if TYPE_CHECKING:
     from ckptinspect.render.screen import Screen
 
 Row = Mapping[str, Any]
+
+# A long listing repeats a few sizes and shapes.
+_bytes_text, _shape_text = lru_cache(1024)(format_bytes), lru_cache(1024)(format_shape)
 
 ROLE_STYLES = {
     Role.TRAINABLE: "green",
@@ -49,11 +53,11 @@ def count(key: str, title: str | None = None, **options: Any) -> Column:
 
 
 def size(key: str, title: str | None = None, **options: Any) -> Column:
-    return number(key, title, format_bytes, **options)
+    return number(key, title, _bytes_text, **options)
 
 
 def shape(key: str = "shape") -> Column:
-    return Column(key, key, format_shape, unknown="?")
+    return Column(key, key, lambda sizes: _shape_text(tuple(sizes)), unknown="?")
 
 
 def role() -> Column:

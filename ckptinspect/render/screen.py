@@ -110,7 +110,12 @@ class Screen:
         """A name too long for its column is split: its start heads the rows that share it."""
         heading, dots = "", self.glyphs("…")
         coloured = [p for p, column in enumerate(columns) if column.styles and self.console.color_system]
+        template = _GAP.join(f"%{'' if c.right else '-'}{width}s" for c, width in zip(columns, widths, strict=True))
         for cells in body:
+            # Where every character is one cell wide and none is painted, one step pads the whole line.
+            if folding is None and not coloured and (line := template % tuple(cells)).isascii():
+                yield line.rstrip(" ") + "\n"
+                continue
             if folding is not None and cell_len(name := cells[folding]) > widths[folding]:
                 room = widths[folding] - 2
                 if not (heading and name.startswith(heading) and cell_len(name[len(heading) :]) <= room):
