@@ -207,7 +207,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=", ".join(SECTIONS))
     parser.add_argument("--folder", type=Path, default=HERE / "workloads", help="where the inputs are kept")
-    parser.add_argument("--rounds", type=int, default=3, help="how often the commands take turns")
+    parser.add_argument("--rounds", type=int, default=5, help="how often the commands take turns")
     parser.add_argument("--python310", help="a Python 3.10, for tensorflow-checkpoint-reader")
     options = parser.parse_args()
     OUT = options.folder / "out"
