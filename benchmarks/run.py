@@ -43,7 +43,7 @@ def once(command):
 
 
 def measure(*commands):
-    """Each command's median time and highest peak. They take turns, so that a busy spell slows all alike."""
+    """Each command's median time and highest peak. They take turns, so that a busy spell falls on all of them."""
     costs = [[] for _ in commands]
     for _ in range(options.rounds):
         for command, runs in zip(commands, costs, strict=True):

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.format import MAGIC_PREFIX
 
 from ckptinspect.analysis.values import Array
 from ckptinspect.deploy import session
@@ -98,7 +99,7 @@ def _array(value: Any, port: Port) -> Array:
         return np.asarray(value, dtypes.numpy_dtype(port.dtype) if loose and port.dtype else None)
     if not (file := location_of(value)).is_file():
         raise CkptError(f"{file}: no such file, to feed {port.name}. Save one with numpy.save; --const takes a value.")
-    if not file.name.endswith((".npy", ".npz", ".safetensors")) and not file.read(0, 6).startswith(b"\x93NUMPY"):
+    if not file.name.endswith((".npy", ".npz", ".safetensors")) and file.read(0, len(MAGIC_PREFIX)) != MAGIC_PREFIX:
         if port.dtype != "string":
             raise CkptError(f"{file}: is no .npy file, to feed {port.name}. Save the array with numpy.save.")
         return np.array(file.read(), object).reshape([1] * len(port.shape or ()))  # an encoded image, say

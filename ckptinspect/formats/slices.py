@@ -38,13 +38,17 @@ def in_a_row(shapes: Sequence[Shape], axis: int) -> list[Box]:
     return [tuple((at * (n == axis), size) for n, size in enumerate(s)) for s, at in zip(shapes, starts, strict=False)]
 
 
+def shape_of_a_row(shapes: Sequence[Shape], axis: int) -> Shape:
+    return *shapes[0][:axis], sum(shape[axis] for shape in shapes), *shapes[0][axis + 1 :]
+
+
 def joined_shape(shapes: Sequence[Shape]) -> Shape:
     """Of a variable with these parts. Equal parts are taken to lie along the first axis; a grid comes out flat."""
     first = shapes[0]
     cut = [axis for axis, sizes in enumerate(zip(*shapes, strict=False)) if len(set(sizes)) > 1] or [0]
     if cut[1:] or not first or any(len(shape) != len(first) for shape in shapes):
         return (sum(map(prod, shapes)),)
-    return *first[: cut[0]], sum(shape[cut[0]] for shape in shapes), *first[cut[0] + 1 :]
+    return shape_of_a_row(shapes, cut[0])
 
 
 def slice_key(name: bytes, stored: Box) -> bytes:

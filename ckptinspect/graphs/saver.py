@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ckptinspect.formats import dtypes
 from ckptinspect.formats.protos import Message
-from ckptinspect.formats.slices import Box, in_a_row
+from ckptinspect.formats.slices import Box, in_a_row, shape_of_a_row
 from ckptinspect.graphs.graph import (
     RELAY_OPS,
     VARIABLE_OPS,
@@ -136,7 +136,7 @@ def _joined(graph: Graph, key: str, parts: list[Restored], entry: Entry | None) 
     axis = [*cut, *(attr(concat, "value").tensor.int_val if concat else ()), 0][0]
     if not all(0 <= axis < len(shape) for shape in shapes):
         return parts
-    full = (*shapes[0][:axis], sum(shape[axis] for shape in shapes), *shapes[0][axis + 1 :])
+    full = shape_of_a_row(shapes, axis)
     return [Restored(key, p.node, p.dtype, full, box) for p, box in zip(parts, in_a_row(shapes, axis), strict=True)]
 
 

@@ -203,13 +203,14 @@ class Source(ABC):
         """A Saver's `.meta`, or else the `graph.pbtxt` that a training loop leaves beside it."""
         if self.add_file(meta := prefix.with_suffix(".meta"), "graph (.meta)"):
             self.graph_file = meta
-        elif OBJECT_GRAPH_KEY not in self.entries and prefix.remote:
-            if meta.is_forbidden():
-                message = f"{meta}: not allowed, so whether it has a graph is not known."
-                self.problems.append(Problem("unseen-graph", message))
-        elif OBJECT_GRAPH_KEY not in self.entries:
+        elif OBJECT_GRAPH_KEY in self.entries:
+            return
+        elif not prefix.remote:
             text = prefix.sibling("graph.pbtxt")
             self.graph_file = text if text.is_file() else None
+        elif meta.is_forbidden():
+            message = f"{meta}: not allowed, so whether it has a graph is not known."
+            self.problems.append(Problem("unseen-graph", message))
 
 
 def is_lfs_pointer(location: Location) -> bool:
