@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint fuzz bench fixtures pins compatibility
+.PHONY: demo test lint fuzz bench fixtures protos pins compatibility
 
 demo: .venv/installed
 	$(BIN)/ckptinspect size fixtures/run --by-scope
@@ -23,6 +23,11 @@ bench: .venv/installed
 
 fixtures: .venv/installed
 	$(BIN)/python fixtures/make.py
+
+# This protoc writes code for protobuf 4.25, the oldest that we support. Later releases read it too.
+protos: .venv/installed
+	$(BIN)/uv run --no-project --isolated --python 3.11 --with grpcio-tools==1.62.3 --with mypy-protobuf==3.6.0 \
+		python -m grpc_tools.protoc -I. --python_out=. --mypy_out=quiet:. ckptinspect/protos/tensorflow.proto
 
 # The suite on the oldest Python with the oldest TensorFlow, then on the newest of both.
 compatibility: .venv/installed

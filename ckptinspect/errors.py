@@ -3,11 +3,31 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from ckptinspect.rules import Rule
+
 COPY_AGAIN = "Copy or download it again."
 
 
 class CkptError(Exception):
-    """A job that could not be done. The message names the file, the cause and the next step."""
+    """A job that could not be done. Its message reads `where: cause. hint`.
+
+    Attributes:
+        where: The file or variable that it is about, or None.
+        cause: What went wrong, without a final full stop. Given alone, it is the whole message, exactly as written.
+        hint: What to do next, in whole sentences, or None.
+    """
+
+    def __init__(self, cause: str = "", *, where: object = None, hint: str | None = None) -> None:
+        self.where = None if where is None else str(where)
+        self.cause = cause
+        self.hint = hint or None
+        super().__init__(self._message())
+
+    def _message(self) -> str:
+        if self.where is None and self.hint is None:
+            return self.cause
+        sentence = f"{self.cause}." if self.where is None else f"{self.where}: {self.cause}."
+        return f"{sentence} {self.hint}" if self.hint else sentence
 
 
 class NotFoundError(CkptError):
@@ -25,25 +45,29 @@ class TransferError(CkptError):
 class DamagedError(CkptError):
     """Bytes that are not what their format demands. `rule` is the id that `verify` reports it under."""
 
-    def __init__(self, message: str, rule: str = "damaged-file") -> None:
-        super().__init__(message)
+    def __init__(
+        self, cause: str = "", rule: Rule = Rule.DAMAGED_FILE, *, where: object = None, hint: str | None = None
+    ) -> None:
+        super().__init__(cause, where=where, hint=hint)
         self.rule = rule
 
 
 class ForeignError(CkptError):
     """A sound file of a kind that we do not read. `framework` is set if it is another tool's model."""
 
-    def __init__(self, message: str, framework: str | None = None) -> None:
-        super().__init__(message)
+    def __init__(
+        self, cause: str = "", framework: str | None = None, *, where: object = None, hint: str | None = None
+    ) -> None:
+        super().__init__(cause, where=where, hint=hint)
         self.framework = framework
 
 
 @contextmanager
-def blaming(file: object, rule: str | None = None) -> Iterator[None]:
+def damage_in(where: object, rule: Rule | None = None) -> Iterator[None]:
     """Add the file and the next step to damage met by a decoder, which sees only bytes."""
     try:
         yield
     except DamagedError as error:
-        if str(error).endswith("."):
+        if error.where is not None or error.cause.endswith("."):  # MIGRATING
             raise
-        raise DamagedError(f"{file}: {error}. {COPY_AGAIN}", rule or error.rule) from None
+        raise DamagedError(error.cause, rule or error.rule, where=where, hint=error.hint or COPY_AGAIN) from None

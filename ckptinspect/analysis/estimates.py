@@ -10,8 +10,8 @@ from typing import NamedTuple
 from ckptinspect.classify.optimizers import LOSS_SCALE, OPTIMIZERS, STYLES, Shape, named, slot_shape
 from ckptinspect.classify.saved_listing import in_keras_file
 from ckptinspect.errors import CkptError
-from ckptinspect.formats import dtypes, limits
-from ckptinspect.model import INFERENCE_ROLES, Checkpoint, Role, Variable, total_bytes
+from ckptinspect.formats import dtypes
+from ckptinspect.model import INFERENCE_ROLES, Checkpoint, Role, Variable, limits, total_bytes
 from ckptinspect.scanner import scanned
 from ckptinspect.storage.location import PathLike
 from ckptinspect.text import format_bytes, parse_count, suggestion

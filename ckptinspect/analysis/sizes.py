@@ -8,6 +8,7 @@ from ckptinspect.analysis.groups import Group, combined, group, tally
 from ckptinspect.classify import optimizers
 from ckptinspect.errors import CkptError
 from ckptinspect.model import INFERENCE_ROLES, OPTIMIZER_ROLES, SET_ROLES, Checkpoint, DiskPart, Role, Variable
+from ckptinspect.rules import Rule
 from ckptinspect.scanner import scanned
 from ckptinspect.storage.location import PathLike
 from ckptinspect.text import format_bytes, plural, some_of
@@ -127,7 +128,7 @@ class _Story:
         checkpoint = self.checkpoint
         if not self.needed or checkpoint.format == "frozen-graph":
             return False, ""
-        if any(p.rule in ("missing-shard", "short-shard", "lfs-pointer") for p in checkpoint.source.problems):
+        if any(p.rule in (Rule.MISSING_SHARD, Rule.SHORT_SHARD, Rule.LFS_POINTER) for p in checkpoint.source.problems):
             return False, "Training cannot resume from these files: values are missing."
         if owners := self.slots_by_owner:
             bare = sum(v.name not in owners for v in self.members[Role.TRAINABLE])

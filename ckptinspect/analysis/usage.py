@@ -18,6 +18,7 @@ from ckptinspect.readers.locate import follow_state, is_msgpack
 from ckptinspect.readers.registry import open_target
 from ckptinspect.readers.search import Folder, all_targets, is_unfinished_folder, search
 from ckptinspect.readers.source import Source
+from ckptinspect.rules import Rule
 from ckptinspect.storage.location import Location, PathLike
 from ckptinspect.text import format_bytes, natural_key, plural
 
@@ -117,7 +118,7 @@ class _Survey:
             size = sum(file.size for file in spare)
             message = f"{plural(len(spare), 'file')} in variables/ belong to no index ({format_bytes(size)})."
             self.notices.append(Notice("orphaned-shard", str(place), size, message))
-        lost = next((p.message for p in source.problems if p.rule in ("missing-shard", "short-shard")), None)
+        lost = next((p.message for p in source.problems if p.rule in (Rule.MISSING_SHARD, Rule.SHORT_SHARD)), None)
         weights, state = sizes.bytes_of(INFERENCE_ROLES), sizes.bytes_of(OPTIMIZER_ROLES)
         disk = sum(file.size for file in source.files)
         return Stored(str(place), run, target.step, _date(files), source.format, disk, weights, state, lost)

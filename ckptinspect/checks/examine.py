@@ -93,7 +93,7 @@ def _by_shard(source: Source, names: Sequence[str]) -> list[list[str]]:
 
 def _judge(source: Source, facts: Mapping[str, Facts] | None, subject: Subject | None) -> Result:
     problems = integrity_problems(source, facts)
-    found, skipped = [(problem.rule, _as_hits(problem)) for problem in _folded(problems)], []
+    found, skipped = [(str(problem.rule), _as_hits(problem)) for problem in _folded(problems)], []
     if source.checksums and facts is None:
         skipped.append(Skipped("damaged-tensor", "--quick reads no values."))
     elif not source.checksums and subject is None:

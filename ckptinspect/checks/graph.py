@@ -5,7 +5,6 @@ from functools import lru_cache
 
 from ckptinspect.analysis.graph import largest_constants
 from ckptinspect.checks.subject import Check, Hit, Hits, Subject, alone, listed
-from ckptinspect.formats import limits
 from ckptinspect.formats.bundle import OBJECT_GRAPH_KEY
 from ckptinspect.graphs import hazards
 from ckptinspect.graphs.file_names import without_foreign_files
@@ -13,7 +12,7 @@ from ckptinspect.graphs.graph import PLACEHOLDER_OPS, Graph, node_name
 from ckptinspect.graphs.outputs import rank_outputs
 from ckptinspect.graphs.ports import FEEDER_OPS, init_ops, inputs_of, is_switch, signature_ports, signatures
 from ckptinspect.graphs.saver import SAVE_OPS, Restored, restore_roots, restored
-from ckptinspect.model import INFERENCE_ROLES, total_bytes
+from ckptinspect.model import INFERENCE_ROLES, limits, total_bytes
 from ckptinspect.text import format_bytes, format_shape, some_of
 
 _BIG_CONSTANT_BYTES = 1 << 20

@@ -9,6 +9,7 @@ from ckptinspect.errors import COPY_AGAIN
 from ckptinspect.model import Problem
 from ckptinspect.readers.bundle import BundleSource
 from ckptinspect.readers.source import Source
+from ckptinspect.rules import Rule
 from ckptinspect.text import plural, some_of
 
 _PROBE_BYTES = 4096
@@ -22,7 +23,7 @@ def integrity_problems(source: Source, facts: Mapping[str, Facts] | None) -> lis
     problems = [*known, *source.check_layout()]
     if isinstance(source, BundleSource):
         return problems + list(_causes(source, damaged))
-    problems += [Problem("damaged-tensor", message, (name,)) for name, message in damaged.items()]
+    problems += [Problem(Rule.DAMAGED_TENSOR, message, (name,)) for name, message in damaged.items()]
     # An archive of arrays has had each member's CRC checked with its values.
     return problems + (list(source.check_container()) if facts is not None and source.format != "npz" else [])
 
@@ -30,7 +31,7 @@ def integrity_problems(source: Source, facts: Mapping[str, Facts] | None) -> lis
 def _causes(source: BundleSource, damaged: Mapping[str, str]) -> Iterator[Problem]:
     if not damaged:
         return
-    lost = {name for problem in source.problems if problem.rule != "damaged-tensor" for name in problem.variables}
+    lost = {name for problem in source.problems if problem.rule != Rule.DAMAGED_TENSOR for name in problem.variables}
     pieces = sorted(
         (piece.shard, piece.offset, piece.size, name)
         for name in source.entries.keys() - lost
@@ -47,15 +48,15 @@ def _causes(source: BundleSource, damaged: Mapping[str, str]) -> Iterator[Proble
         stretches = sum(is_bad for is_bad, _ in groupby(inside, set(bad).__contains__))
         if blank := _blank_tail(source, number, bad[-1][1], bad[-1][2]):
             message = f"{shard} ends in {blank:,} zero bytes, which spoil {failing}: {some_of(names)}."
-            yield Problem("short-shard", message, names, "A download that reserved its space stopped; run it again.")
+            yield Problem(Rule.SHORT_SHARD, message, names, "A download that reserved its space stopped; run it again.")
         elif len(names) > 1 and (len(bad) * 2 > len(inside) or stretches * 4 > len(inside) > 15):
             message = (
                 f"{shard}: {failing} fail their checksums, so it most likely comes from another save than the index."
             )
-            yield Problem("mismatched-shard", message, names, "Copy the index and the shards of one step together.")
+            yield Problem(Rule.MISMATCHED_SHARD, message, names, "Copy the index and the shards of one step together.")
         else:
             message = f"{shard} is damaged in {failing}, going by their checksums: {some_of(names)}."
-            yield Problem("damaged-tensor", message, names, COPY_AGAIN)
+            yield Problem(Rule.DAMAGED_TENSOR, message, names, COPY_AGAIN)
 
 
 def _fails_in(source: BundleSource, name: str, shard: int) -> bool:

@@ -12,6 +12,7 @@ from ckptinspect.readers.folder import Target, is_saved_model, without_an_index
 from ckptinspect.readers.locate import follow_state
 from ckptinspect.readers.registry import open_target
 from ckptinspect.readers.search import Folder, all_targets, search
+from ckptinspect.rules import Rule
 from ckptinspect.storage.location import Location, PathLike, location_of
 from ckptinspect.text import some_of
 
@@ -43,24 +44,24 @@ def _look_over(folder: Folder) -> list[Result]:
     failures = [failure(str(place), folder.error)] if folder.error else []
     for lone in without_an_index(place, members):
         message = f"{lone.location} has data and no index: its save never finished, or it was not copied."
-        failures.append(failure(str(lone.location), DamagedError(message, "unfinished-save")))
+        failures.append(failure(str(lone.location), DamagedError(message, Rule.UNFINISHED_SAVE)))
     if (
         "variables" in members
         and members.keys() & {"fingerprint.pb", "keras_metadata.pb"}
         and not is_saved_model(members)
     ):
         failures.append(
-            failure(str(place), DamagedError(f"{place}: lacks its saved_model.pb. {COPY_AGAIN}", "damaged-graph"))
+            failure(str(place), DamagedError(f"{place}: lacks its saved_model.pb. {COPY_AGAIN}", Rule.DAMAGED_GRAPH))
         )
     saved = [target for target in folder.targets if target.kind in ("bundle", "v1")]
     try:
         named, problems = follow_state(place.child(STATE_NAME), saved) if STATE_NAME in members else (None, ())
     except CkptError as error:
-        named, problems = None, (Problem("stale-state", str(error)),)
+        named, problems = None, (Problem(Rule.STALE_STATE, str(error)),)
     if newest := max(saved, key=lambda target: target.step or 0, default=None):
         folder.targets[folder.targets.index(newest)] = newest._replace(problems=problems)
     elif problems and not (named or failures or folder.targets) and _is_state_file(place.child(STATE_NAME)):
-        failures.append(failure(str(place), DamagedError(f"{problems[0].message} {COPY_AGAIN}", "missing-shard")))
+        failures.append(failure(str(place), DamagedError(f"{problems[0].message} {COPY_AGAIN}", Rule.MISSING_SHARD)))
     return failures
 
 

@@ -17,9 +17,9 @@ from ckptinspect.classify.keras_layers import (
     weights_of,
 )
 from ckptinspect.classify.ledger import Ledger
-from ckptinspect.formats import limits
-from ckptinspect.model import Problem, Role
+from ckptinspect.model import Problem, Role, limits
 from ckptinspect.readers.hdf5 import KerasRecord
+from ckptinspect.rules import Caveat
 from ckptinspect.text import natural_key
 
 _KEY = re.compile(r"(?:(.*)/)?vars/([^/]+)", re.DOTALL)
@@ -79,7 +79,7 @@ class _Groups:
         model = self.record.model_config
         if model is not None and not (class_of(model) and isinstance(model.get("config"), dict | list)):
             message = f"{self.ledger.source.location}: its config describes no model, so names and shapes must serve."
-            self.ledger.source.problems.append(Problem("unreadable-config", message))
+            self.ledger.source.problems.append(Problem(Caveat.UNREADABLE_CONFIG, message))
         container = next((name for name in _LISTS if any(p.startswith(f"{name}/") for p in self.groups)), "layers")
         pending = [("", model)] if class_of(model) else []
         while pending:

@@ -18,8 +18,7 @@ from ckptinspect.classify.keras_layers import (
 )
 from ckptinspect.classify.ledger import Ledger
 from ckptinspect.classify.slot_paths import SlotPaths
-from ckptinspect.formats import limits
-from ckptinspect.model import Role
+from ckptinspect.model import Role, limits
 
 OPTIMIZER_GROUP = "optimizer_weights"
 

@@ -15,7 +15,6 @@ from ckptinspect.deploy.state import observed_updates, training_warnings
 from ckptinspect.deploy.stored import Stored, Weight
 from ckptinspect.errors import CkptError, NotFoundError
 from ckptinspect.formats import dtypes, protos
-from ckptinspect.formats.tensors import stored_values
 from ckptinspect.graphs import hazards
 from ckptinspect.graphs.graph import PLACEHOLDER_OPS, Graph, attr, node_name, output_index, tensor_name
 from ckptinspect.graphs.outputs import inside_loops, rank_outputs
@@ -30,6 +29,8 @@ from ckptinspect.graphs.ports import (
     signature_ports,
     signatures,
 )
+from ckptinspect.model.dtypes import named
+from ckptinspect.protos.tensors import stored_values
 from ckptinspect.text import plural, some_of, suggestion
 
 INIT_NODE = "init_all_tables"
@@ -228,7 +229,9 @@ class _Assembly:
         """The first number of each constant that could be a shape, among those that the outputs need."""
         nodes = [self.draft.nodes[name] for name in self.draft.needed(self.outputs.values()) & self.draft.nodes.keys()]
         tensors = [attr(node, "value").tensor for node in nodes if node.op == "Const"]
-        shapes = [stored_values(tensor, "int32") for tensor in tensors if dtypes.name_of(tensor.dtype) == "int32"]
+        shapes = [
+            stored_values(tensor, named("int32")) for tensor in tensors if dtypes.name_of(tensor.dtype) == "int32"
+        ]
         return {int.from_bytes(values[:4], "little") for values in shapes}
 
     def _replace_feeders(self, outputs: Mapping[str, str]) -> None:

@@ -6,9 +6,10 @@ from typing import Any
 from ckptinspect.deploy.draft import Draft, become, control_inputs
 from ckptinspect.formats import dtypes
 from ckptinspect.formats.protos import Message
-from ckptinspect.formats.tensors import stored_values
 from ckptinspect.graphs.graph import SWITCH_OPS, attr, data_inputs, node_name, origin, output_index, reach
 from ckptinspect.graphs.updates import is_update
+from ckptinspect.model.dtypes import named
+from ckptinspect.protos.tensors import stored_values
 
 _PASSING_OPS = frozenset({"Identity", "Squeeze", "Cast", "StopGradient"})
 _MERGE_OPS = frozenset({"Merge", "RefMerge"})
@@ -26,7 +27,7 @@ def _truth(draft: Draft, reference: str) -> bool | None:
         reference, negated = node.input[0], not negated
     if node is None or node.op != "Const" or dtypes.name_of(attr(node, "dtype").type) != "bool":
         return None
-    values = stored_values(attr(node, "value").tensor, "bool")
+    values = stored_values(attr(node, "value").tensor, named("bool"))
     return any(values) != negated if len(values) <= 1 else None
 
 

@@ -6,10 +6,11 @@ from typing import Any
 
 from ckptinspect.formats import protos
 from ckptinspect.formats.protos import Message
-from ckptinspect.formats.tensors import tensor_message
 from ckptinspect.graphs.graph import Graph, attr, node_name, reach, tensor_name
 from ckptinspect.graphs.outputs import OUTPUT_MARK, rank_outputs
 from ckptinspect.graphs.ports import port
+from ckptinspect.model.dtypes import named
+from ckptinspect.protos.tensors import tensor_message
 
 # Private attributes that change how a node runs. The others are hints, which go stale and then stop an import.
 _KEPT_PRIVATE = frozenset({"_kernel", "_lower_using_switch_merge"})
@@ -42,7 +43,7 @@ def become(node: Message, op: str, inputs: Iterable[str] = (), **attributes: Map
 
 
 def become_constant(node: Message, value: Any, dtype: str, inputs: Iterable[str] = ()) -> Message:
-    tensor = tensor_message(value, dtype)
+    tensor = tensor_message(value, named(dtype))
     become(node, "Const", inputs, dtype={"type": tensor.dtype}).attr["value"].tensor.CopyFrom(tensor)
     return node
 

@@ -13,9 +13,9 @@ from ckptinspect.deploy.draft import become_constant
 from ckptinspect.deploy.model import open_model
 from ckptinspect.deploy.stored import Stored
 from ckptinspect.errors import CkptError
-from ckptinspect.formats import dtypes, limits
+from ckptinspect.formats import dtypes
 from ckptinspect.graphs.ports import Port, is_switch
-from ckptinspect.model import Checkpoint
+from ckptinspect.model import Checkpoint, limits
 from ckptinspect.runtime import require_tensorflow
 from ckptinspect.storage.atomic import staged
 from ckptinspect.storage.location import PathLike, location_of

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from ckptinspect.deploy.draft import Draft, become, control_inputs
 from ckptinspect.deploy.op_defs import op_def, outputs_of
 from ckptinspect.errors import CkptError
-from ckptinspect.formats import limits
 from ckptinspect.formats.protos import Message
 from ckptinspect.graphs.graph import SWITCH_OPS, attr, data_inputs, node_name, output_index, tensor_name
 from ckptinspect.graphs.saver import CALL_OPS
+from ckptinspect.model import limits
 
 
 def callee(draft: Draft, node: Message) -> Message | None:

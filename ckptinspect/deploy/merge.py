@@ -9,7 +9,7 @@ from ckptinspect.deploy.assemble import INIT_NODE
 from ckptinspect.deploy.draft import Draft, become, mark_outputs
 from ckptinspect.deploy.freeze import Frozen
 from ckptinspect.errors import CkptError, NotFoundError
-from ckptinspect.formats import dtypes, limits, protos
+from ckptinspect.formats import dtypes, protos
 from ckptinspect.formats.protos import Message
 from ckptinspect.graphs.graph import (
     PLACEHOLDER_OPS,
@@ -23,6 +23,7 @@ from ckptinspect.graphs.graph import (
 from ckptinspect.graphs.hazards import TABLE_INIT_OPS
 from ckptinspect.graphs.outputs import rank_outputs
 from ckptinspect.graphs.ports import Port, inputs_of, port
+from ckptinspect.model import limits
 from ckptinspect.readers.graph_file import read_graph_file
 from ckptinspect.runtime import has_tensorflow
 from ckptinspect.storage.atomic import staged

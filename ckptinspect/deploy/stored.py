@@ -11,13 +11,14 @@ from ckptinspect.analysis.plan import averages_by_owner
 from ckptinspect.deploy.draft import Draft, become, become_constant
 from ckptinspect.deploy.variables import thaw, unreference
 from ckptinspect.errors import CkptError
-from ckptinspect.formats import dtypes, protos, slices
+from ckptinspect.formats import dtypes, protos
 from ckptinspect.formats.protos import Message
 from ckptinspect.graphs.graph import VARIABLE_OPS, Graph, attr, data_inputs, declared_type, node_name, origin
 from ckptinspect.graphs.hazards import FILE_TABLE_OPS, TABLE_INIT_OPS, table_of
 from ckptinspect.graphs.ports import assets
 from ckptinspect.graphs.saver import CALL_OPS, RESTORE_OPS, restored, variable_keys
 from ckptinspect.model import Checkpoint
+from ckptinspect.protos import slices
 from ckptinspect.storage.location import Location
 from ckptinspect.text import format_shape, some_of
 

@@ -6,11 +6,12 @@ import numpy as np
 
 from ckptinspect.deploy.draft import Draft, become, become_constant, control_inputs
 from ckptinspect.errors import CkptError
-from ckptinspect.formats import limits, protos
+from ckptinspect.formats import protos
 from ckptinspect.formats.protos import Message
 from ckptinspect.graphs.graph import attr, data_inputs, node_name, output_index
 from ckptinspect.graphs.saver import CALL_OPS
 from ckptinspect.graphs.updates import is_update
+from ckptinspect.model import limits
 
 # The type of each tensor that was a handle to a variable, by node and output.
 Thawed = dict[tuple[str, int], int]

@@ -6,7 +6,7 @@ from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ckptinspect.errors import CkptError, DamagedError
-from ckptinspect.formats import limits
+from ckptinspect.model import limits
 
 if TYPE_CHECKING:
     import numpy as np

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import IO
 
 from ckptinspect.errors import DamagedError
-from ckptinspect.formats import limits
 from ckptinspect.formats.checksum import masked_crc, read_varint, varint
+from ckptinspect.model import limits
 
 MAGIC = bytes.fromhex("57fb808b247547db")
 FOOTER_BYTES = 48

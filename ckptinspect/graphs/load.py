@@ -5,11 +5,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO
 
-from ckptinspect.errors import DamagedError, blaming
-from ckptinspect.formats import limits, protos
+from ckptinspect.errors import DamagedError, damage_in
+from ckptinspect.formats import protos
 from ckptinspect.formats.checksum import read_varint, varint
 from ckptinspect.formats.protos import Message
 from ckptinspect.graphs.graph import Graph
+from ckptinspect.model import limits
+from ckptinspect.rules import Rule
 from ckptinspect.storage.location import Location
 
 TEXT_GRAPH = re.compile(rb"\A(?:\s|#[^\n]*\n)*+(node|library|versions|meta_info_def|graph_def)\s*:?\s*[{<]")
@@ -23,7 +25,7 @@ _NODE_AS_WRITTEN = re.compile(
 
 def read_graph(location: Location, *, outline: bool = False) -> Graph:
     """A `.meta`, `.pb` or `.pbtxt`. An outline may lack attributes and large constants."""
-    with blaming(location, "damaged-graph"):
+    with damage_in(location, Rule.DAMAGED_GRAPH):
         text = TEXT_GRAPH.match(location.read(0, 4096).removeprefix(b"\xef\xbb\xbf").replace(b"\0", b""))
         if text and text[1] in (b"meta_info_def", b"graph_def"):
             graph = Graph(protos.parse_text("MetaGraphDef", _whole(location)), str(location))
@@ -55,7 +57,7 @@ def _either_binary(raw: bytes, path: str) -> Graph:
 
 
 def read_saved_model(location: Location) -> Message:
-    with blaming(location, "damaged-graph"):
+    with damage_in(location, Rule.DAMAGED_GRAPH):
         parse = protos.parse_text if location.name.endswith(".pbtxt") else protos.parse
         saved_model = parse("SavedModel", _whole(location))
         if not saved_model.meta_graphs:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from ckptinspect.formats import dtypes
 from ckptinspect.formats.protos import Message
-from ckptinspect.formats.slices import Box, in_a_row, shape_of_a_row
 from ckptinspect.graphs.graph import (
     RELAY_OPS,
     VARIABLE_OPS,
@@ -19,6 +18,7 @@ from ckptinspect.graphs.graph import (
     output_index,
 )
 from ckptinspect.model import Entry
+from ckptinspect.protos.slices import Box, Span, in_a_row, shape_of_a_row
 from ckptinspect.text import decode_name, natural_key
 
 RESTORE_OPS = frozenset({"RestoreV2", "RestoreSlice", "Restore"})
@@ -97,7 +97,7 @@ def _describe(graph: Graph, key: str, target: str, dtype: str, spec: bytes) -> R
     if match := _SLICE_SPEC.fullmatch(decode_name(spec)):
         full = tuple(map(int, match[1].split()))
         parts = [f"0,{n}" if part == "-" else part for part, n in zip(match[2].split(":"), full, strict=False)]
-        box = tuple((int(start), int(length)) for start, length in (part.split(",") for part in parts))
+        box = tuple(Span(int(start), int(length)) for start, length in (part.split(",") for part in parts))
         return Restored(key, target, dtype, full, box)
     shape = declared_type(graph.nodes[target])[1] if graph.ops.get(target) in VARIABLE_OPS else None
     known = shape is not None and None not in shape
@@ -116,7 +116,7 @@ def _by_default(graph: Graph, saved: Mapping[str, Entry]) -> list[Restored]:
     for name in graph.named(VARIABLE_OPS):
         whole = _describe(graph, name, name, declared_type(graph.nodes[name])[0], b"")
         if (part := records.get(name)) is not None and part.full_name:
-            box = tuple(zip(part.var_offset, part.var_shape, strict=False))
+            box = tuple(map(Span, part.var_offset, part.var_shape))
             found.append(Restored(part.full_name, name, whole.dtype, tuple(part.full_shape), box))
         elif part is None and name not in saved and whole.shape and _PART.search(name):
             partitions.setdefault(_PART.sub("", name), []).append(whole)

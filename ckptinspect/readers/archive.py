@@ -7,8 +7,7 @@ from contextlib import contextmanager
 from typing import IO
 
 from ckptinspect.errors import COPY_AGAIN, DamagedError
-from ckptinspect.formats import limits
-from ckptinspect.model import Problem
+from ckptinspect.model import Problem, limits
 from ckptinspect.storage.location import CHUNK_BYTES, Location
 
 _LOCAL_HEADER_BYTES = 30

@@ -6,12 +6,13 @@ from contextlib import AbstractContextManager
 from itertools import pairwise
 from typing import IO, Any
 
-from ckptinspect.errors import CkptError, DamagedError, blaming
+from ckptinspect.errors import CkptError, DamagedError, damage_in
 from ckptinspect.formats import dtypes, safetensors
 from ckptinspect.model import Entry, Problem
 from ckptinspect.readers.archive import Archive
 from ckptinspect.readers.shard_index import read_shard_index
 from ckptinspect.readers.source import DATA, Source, refuse_lfs_pointer, shard_problem
+from ckptinspect.rules import Rule
 from ckptinspect.storage.location import CHUNK_BYTES, Location
 
 _HEADER_LIMIT = 10_000  # NumPy's own, for .npy
@@ -30,7 +31,7 @@ class SafetensorsSource(Source):
         for shard in read_shard_index(self) if sharded else [location]:
             self.add_file(shard, DATA)
             refuse_lfs_pointer(shard)
-            with blaming(shard, "damaged-index"):
+            with damage_in(shard, Rule.DAMAGED_INDEX):
                 self._read_header(shard)
         self.entries = dict(sorted(self.entries.items()))
 
@@ -55,7 +56,7 @@ class SafetensorsSource(Source):
         runs = sorted((s.name, at, name) for name, (s, at) in self._places.items() if self.entries[name].bytes)
         for (shard, offset, name), (next_shard, next_offset, other) in pairwise(runs):
             if shard == next_shard and offset + (self.entries[name].bytes or 0) > next_offset:
-                yield Problem("bad-entry", f"{shard}: {name} and {other} claim the same bytes.", (name, other))
+                yield Problem(Rule.BAD_ENTRY, f"{shard}: {name} and {other} claim the same bytes.", (name, other))
 
 
 class NumpySource(Source):
@@ -69,7 +70,7 @@ class NumpySource(Source):
         self.add_file(location, DATA)
         self._headers: dict[str, tuple[str, int, Any, bool]] = {}
         for member in sorted(archive.members) if archive else [location.name]:
-            with blaming(location, "damaged-index"):
+            with damage_in(location, Rule.DAMAGED_INDEX):
                 self._read_header(member)
 
     def _open(self, member: str) -> AbstractContextManager[IO[bytes]]:

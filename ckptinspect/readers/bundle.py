@@ -9,12 +9,14 @@ from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
 
-from ckptinspect.errors import COPY_AGAIN, CkptError, DamagedError, blaming
-from ckptinspect.formats import bundle, dtypes, limits, protos, slices
+from ckptinspect.errors import COPY_AGAIN, CkptError, DamagedError, damage_in
+from ckptinspect.formats import bundle, dtypes, protos
 from ckptinspect.formats.checksum import extend, mask
 from ckptinspect.formats.table import Table
-from ckptinspect.model import Entry, Problem
+from ckptinspect.model import Entry, Problem, limits
+from ckptinspect.protos import slices
 from ckptinspect.readers.source import DATA, Source, is_lfs_pointer, refuse_lfs_pointer, shard_problem
+from ckptinspect.rules import Rule
 from ckptinspect.storage.location import CHUNK_BYTES, Location
 from ckptinspect.text import encode_name, format_shape
 
@@ -45,7 +47,7 @@ class BundleSource(Source):
         self._needed: dict[int, int] = {}
         index = prefix.with_suffix(".index")
         refuse_lfs_pointer(index)
-        with blaming(index, "damaged-index"):
+        with damage_in(index, Rule.DAMAGED_INDEX):
             self._read_index(index)
         self.add_file(index, "index")
         self._find_shards()
@@ -123,7 +125,7 @@ class BundleSource(Source):
     ) -> Entry:
         dtype, shape, nbytes = kind
         pieces = self._slices[name] = []
-        for stored in map(slices.extents, record.slices):
+        for stored in map(slices.stored_box, record.slices):
             key, box = slices.slice_key(encode_name(name), stored), slices.resolve(stored, shape)
             part = slice_records.get(key)
             if part is not None and dtypes.byte_size(dtype, slices.shape_of(box), part.size) == part.size:
@@ -134,7 +136,7 @@ class BundleSource(Source):
         return Entry(name, dtype, shape, size if nbytes is None else nbytes, size, "+".join(shards))
 
     def _bad_entry(self, name: str, fault: str) -> None:
-        self.problems.append(Problem("bad-entry", f"{self.prefix}: {name} {fault}.", (name,), "Save it again."))
+        self.problems.append(Problem(Rule.BAD_ENTRY, f"{self.prefix}: {name} {fault}.", (name,), "Save it again."))
 
     def shard(self, number: int) -> Location:
         if number not in self._shards:
@@ -173,7 +175,7 @@ class BundleSource(Source):
 
     def readable_pieces(self, name: str) -> list[Piece]:
         if problem := self._unreadable.get(name):
-            raise DamagedError(str(problem), problem.rule)
+            raise problem.as_error()
         return self.pieces(name)
 
     def stored(self, name: str, piece: Piece) -> Iterator[bytes]:
@@ -183,7 +185,7 @@ class BundleSource(Source):
             yield self._strings_of(name, piece)[0]
         elif dtype == "variant":
             data = self._read(piece)
-            with blaming(f"{self.prefix}: {name}", "damaged-tensor"):
+            with damage_in(f"{self.prefix}: {name}", Rule.DAMAGED_TENSOR):
                 self._expect(name, piece, bundle.variants_crc(data, self._count(name, piece)))
             yield data
         elif piece.size:
@@ -210,11 +212,13 @@ class BundleSource(Source):
 
     def _expect(self, name: str, piece: Piece, crc: int) -> None:
         if crc != piece.crc:
-            raise DamagedError(f"{self.shard(piece.shard)}: {name} fails its checksum. {COPY_AGAIN}", "damaged-tensor")
+            raise DamagedError(
+                f"{self.shard(piece.shard)}: {name} fails its checksum. {COPY_AGAIN}", Rule.DAMAGED_TENSOR
+            )
 
     def _strings_of(self, name: str, piece: Piece) -> tuple[bytes, list[bytes]]:
         data = self._read(piece)
-        with blaming(f"{self.prefix}: {name}", "damaged-tensor"):
+        with damage_in(f"{self.prefix}: {name}", Rule.DAMAGED_TENSOR):
             values, crc = bundle.decode_strings(data, self._count(name, piece))
         self._expect(name, piece, crc)
         return data, values
@@ -277,7 +281,7 @@ class BundleSource(Source):
         for (shard, offset, size, name), (next_shard, next_offset, _, other) in pairwise(runs):
             if shard == next_shard and offset + size > next_offset:
                 message = f"{self.prefix}: {name} and {other} claim the same bytes."
-                yield Problem("bad-entry", message, (name, other), "Save it again.")
+                yield Problem(Rule.BAD_ENTRY, message, (name, other), "Save it again.")
         for number, extra in (Counter(self._present) - Counter(self._needed)).items():
             message = f"{self.shard(number)} is {extra:,} bytes longer than its index says."
-            yield Problem("extra-bytes", message, fix="Check that both come from the same save.")
+            yield Problem(Rule.EXTRA_BYTES, message, fix="Check that both come from the same save.")

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ckptinspect.errors import CkptError, blaming
+from ckptinspect.errors import CkptError, damage_in
 from ckptinspect.formats import dtypes
 from ckptinspect.graphs.graph import VARIABLE_OPS, Graph
 from ckptinspect.graphs.saver import expected
@@ -10,6 +10,7 @@ from ckptinspect.model import Entry
 from ckptinspect.readers.graph_file import is_graph_file, read_graph_file
 from ckptinspect.readers.registry import open_source
 from ckptinspect.readers.source import Source
+from ckptinspect.rules import Rule
 from ckptinspect.storage.location import Location, PathLike, location_of
 
 
@@ -23,7 +24,7 @@ class ExpectationSource(Source):
         super().__init__(location)
         self.graph_file, self._graph = location, graph
         for key, _, dtype, shape, _ in expected(graph):
-            with blaming(location, "damaged-graph"):
+            with damage_in(location, Rule.DAMAGED_GRAPH):
                 self.entries[key] = Entry(
                     key, dtype, shape or (), None if shape is None else dtypes.byte_size(dtype, shape)
                 )

@@ -3,13 +3,15 @@
 from collections.abc import Iterator
 from math import prod
 
-from ckptinspect.errors import DamagedError, blaming
-from ckptinspect.formats import dtypes, limits, protos
-from ckptinspect.formats.tensors import constant_chunks
+from ckptinspect.errors import DamagedError, damage_in
+from ckptinspect.formats import dtypes, protos
 from ckptinspect.graphs.graph import VARIABLE_OPS, Graph, attr
 from ckptinspect.graphs.load import read_graph
-from ckptinspect.model import Entry, Problem
+from ckptinspect.model import Entry, Problem, limits
+from ckptinspect.model.dtypes import named
+from ckptinspect.protos.tensors import constant_chunks
 from ckptinspect.readers.source import DATA, Source
+from ckptinspect.rules import Caveat, Rule
 from ckptinspect.storage.location import CHUNK_BYTES, Location
 from ckptinspect.text import plural
 
@@ -29,13 +31,13 @@ class FrozenGraphSource(Source):
             tensor = self._tensor(name)
             dtype, shape = dtypes.name_of(tensor.dtype), protos.shape_of(tensor.tensor_shape)
             stored = tensor.ByteSize()
-            with blaming(location):
+            with damage_in(location):
                 size = dtypes.byte_size(dtype, shape, sum(map(len, tensor.string_val)) or stored)
             self.entries[name] = Entry(name, dtype, shape, size, None if self._is_text else stored)
         if variables := self._graph.named(VARIABLE_OPS):
             self.description = "graph, not frozen"
             message = f"{location} has {plural(len(variables), 'variable')}, whose values are in a checkpoint."
-            self.problems.append(Problem("not-frozen", message, fix="Only its constants are listed."))
+            self.problems.append(Problem(Caveat.NOT_FROZEN, message, fix="Only its constants are listed."))
 
     def _tensor(self, name: str) -> protos.Message:
         return attr(self._graph.nodes[name], "value").tensor
@@ -44,11 +46,11 @@ class FrozenGraphSource(Source):
         return self._graph
 
     def _chunks(self, entry: Entry, start: int, stop: int) -> Iterator[bytes]:
-        with blaming(f"{self.location}: {entry.name}", "damaged-tensor"):
+        with damage_in(f"{self.location}: {entry.name}", Rule.DAMAGED_TENSOR):
             tensor = self._tensor(entry.name)
             if len(tensor.tensor_content) not in (0, entry.bytes) or (entry.bytes or 0) > limits.CONSTANT_BYTES:
                 raise DamagedError("its bytes do not fit its shape")
-            yield from constant_chunks(tensor, entry.dtype, start, stop, CHUNK_BYTES)
+            yield from constant_chunks(tensor, named(entry.dtype), start, stop, CHUNK_BYTES)
 
     def strings(self, name: str) -> list[bytes]:
         values, count = list(self._tensor(name).string_val), prod(self.entries[name].shape)

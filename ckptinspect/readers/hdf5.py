@@ -10,8 +10,8 @@ from math import prod
 from typing import Any
 
 from ckptinspect.errors import COPY_AGAIN, CkptError, DamagedError
-from ckptinspect.formats import dtypes, limits
-from ckptinspect.model import Entry
+from ckptinspect.formats import dtypes
+from ckptinspect.model import Entry, limits
 from ckptinspect.readers.archive import Archive
 from ckptinspect.storage.location import CHUNK_BYTES, Location, RangeFile
 from ckptinspect.text import decode_name

@@ -10,6 +10,7 @@ from ckptinspect.readers.archive import Archive
 from ckptinspect.readers.hdf5 import Hdf5File, KerasRecord, name_list, text_of
 from ckptinspect.readers.shard_index import read_shard_index
 from ckptinspect.readers.source import DATA, Source, refuse_lfs_pointer
+from ckptinspect.rules import Caveat, Rule
 from ckptinspect.storage.location import Location
 from ckptinspect.text import some_of
 
@@ -62,14 +63,14 @@ class KerasSource(Source):
                         self.record.absent += [key for key in keys if key not in store.entries]
         if store.outside:
             message = f"{store.location}: {some_of(store.outside)} in it lead to other files, which are not read."
-            self.problems.append(Problem("outside-reference", message, tuple(store.outside)))
+            self.problems.append(Problem(Rule.OUTSIDE_REFERENCE, message, tuple(store.outside)))
 
     def _json(self, raw: Any, what: str) -> Any:
         try:
             return json.loads(text_of(raw).removeprefix("\ufeff"))
         except (ValueError, RecursionError):
             message = f"{self.location}: its {what} is not JSON, so labels and roles come from the weights alone."
-            self.problems.append(Problem("unreadable-config", message))
+            self.problems.append(Problem(Caveat.UNREADABLE_CONFIG, message))
             return None
 
     def _describe_archive(self, archive: Archive) -> None:

@@ -9,9 +9,11 @@ from math import prod
 from typing import Any, NamedTuple
 
 from ckptinspect.errors import CkptError, DamagedError, ForeignError
-from ckptinspect.formats import dtypes, slices, spreadsheet
+from ckptinspect.formats import dtypes, spreadsheet
 from ckptinspect.model import Entry, Problem, Role
+from ckptinspect.protos import slices
 from ckptinspect.readers.source import Source
+from ckptinspect.rules import Caveat
 from ckptinspect.storage.location import Location
 from ckptinspect.text import decode_text, plural, some_of
 
@@ -199,7 +201,7 @@ class ListingSource(Source):
             notes.append(
                 f"its total is {int(total[1]):,} parameters, but its lines hold {counted:,}: some are missing."
             )
-        self.problems += [Problem("listing", f"{self.location}: {note}") for note in notes]
+        self.problems += [Problem(Caveat.INCOMPLETE_LISTING, f"{self.location}: {note}") for note in notes]
 
     def _chunks(self, entry: Entry, start: int, stop: int) -> Iterator[bytes]:
         raise self.no_values()

@@ -20,6 +20,7 @@ from ckptinspect.readers.folder import (
     without_an_index,
 )
 from ckptinspect.readers.source import refuse_lfs_pointer
+from ckptinspect.rules import Caveat, Rule
 from ckptinspect.storage.location import Info, Location, location_of
 from ckptinspect.text import decode_text, natural_key, some_of, suggestion
 
@@ -119,12 +120,12 @@ def _why_absent(prefix: Location) -> CkptError:
     for name in members:
         if (match := UNFINISHED.fullmatch(name)) and match[1] == prefix.name:
             message = f"{prefix}: the save never finished, and left only {name}. Use an earlier step."
-            return DamagedError(message, "unfinished-save")
+            return DamagedError(message, Rule.UNFINISHED_SAVE)
     if any((match := SHARD_NAME.fullmatch(name)) and match[1] == prefix.name for name in members):
         message = (
             f"{prefix}.index is missing: the save never finished, or it was not copied. Data alone cannot be read."
         )
-        return DamagedError(message, "unfinished-save")
+        return DamagedError(message, Rule.UNFINISHED_SAVE)
     if f"{prefix.name}.meta" in members:
         return NotFoundError(f"{prefix}: only its .meta is here, with no values. `ckptinspect graph` reads that.")
     names = [name.removesuffix(".index") for name in members if not SHARD_NAME.fullmatch(name)]
@@ -159,18 +160,20 @@ def _in_folder(folder: Location, step: int | None, state: Location | None = None
     if later:
         newest = _choose(later, folder, None)
         message = f"The state file names {chosen.location.name}, but {newest.location.name} lies beside it."
-        problems += (Problem("later-step", message, fix=f"Pass --step {newest.step} for that one."),)
+        problems += (Problem(Caveat.LATER_STEP, message, fix=f"Pass --step {newest.step} for that one."),)
     if named is None and chosen.kind == "bundle":
         problems += _passed_over(folder, [name for name in sorted(members) if name.endswith(_OTHER_MODELS)])
     for lone in without_an_index(folder, members):
         if lone.run == chosen.run and (lone.step or 0) > (chosen.step or 0):
-            problems += (Problem("later-step", f"{lone.location} has data and no index: its save never finished."),)
+            problems += (
+                Problem(Caveat.LATER_STEP, f"{lone.location} has data and no index: its save never finished."),
+            )
     return chosen._replace(problems=problems)
 
 
 def _passed_over(folder: Location, names: list[str]) -> tuple[Problem, ...]:
     message = f"{folder}: also holds {some_of(names)}."
-    return (Problem("other-checkpoints", message, fix="Name one to read it instead."),) if names else ()
+    return (Problem(Caveat.OTHER_CHECKPOINTS, message, fix="Name one to read it instead."),) if names else ()
 
 
 def listed_in_state(state: Location) -> list[Target]:
@@ -199,14 +202,14 @@ def follow_state(state: Location, beside: Sequence[Target]) -> tuple[Target | No
 
     def stale(cause: str, name: str | None) -> tuple[Problem, ...]:
         fix = f"Make its first line: {state_line(name)}" if name else "Mend or delete it."
-        return (Problem("stale-state", f"{state} {cause}.", fix=fix),)
+        return (Problem(Rule.STALE_STATE, f"{state} {cause}.", fix=fix),)
 
     try:
         refuse_lfs_pointer(state)
         written = latest_path(state.read(0, _STATE_LIMIT))
     except DamagedError as error:
-        if error.rule == "lfs-pointer":
-            return None, (Problem("stale-state", f"{state} is a Git LFS pointer.", fix="Run `git lfs pull`."),)
+        if error.rule == Rule.LFS_POINTER:
+            return None, (Problem(Rule.STALE_STATE, f"{state} is a Git LFS pointer.", fix="Run `git lfs pull`."),)
         return None, stale("does not parse as a state file", newest)
     prefix = MEMBER_ENDING.sub("", written)
     parts = [part for part in re.split(r"[/\\]", prefix) if part not in ("", ".")]
@@ -229,7 +232,7 @@ def follow_state(state: Location, beside: Sequence[Target]) -> tuple[Target | No
     if copy:
         return copy[0], stale(f"names {written}; using the copy {'below' if '/' in copy[1] else 'beside'} it", copy[1])
     if not beside and literal is not None and (target := _checkpoint_at(literal)):
-        return target, (Problem("state-elsewhere", f"{state} leads out of its folder, to {target.location}."),)
+        return target, (Problem(Caveat.STATE_ELSEWHERE, f"{state} leads out of its folder, to {target.location}."),)
     return None, stale(f"names {written}, which is not here", newest)
 
 

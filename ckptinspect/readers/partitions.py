@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from ckptinspect.formats import dtypes, slices
+from ckptinspect.formats import dtypes
 from ckptinspect.model import Entry
+from ckptinspect.protos import slices
 from ckptinspect.readers.source import Source
 from ckptinspect.storage.location import CHUNK_BYTES
 from ckptinspect.text import natural_key

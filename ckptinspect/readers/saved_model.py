@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from functools import cached_property
 
-from ckptinspect.errors import DamagedError, blaming
+from ckptinspect.errors import DamagedError, damage_in
 from ckptinspect.formats import protos
 from ckptinspect.graphs.graph import Graph
 from ckptinspect.graphs.load import read_saved_model
@@ -14,6 +14,7 @@ from ckptinspect.model import Entry, Problem
 from ckptinspect.readers.bundle import BundleSource
 from ckptinspect.readers.folder import SAVED_MODEL_FILES
 from ckptinspect.readers.source import Source, StoredFile, refuse_lfs_pointer
+from ckptinspect.rules import Caveat, Rule
 from ckptinspect.storage.location import Location
 
 _PARTS = {
@@ -57,15 +58,15 @@ class SavedModel(Source):
                 self.add_file(folder.child(name), _PARTS[name])
         if (config := folder.child("keras_metadata.pb")).is_forbidden():
             message = f"{config}: not allowed, so whether it holds a Keras model is not known."
-            self.problems.append(Problem("unreadable-config", message))
-        with blaming(self.graph_file, "damaged-graph"):
+            self.problems.append(Problem(Caveat.UNREADABLE_CONFIG, message))
+        with damage_in(self.graph_file, Rule.DAMAGED_GRAPH):
             names = {name for graph in self.graphs() for name in assets(graph).values()}
         for name in sorted(name for name in names if re.fullmatch(r"(?!\.\.?$)[^/\\:]+", name)):
             file = folder.child("assets").child(name)
             if file.path not in counted and not self.add_file(file, "assets"):
                 file.confirm_absent()
                 message = f"{file} is missing, so the model will not load."
-                self.problems.append(Problem("missing-asset", message, fix="Copy the whole folder."))
+                self.problems.append(Problem(Rule.MISSING_ASSET, message, fix="Copy the whole folder."))
 
     @cached_property
     def message(self) -> protos.Message:
@@ -105,5 +106,5 @@ def open_saved_model(folder: Location) -> SavedModel:
     if not isinstance(source, BundleSource) and any(not r.key.startswith("_") for r in restored(source.read_graph())):
         prefix.with_suffix(".index").confirm_absent()
         message = f"{prefix}.index is missing, though the graph restores variables. Copy the whole folder."
-        raise DamagedError(message, "missing-shard")
+        raise DamagedError(message, Rule.MISSING_SHARD)
     return source

@@ -5,6 +5,7 @@ from typing import Any
 
 from ckptinspect.errors import COPY_AGAIN, DamagedError
 from ckptinspect.readers.source import Source, shard_problem
+from ckptinspect.rules import Rule
 from ckptinspect.storage.location import Location
 from ckptinspect.text import decode_text
 
@@ -16,9 +17,9 @@ def weight_map(index: Location) -> dict[str, list[str]]:
         names = {name for names in mapping.values() for name in names}
         stray = [name for name in names if set(name) & set("/\\:") or name in ("", ".", "..")]
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        raise DamagedError(f"{index}: its weight_map does not parse. {COPY_AGAIN}", "damaged-index") from None
+        raise DamagedError(f"{index}: its weight_map does not parse. {COPY_AGAIN}", Rule.DAMAGED_INDEX) from None
     if stray:
-        raise DamagedError(f"{index}: names the shard '{stray[0]}', which is not beside it.", "damaged-index")
+        raise DamagedError(f"{index}: names the shard '{stray[0]}', which is not beside it.", Rule.DAMAGED_INDEX)
     return mapping
 
 

@@ -15,6 +15,7 @@ from ckptinspect.formats import dtypes, protos
 from ckptinspect.formats.bundle import OBJECT_GRAPH_KEY
 from ckptinspect.formats.state import STATE_NAME
 from ckptinspect.model import DiskPart, Entry, Problem
+from ckptinspect.rules import Caveat, Rule
 from ckptinspect.storage.location import Location
 from ckptinspect.text import decode_name, format_bytes, plural, suggestion
 
@@ -95,7 +96,7 @@ class Source(ABC):
     def refuse_if_lost(self, name: str) -> None:
         for problem in self.problems:
             if name in problem.variables:
-                raise DamagedError(str(problem), problem.rule)
+                raise problem.as_error()
 
     def no_values(self) -> CkptError:
         return CkptError(f"{self.location}: is a listing, which holds no values. Give the checkpoint itself.")
@@ -146,7 +147,7 @@ class Source(ABC):
             return self.read_graph(outline=True)
         except (DamagedError, AccessError) as error:
             lost = "Until then, roles come from names and the graph cannot be checked or frozen."
-            self.problems.append(Problem("damaged-graph", str(error), fix=lost))
+            self.problems.append(Problem(Rule.DAMAGED_GRAPH, str(error), fix=lost))
             return None
 
     def read_graph(self, *, outline: bool = False) -> Graph | None:
@@ -171,7 +172,7 @@ class Source(ABC):
         except (DamagedError, AccessError) as error:
             if not any(OBJECT_GRAPH_KEY in problem.variables for problem in self.problems):
                 message = f"The object graph cannot be read, so roles come from the keys alone: {error}"
-                self.problems.append(Problem("damaged-tensor", message, (OBJECT_GRAPH_KEY,)))
+                self.problems.append(Problem(Rule.DAMAGED_TENSOR, message, (OBJECT_GRAPH_KEY,)))
             return None
 
     def tensor_bytes_on_disk(self) -> int:
@@ -210,7 +211,7 @@ class Source(ABC):
             self.graph_file = text if text.is_file() else None
         elif meta.is_forbidden():
             message = f"{meta}: not allowed, so whether it has a graph is not known."
-            self.problems.append(Problem("unseen-graph", message))
+            self.problems.append(Problem(Caveat.UNSEEN_GRAPH, message))
 
 
 def is_lfs_pointer(location: Location) -> bool:
@@ -220,7 +221,7 @@ def is_lfs_pointer(location: Location) -> bool:
 def refuse_lfs_pointer(location: Location) -> None:
     if is_lfs_pointer(location):
         message = f"{location}: is a Git LFS pointer, not the file itself. Run `git lfs pull` to fetch it."
-        raise DamagedError(message, "lfs-pointer")
+        raise DamagedError(message, Rule.LFS_POINTER)
 
 
 def shard_problem(shard: Location, needed: int | None, lost: Sequence[str]) -> Problem:
@@ -229,10 +230,10 @@ def shard_problem(shard: Location, needed: int | None, lost: Sequence[str]) -> P
     if not shard.is_file():
         shard.confirm_absent()
         size = f" ({format_bytes(needed)})" if needed else ""
-        return Problem("missing-shard", f"{shard} is missing{size}, so {cost}.", tuple(lost), "Copy it here.")
+        return Problem(Rule.MISSING_SHARD, f"{shard} is missing{size}, so {cost}.", tuple(lost), "Copy it here.")
     try:
         refuse_lfs_pointer(shard)
     except DamagedError as error:
         return Problem(error.rule, str(error), tuple(lost))
     message = f"{shard} is cut short: {(needed or 0) - shard.size:,} of {needed:,} bytes are missing, so {cost}."
-    return Problem("short-shard", message, tuple(lost), "The download or copy stopped early; run it again.")
+    return Problem(Rule.SHORT_SHARD, message, tuple(lost), "The download or copy stopped early; run it again.")

@@ -16,6 +16,7 @@ from ckptinspect.model import Entry
 from ckptinspect.readers.folder import Target
 from ckptinspect.readers.registry import open_target
 from ckptinspect.readers.source import Source
+from ckptinspect.rules import Rule
 from ckptinspect.runtime import require_tensorflow
 from ckptinspect.storage.location import CHUNK_BYTES, LocalPath
 
@@ -88,7 +89,7 @@ class TensorFlowSource(Source):
                 message = (
                     f"{self.location}: TensorFlow cannot read {name or 'it'} ({reply['error']}). Try --engine native."
                 )
-                raise DamagedError(message, "damaged-tensor")
+                raise DamagedError(message, Rule.DAMAGED_TENSOR)
             return reply["value"], self._worker.stdout.read(reply["size"])
 
     def _chunks(self, entry: Entry, start: int, stop: int) -> Iterator[bytes]:

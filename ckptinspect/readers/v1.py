@@ -5,12 +5,15 @@ from functools import cache, lru_cache
 from math import prod
 from typing import NamedTuple
 
-from ckptinspect.errors import DamagedError, blaming
-from ckptinspect.formats import bundle, dtypes, protos, slices
+from ckptinspect.errors import DamagedError, damage_in
+from ckptinspect.formats import bundle, dtypes, protos
 from ckptinspect.formats.table import Table
-from ckptinspect.formats.tensors import stored_values
 from ckptinspect.model import Entry, Problem
+from ckptinspect.model.dtypes import named
+from ckptinspect.protos import slices
+from ckptinspect.protos.tensors import stored_values
 from ckptinspect.readers.source import DATA, Source, refuse_lfs_pointer, shard_problem
+from ckptinspect.rules import Rule
 from ckptinspect.storage.location import CHUNK_BYTES, Location
 from ckptinspect.text import decode_name
 
@@ -41,13 +44,13 @@ class V1Source(Source):
                 self.problems.append(shard_problem(file, None, ()))
                 continue
             refuse_lfs_pointer(file)
-            with blaming(file, "damaged-index"):
+            with damage_in(file, Rule.DAMAGED_INDEX):
                 self._read_list(file, f"{number:05d}")
         self.entries = dict(sorted(self.entries.items()))
         for name, entry in self.entries.items():
             if not slices.tiles([part.box for part in self._slices[name]], entry.shape):
                 message = f"{location}: {name} is saved in slices that do not cover it exactly."
-                self.problems.append(Problem("bad-entry", message, (name,), "Check that every shard is here."))
+                self.problems.append(Problem(Rule.BAD_ENTRY, message, (name,), "Check that every shard is here."))
             elif entry.dtype == "string":
                 self.entries[name] = entry._replace(bytes=len(bundle.encode_strings(self.strings(name))[0]))
         self.add_training_graph(prefix)
@@ -69,7 +72,7 @@ class V1Source(Source):
                 self.entries[name] = earlier._replace(shard=f"{earlier.shard}+{shard}")
             self._slices.setdefault(name, []).extend(
                 _Slice(file, table, slices.slice_key(tensor.name, stored), slices.resolve(stored, shape))
-                for stored in map(slices.extents, tensor.slice)
+                for stored in map(slices.stored_box, tensor.slice)
             )
 
     def _record(self, table: Table, key: bytes) -> bytes:
@@ -80,9 +83,9 @@ class V1Source(Source):
         return value
 
     def _values(self, entry: Entry, part: _Slice) -> bytes | list[bytes]:
-        with blaming(f"{part.file}: {entry.name}", "damaged-tensor"):
+        with damage_in(f"{part.file}: {entry.name}", Rule.DAMAGED_TENSOR):
             tensor = protos.parse("SavedTensorSlices", self._record(part.table, part.key)).data.data
-            values = list(tensor.string_val) if entry.dtype == "string" else stored_values(tensor, entry.dtype)
+            values = list(tensor.string_val) if entry.dtype == "string" else stored_values(tensor, named(entry.dtype))
             if len(values) != prod(slices.shape_of(part.box)) * (dtypes.width(entry.dtype) or 1):
                 raise DamagedError("it has another number of values than its shape")
             return values
@@ -102,7 +105,7 @@ class V1Source(Source):
 
         for number in range(len(parts)):
             values(number)  # a shape that lies must fail here, before a band is allocated for it
-        boxes = [part.box or ((0, 1),) for part in parts]
+        boxes = [part.box or slices.whole((1,)) for part in parts]
         yield from slices.join(boxes, entry.shape or (1,), width, read, start, stop, CHUNK_BYTES)
 
     def strings(self, name: str) -> list[bytes]:

@@ -6,10 +6,11 @@ from typing import IO
 
 from ckptinspect.analysis.plan import Item
 from ckptinspect.errors import CkptError
-from ckptinspect.formats import bundle, dtypes, protos, slices
+from ckptinspect.formats import bundle, dtypes, protos
 from ckptinspect.formats.checksum import extend, mask
 from ckptinspect.formats.table import write_table
 from ckptinspect.progress import Meter
+from ckptinspect.protos import slices
 from ckptinspect.readers.bundle import BundleSource
 from ckptinspect.readers.source import Source
 from ckptinspect.text import encode_name
@@ -53,7 +54,7 @@ class _Writer:
             self._write(name, original, source.stored(item.key, pieces[0]), pieces[0].crc)
             return
         self.records.append((name, source.records[item.key]))
-        for stored, piece in zip(map(slices.extents, original.slices), pieces, strict=True):
+        for stored, piece in zip(map(slices.stored_box, original.slices), pieces, strict=True):
             part = protos.new("BundleEntryProto", dtype=original.dtype, shape=_shape(slices.shape_of(piece.box or ())))
             self._write(slices.slice_key(name, stored), part, source.stored(item.key, piece), piece.crc)
 

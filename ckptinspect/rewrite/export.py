@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ckptinspect.analysis.plan import Item, averages_warning, plan
-from ckptinspect.errors import CkptError, DamagedError
+from ckptinspect.errors import CkptError
 from ckptinspect.model import Checkpoint, Role
 from ckptinspect.progress import Meter, Progress
 from ckptinspect.readers.source import Source
+from ckptinspect.rules import Rule
 from ckptinspect.scanner import scanned
 from ckptinspect.storage.atomic import output_path, staged
 from ckptinspect.storage.location import PathLike
@@ -87,10 +88,10 @@ def require_values(source: Source) -> None:
     if not source.has_values:
         raise source.no_values()
     for problem in source.problems:
-        if problem.rule == "missing-shard" and not problem.variables:
-            raise DamagedError(str(problem), problem.rule)
+        if problem.rule == Rule.MISSING_SHARD and not problem.variables:
+            raise problem.as_error()
     for problem in source.check_container():
-        raise DamagedError(str(problem), problem.rule)
+        raise problem.as_error()
 
 
 def write_arrays(

@@ -17,6 +17,7 @@ from ckptinspect.progress import Meter
 from ckptinspect.readers.archive import Archive
 from ckptinspect.readers.hdf5 import AVERAGE_MARK, Hdf5File, name_list
 from ckptinspect.readers.keras import CONFIG_MEMBER, WEIGHTS_MEMBER, KerasSource
+from ckptinspect.rules import Rule
 from ckptinspect.storage.atomic import copy_file, staged
 from ckptinspect.storage.location import CHUNK_BYTES, LocalPath
 from ckptinspect.text import decode_text, encode_name
@@ -28,7 +29,7 @@ def write_keras(out: Path, checkpoint: Checkpoint, items: Sequence[Item], force:
     source = checkpoint.source
     assert isinstance(source, KerasSource)
     for problem in source.problems:
-        if problem.rule == "outside-reference":
+        if problem.rule == Rule.OUTSIDE_REFERENCE:
             raise CkptError(f"{problem} A copy would lack them, so none is made.")
     copier = _Copier(source, items, meter)
     if source.sharded:

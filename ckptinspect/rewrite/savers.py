@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Container, Mapping
 
-from ckptinspect.errors import DamagedError, blaming
+from ckptinspect.errors import DamagedError, damage_in
 from ckptinspect.formats import dtypes, protos
 from ckptinspect.formats.protos import Message
 from ckptinspect.graphs.graph import Graph, attr, data_inputs, keep_nodes, node_name, output_index, reach
@@ -52,7 +52,7 @@ def amend_graph(graph: Graph, saved: Mapping[str, Entry], gone: Collection[str],
     for nodes in (graph.meta.graph_def.node, *(function.node_def for function in graph.functions.values())):
         if any(node.op in SAVE_OPS or node.op in RESTORE_OPS for node in nodes):
             body = _Body(nodes, gone, new_names)
-            with blaming(graph.path):
+            with damage_in(graph.path):
                 body.amend()
             body.upgrade_restores()
 

@@ -12,7 +12,8 @@ import tf_keras
 
 from ckptinspect import audit, strip
 from ckptinspect.checks.rules import INTEGRITY, RULES
-from ckptinspect.formats import dtypes, limits
+from ckptinspect.formats import dtypes
+from ckptinspect.model import limits
 from fixtures.make import dense, tf1_graph, v1
 from tests.support import EVERY_FIXTURE, FIXTURES, RUN, copied, noise, save, save_graph, shard_of
 

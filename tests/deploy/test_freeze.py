@@ -7,7 +7,7 @@ import tensorflow as tf
 import tf_keras
 
 from ckptinspect import CkptError, audit, freeze, run, strip
-from ckptinspect.formats import limits
+from ckptinspect.model import limits
 from fixtures.make import dense, tf1_graph, v1
 from tests.support import FIXTURES, RUN, corpus_cases, noise, process, run_frozen, save, save_graph
 

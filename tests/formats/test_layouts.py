@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ckptinspect.errors import DamagedError
-from ckptinspect.formats import bundle, checksum, dtypes, protos, slices
+from ckptinspect.formats import bundle, checksum, dtypes, protos
 from ckptinspect.formats.table import Table, write_table
+from ckptinspect.protos import slices
 
 
 def test_checksum_vector():
@@ -28,7 +29,10 @@ def test_strings_read_back_with_their_checksum(values):
 
 
 def test_slice_key_as_tensorflow_writes_it():
-    assert slices.slice_key(b"emb", ((67, 67), (0, 4))).hex(" ") == "00 65 6d 62 00 01 01 02 c0 43 c0 43 80 84"
+    assert (
+        slices.slice_key(b"emb", (slices.Span(67, 67), slices.Span(0, 4))).hex(" ")
+        == "00 65 6d 62 00 01 01 02 c0 43 c0 43 80 84"
+    )
 
 
 @pytest.mark.parametrize(
@@ -36,7 +40,7 @@ def test_slice_key_as_tensorflow_writes_it():
     [([(0, 2), (2, 2)], True), ([(0, 2)], False), ([(0, 2), (1, 2)], False), ([(0, 2), (0, 2)], False)],
 )
 def test_slices_must_tile(boxes, whole):
-    assert slices.tiles([(box,) for box in boxes], (4,)) is whole
+    assert slices.tiles([(slices.Span(*box),) for box in boxes], (4,)) is whole
 
 
 @pytest.mark.parametrize("shape", [(-1,), (2**40, 2**40), (1,) * 255])

@@ -9,14 +9,17 @@ from enum import StrEnum
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ckptinspect.errors import CkptError, NotFoundError
-from ckptinspect.formats.bundle import VALUE_SUFFIX
+from ckptinspect.errors import CkptError, DamagedError, NotFoundError
+from ckptinspect.rules import Caveat, Rule
 from ckptinspect.text import format_bytes, plural, some_of, suggestion
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from ckptinspect.readers.source import Source
+
+
+VALUE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
 
 
 class Role(StrEnum):
@@ -76,13 +79,16 @@ class Variable(NamedTuple):
 class Problem(NamedTuple):
     """Something wrong with the files. `rule` is the id that `verify` and `audit` report it under."""
 
-    rule: str
+    rule: Rule | Caveat
     message: str
     variables: tuple[str, ...] = ()
     fix: str = ""
 
     def __str__(self) -> str:
         return f"{self.message} {self.fix}".rstrip()
+
+    def as_error(self) -> DamagedError:
+        return DamagedError(str(self), self.rule if isinstance(self.rule, Rule) else Rule.DAMAGED_FILE)
 
 
 class DiskPart(NamedTuple):

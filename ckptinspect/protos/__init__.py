@@ -1,0 +1,1 @@
+"""TensorFlow's protobuf messages, its dtype numbers, and the slices of partitioned variables."""
