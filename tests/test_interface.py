@@ -1,34 +1,51 @@
-"""Programs are written against what `interface.txt` lists. Lines may be added to it, and none taken away."""
+"""Programs are written against what `interface.txt` lists, so it may only grow. UPDATE_INTERFACE=1 rewrites it.
+
+`released/interface.json` is the interface of the release. Whatever `interface.txt` says, today's must still hold it.
+"""
 
 import inspect
+import json
+import os
 from pathlib import Path
 
+import pytest
+
 import ckptinspect
-from ckptinspect.checks.rules import RULES
-from ckptinspect.cli.main import COMMANDS, cli
+from tests.conftest import commands
+from tests.promises.comparison import changes
+from tests.promises.interface import find_interface
+from tests.promises.python_calls import FULL_RESULTS
+from tests.promises.workspace import RELEASED, fill_workspace
 
-CHECKPOINT_MEMBERS = ("path", "format", "warnings", "by_name", "select", "find", "get_tensor", "to_dataframe")
-
-
-def call(name, function):
-    signature = inspect.signature(function)
-    bare = [parameter.replace(annotation=parameter.empty) for parameter in signature.parameters.values()]
-    return f"{name}{signature.replace(parameters=bare, return_annotation=signature.empty)}"
+PINNED = Path(__file__).with_name("interface.txt")
+RELEASED_INTERFACE = json.loads((RELEASED / "interface.json").read_text())
 
 
-def interface():
-    for name in ckptinspect.__all__:
-        value = getattr(ckptinspect, name)
-        yield call(name, value) if inspect.isfunction(value) else name
-    for name in CHECKPOINT_MEMBERS:
-        value = getattr(ckptinspect.Checkpoint, name)
-        yield call(f"Checkpoint.{name}", value) if inspect.isfunction(value) else f"Checkpoint.{name}"
-    yield f"roles: {' '.join(ckptinspect.Role)}"
-    yield from (f"rule {name}: {rule.severity}" for name, rule in RULES.items())
-    for name in (name for group in COMMANDS.values() for name in group):
-        flags = [spelling for parameter in cli.get_command(None, name).params for spelling in parameter.opts]
-        yield f"ckptinspect {name} {' '.join(flags)}"
+@pytest.fixture(scope="module")
+def interface(tmp_path_factory):
+    return find_interface(commands, fill_workspace(tmp_path_factory.mktemp("interface")))
 
 
-def test_the_interface_is_as_pinned():
-    assert list(interface()) == Path(__file__).with_name("interface.txt").read_text().splitlines()
+def test_the_interface_is_as_pinned(interface):
+    lines = list(interface.lines())
+    if os.environ.get("UPDATE_INTERFACE"):
+        PINNED.write_text("\n".join(lines) + "\n")
+    assert lines == PINNED.read_text().splitlines()
+
+
+def test_nothing_released_is_removed_or_moved_or_given_another_default(interface):
+    assert list(changes(RELEASED_INTERFACE, interface.as_data())) == []
+
+
+@pytest.mark.parametrize("section", ["names", "commands"])
+def test_what_is_added_to_a_released_function_or_command_is_optional(interface, section):
+    today = interface.as_data()[section]
+    for name, released_parameters in RELEASED_INTERFACE[section].items():
+        for added in today[name].keys() - released_parameters.keys():
+            assert today[name][added].get("optional"), f"{name} requires {added}"
+
+
+def test_the_result_of_every_function_is_pinned():
+    functions = {name for name in ckptinspect.__all__ if inspect.isfunction(getattr(ckptinspect, name))}
+    without_named_tuples = {"scan", "load_checkpoint", "report"}
+    assert functions - without_named_tuples == FULL_RESULTS.keys()
