@@ -96,6 +96,14 @@ def test_a_saved_listing_opens_whole(cli, cli_json, name):
     assert_csv_listing_opens(cli, csv_path, original=csv_path)
 
 
+def test_a_saved_listing_of_dotted_names_loses_nothing(cli_json):
+    path = Path("stored/listings/dotted.json")
+    saved = json.loads(path.read_text())["variables"]
+    for variable in saved:
+        assert variable.pop("scope") == ""  # the release found no scopes in dotted names, so these may be filled in
+    assert_still_holds(saved, cli_json("ls", path)["variables"])
+
+
 @pytest.mark.parametrize("ending", ["json", "csv"])
 @pytest.mark.parametrize("name", stored_files.LISTINGS)
 def test_a_saved_listing_stands_in_for_its_checkpoint(cli_json, name, ending):

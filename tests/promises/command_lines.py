@@ -92,7 +92,7 @@ AS_WRITTEN = [
     "show fixtures/run absent",
     "verify absent",
     "audit fixtures/run --ignore no-such-rule",
-    "strip damaged/flipped -o out/model.ckpt --ema keep",
+    "export damaged/flipped -o out/weights.npz --set global",
     "freeze fixtures/keras3/model.keras -o out/model.pb",
 ]
 COMMAND_LINES = [

@@ -34,7 +34,7 @@ CORRECTIONS = [
     Correction(
         reason="Dotted names all fell into one group, with no scope.",
         cases=r"^size .*dotted-weights\.safetensors --by-scope",
-        fields=r"output\.(groups|rows)",
+        fields=r"output\.(groups|rows)(\..*)?",
     ),
     Correction(
         reason="Safetensors and NumPy files do not say which framework wrote them, and were called TensorFlow 1's.",

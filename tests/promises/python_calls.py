@@ -76,10 +76,14 @@ def strip_then_diff():
 
 def diff_of_every_kind():
     """A difference with tensors added, removed, changed, renamed and unchanged."""
-    ones = np.ones((2, 3), np.float32)
-    shared = {"same": ones[0], "changed": ones[:, 0]}
-    np.savez("out/a.npz", **shared, removed=np.zeros(7), **{"old/kernel": ones})
-    np.savez("out/b.npz", **shared | {"changed": 2 * ones[:, 0]}, added=np.zeros(9), **{"new/kernel": ones})
+    kernel = np.ones((2, 3))
+    before = {"same": np.ones(4), "changed": np.ones(5), "removed": np.ones(7)}
+    after = {"same": np.ones(4), "changed": np.ones(6), "added": np.ones(9)}
+    for layer in ("fc1", "fc2", "fc3"):
+        before[f"old/{layer}/kernel"] = kernel
+        after[f"new/{layer}/kernel"] = kernel
+    np.savez("out/a.npz", **before)
+    np.savez("out/b.npz", **after)
     return ckptinspect.diff("out/a.npz", "out/b.npz", values=True)
 
 

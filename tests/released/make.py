@@ -1,6 +1,7 @@
 """Write this folder again with the released code: `python tests/released/make.py`, in a clone.
 
-Run it after adding a case in `tests/promises/`, or after `make fixtures`. No other code ever writes here.
+Run it after adding a case in `tests/promises/`, or after `make fixtures`. The graphs under `stored/written/` get other
+bytes each time, since protobuf writes maps in no fixed order.
 """
 
 import os

@@ -58,6 +58,7 @@ def write_stored_files() -> None:
     for name, path in stored_files.LISTINGS.items():
         for ending in ("json", "csv"):
             output_of(f"ls {path} --format {ending} -o stored/listings/{name}.{ending}")
+    output_of("ls stored/inputs/dotted.safetensors --format json -o stored/listings/dotted.json")
     for name, text in stored_files.POLICY_SPELLINGS.items():
         write(f"stored/policies/{name}", text.encode())
     texts = {
