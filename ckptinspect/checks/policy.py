@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 from ckptinspect.checks.rules import RULES, SEVERITIES
 from ckptinspect.errors import CkptError
 from ckptinspect.formats import dtypes
-from ckptinspect.storage.location import PathLike, location_of
+from ckptinspect.storage.location import PathLike
+from ckptinspect.storage.paths import location_of
 from ckptinspect.text import decode_text, parse_bytes, parse_count, suggestion
 
 POLICY_NAME, PROJECT_NAME = "ckptinspect.toml", "pyproject.toml"

@@ -14,7 +14,8 @@ from ckptinspect.errors import CkptError
 from ckptinspect.progress import Meter, Progress
 from ckptinspect.readers.folder import Target
 from ckptinspect.readers.locate import locate
-from ckptinspect.storage.location import PathLike, location_of
+from ckptinspect.storage.location import PathLike
+from ckptinspect.storage.paths import location_of
 
 SPREAD_BYTES = 4 << 30
 

@@ -13,7 +13,8 @@ from ckptinspect.readers.locate import follow_state
 from ckptinspect.readers.registry import open_target
 from ckptinspect.readers.search import Folder, all_targets, search
 from ckptinspect.rules import Rule
-from ckptinspect.storage.location import Location, PathLike, location_of
+from ckptinspect.storage.location import Location, PathLike
+from ckptinspect.storage.paths import location_of
 from ckptinspect.text import some_of
 
 

@@ -13,7 +13,7 @@ from ckptinspect.cli import options
 from ckptinspect.cli.output import destination, emit, progress_bar, verdict, warn
 from ckptinspect.errors import CkptError
 from ckptinspect.render.findings import findings_view
-from ckptinspect.storage.location import location_of
+from ckptinspect.storage.paths import location_of
 
 shared_options = options.together(
     click.argument("paths", metavar="[PATH]...", type=options.ANY_PATH, nargs=-1),

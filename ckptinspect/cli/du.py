@@ -4,7 +4,7 @@ from ckptinspect.analysis.usage import du
 from ckptinspect.cli import options
 from ckptinspect.cli.output import emit, progress_bar
 from ckptinspect.render.usage import usage_view
-from ckptinspect.storage.location import location_of
+from ckptinspect.storage.paths import location_of
 
 
 @click.command("du")

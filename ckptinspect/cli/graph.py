@@ -6,7 +6,7 @@ from ckptinspect.analysis.graph import inspect_graph
 from ckptinspect.cli import options
 from ckptinspect.cli.output import emit
 from ckptinspect.render.graph import graph_view
-from ckptinspect.storage.location import location_of
+from ckptinspect.storage.paths import location_of
 
 
 @click.command("graph")

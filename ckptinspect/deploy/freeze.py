@@ -18,7 +18,8 @@ from ckptinspect.graphs.ports import Port, is_switch
 from ckptinspect.model import Checkpoint, limits
 from ckptinspect.runtime import require_tensorflow
 from ckptinspect.storage.atomic import staged
-from ckptinspect.storage.location import PathLike, location_of
+from ckptinspect.storage.location import PathLike
+from ckptinspect.storage.paths import location_of
 from ckptinspect.text import format_bytes, some_of
 
 

@@ -27,7 +27,8 @@ from ckptinspect.model import limits
 from ckptinspect.readers.graph_file import read_graph_file
 from ckptinspect.runtime import has_tensorflow
 from ckptinspect.storage.atomic import staged
-from ckptinspect.storage.location import PathLike, location_of
+from ckptinspect.storage.location import PathLike
+from ckptinspect.storage.paths import location_of
 from ckptinspect.text import format_bytes, format_shape, some_of, suggestion
 
 Shape = list[int | None] | None

@@ -21,7 +21,8 @@ from ckptinspect.readers.registry import open_source
 from ckptinspect.rewrite.arrays import stored_name
 from ckptinspect.runtime import require_tensorflow
 from ckptinspect.storage.atomic import staged
-from ckptinspect.storage.location import Location, PathLike, location_of
+from ckptinspect.storage.location import Location, PathLike
+from ckptinspect.storage.paths import location_of
 from ckptinspect.text import format_shape, some_of
 
 _MOST_RANDOM_ELEMENTS = 1 << 28

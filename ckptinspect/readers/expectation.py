@@ -11,7 +11,8 @@ from ckptinspect.readers.graph_file import is_graph_file, read_graph_file
 from ckptinspect.readers.registry import open_source
 from ckptinspect.readers.source import Source
 from ckptinspect.rules import Rule
-from ckptinspect.storage.location import Location, PathLike, location_of
+from ckptinspect.storage.location import Location, PathLike
+from ckptinspect.storage.paths import location_of
 
 
 class ExpectationSource(Source):

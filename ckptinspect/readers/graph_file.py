@@ -7,7 +7,8 @@ from ckptinspect.readers.detect import detect
 from ckptinspect.readers.folder import SAVED_MODEL_FILES
 from ckptinspect.readers.registry import open_source
 from ckptinspect.readers.source import Source, refuse_lfs_pointer
-from ckptinspect.storage.location import Location, PathLike, location_of
+from ckptinspect.storage.location import Location, PathLike
+from ckptinspect.storage.paths import location_of
 
 
 def is_graph_file(location: Location) -> bool:

@@ -21,7 +21,8 @@ from ckptinspect.readers.folder import (
 )
 from ckptinspect.readers.source import refuse_lfs_pointer
 from ckptinspect.rules import Caveat, Rule
-from ckptinspect.storage.location import Info, Location, location_of
+from ckptinspect.storage.location import Info, Location
+from ckptinspect.storage.paths import location_of
 from ckptinspect.text import decode_text, natural_key, some_of, suggestion
 
 _STATE_LIMIT = 16 << 20

@@ -9,7 +9,8 @@ from ckptinspect.readers.detect import detect, foreign
 from ckptinspect.readers.folder import Target
 from ckptinspect.readers.locate import locate
 from ckptinspect.readers.source import Source
-from ckptinspect.storage.location import LocalPath, Location, PathLike, location_of
+from ckptinspect.storage.location import LocalPath, Location, PathLike
+from ckptinspect.storage.paths import location_of
 from ckptinspect.text import some_of
 
 ENGINES = ("native", "tensorflow")

@@ -9,7 +9,8 @@ from ckptinspect.formats.state import STATE_NAME
 from ckptinspect.readers.folder import UNFINISHED, Target, checkpoints_in, is_saved_model
 from ckptinspect.readers.locate import all_in, listed_in_state, locate
 from ckptinspect.storage.atomic import STAGING_PREFIX
-from ckptinspect.storage.location import Info, Location, PathLike, location_of
+from ckptinspect.storage.location import Info, Location, PathLike
+from ckptinspect.storage.paths import location_of
 
 _INSIDE_A_SAVED_MODEL = ("variables", "assets", "assets.extra", "debug")
 

@@ -9,15 +9,17 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from ckptinspect.errors import CkptError
-from ckptinspect.storage.location import Location, PathLike, location_of
+from ckptinspect.storage.location import Location, PathLike
+from ckptinspect.storage.paths import location_of
 
 STAGING_PREFIX = ".ckptinspect-partial-"
 
 
 def output_path(out: PathLike) -> Path:
+    """The local path to write to. `.` and `..` are resolved, so that it has a name."""
     location = location_of(out)
     if location.remote:
-        raise CkptError(f"{location}: output goes to the local disk only. Write it here, then upload it.")
+        raise CkptError("output goes to the local disk only", where=location, hint="Write it here, then upload it.")
     path = Path(location.path)
     return path.resolve() if path.name in ("", "..") else path
 
@@ -33,68 +35,100 @@ def staged(
 ) -> Iterator[Path]:
     """Yield a scratch path named like `out`. Whatever is written at or beside it then moves into place.
 
-    `out` is the file whose presence makes the result open, such as a bundle's index: it leaves first and
-    arrives last. `companions` are the names beside it that belong to the same result, old or new.
+    Args:
+        out: The file whose presence makes the result open, such as a bundle's index. It leaves first and arrives last.
+        force: Whether existing files may be replaced.
+        inputs: The files being read, which are never replaced.
+        companions: The names beside `out` that belong to the same result, old or new.
+        folder: Whether the result is a folder.
     """
-    target, protected = output_path(out), [Path(i.path) for i in inputs if not i.remote]
-    replaced = [p for p in (target, *(target.with_name(n) for n in companions)) if os.path.lexists(p)]
-    _refuse_harm(replaced, protected, force, folder)
+    target = output_path(out)
+    local_inputs = [Path(location.path) for location in inputs if not location.remote]
+    outputs = [target, *(target.with_name(name) for name in companions)]
+    existing = [path for path in outputs if os.path.lexists(path)]
+    for path in existing:
+        _check_replaceable(path, local_inputs, force=force, folder=folder)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         scratch = Path(tempfile.mkdtemp(prefix=STAGING_PREFIX, dir=target.parent))
         try:
-            (scratch / "new").mkdir()
-            yield scratch / "new" / target.name
-            _commit(scratch, target, replaced)
+            new_files = scratch / "new"
+            new_files.mkdir()
+            yield new_files / target.name
+            _flush_to_disk(new_files)
+            _move_into_place(new_files, target, existing, backups=scratch)
         finally:
             shutil.rmtree(scratch, ignore_errors=True)
     except OSError as error:
-        cause = os.strerror(error.errno) if error.errno else str(error)
-        if error.errno == errno.ENAMETOOLONG:
-            name = max(Path(error.filename or target).parts, key=len)
-            raise CkptError(f"{target}: the name {name[:60]}... is too long for this disk. Shorten it.") from None
-        advice = "Free some space or write" if error.errno in (errno.ENOSPC, errno.EFBIG) else "Write"
-        raise CkptError(f"{target}: cannot be written: {cause}. {advice} elsewhere.") from None
+        raise _write_error(target, error) from None
 
 
 def copy_file(original: Location, copy: Path) -> None:
-    """For a file within what is staged."""
+    """Copy a local or remote file. This is not atomic, so `copy` should be a path from `staged`."""
     copy.parent.mkdir(parents=True, exist_ok=True)
-    with copy.open("wb") as written:
-        written.writelines(original.stream(0, original.size))
+    with copy.open("wb") as file:
+        file.writelines(original.stream(0, original.size))
 
 
-def _refuse_harm(replaced: list[Path], inputs: list[Path], force: bool, folder: bool) -> None:
-    for path in replaced:
-        for source in inputs:
-            holders = (source, *source.resolve().parents, *source.absolute().parents)
-            if path.exists() and any(h.exists() and path.samefile(h) for h in holders):
-                raise CkptError(f"{path}: writing here would replace the input {source}. Choose another name.")
-        if path.is_dir() and not folder:
-            raise CkptError(f"{path}: is a folder, and the result is a file. Give a name inside it.")
-        if path.exists() and not (path.is_dir() or path.is_file()):
-            raise CkptError(f"{path}: is not a regular file. Choose another name.")
-        if not force and not (path.is_dir() and not any(path.iterdir())):
-            raise CkptError(f"{path}: already exists. Pass --force to replace it.")
+def _check_replaceable(path: Path, inputs: list[Path], *, force: bool, folder: bool) -> None:
+    """Raise unless the output may take the place of what is at `path`."""
+    for source in inputs:
+        if _is_or_contains(path, source):
+            raise CkptError(f"writing here would replace the input {source}", where=path, hint="Choose another name.")
+    if path.is_dir():
+        if not folder:
+            raise CkptError("is a folder, and the result is a file", where=path, hint="Give a name inside it.")
+        is_empty = not any(path.iterdir())
+        if is_empty:
+            return
+    elif path.exists() and not path.is_file():
+        raise CkptError("is not a regular file", where=path, hint="Choose another name.")
+    if not force:
+        raise CkptError("already exists", where=path, hint="Pass --force to replace it.")
 
 
-def _commit(scratch: Path, target: Path, replaced: list[Path]) -> None:
-    new = scratch / "new"
-    for path in new.rglob("*"):
+def _is_or_contains(path: Path, source: Path) -> bool:
+    """Whether `path` is `source` or a folder above it, with links followed or not."""
+    if not path.exists():
+        return False
+    candidates = (source, *source.resolve().parents, *source.absolute().parents)
+    return any(candidate.exists() and path.samefile(candidate) for candidate in candidates)
+
+
+def _flush_to_disk(folder: Path) -> None:
+    for path in folder.rglob("*"):
         if path.is_file():
             with path.open("rb+") as file:
                 os.fsync(file.fileno())
-    arrivals = sorted(new.iterdir(), key=lambda path: path.name == target.name)
-    if len(arrivals) == 1 and arrivals[0].is_file() and replaced in ([], [target]):
-        os.replace(arrivals[0], target)
+
+
+def _move_into_place(new_files: Path, target: Path, existing: list[Path], backups: Path) -> None:
+    """Replace `existing` with the contents of the folder `new_files`. On failure, put the old files back."""
+    target_last = sorted(new_files.iterdir(), key=lambda path: path.name == target.name)
+    is_one_file = len(target_last) == 1 and target_last[0].is_file()
+    has_old_companions = any(path != target for path in existing)
+    if is_one_file and not has_old_companions:
+        os.replace(target_last[0], target)
         return
-    moves = [(path, scratch / f"old-{number}") for number, path in enumerate(replaced)]
-    moves += [(path, target.with_name(path.name)) for path in arrivals]
+    moves = [(path, backups / f"old-{number}") for number, path in enumerate(existing)]
+    moves += [(path, target.with_name(path.name)) for path in target_last]
     try:
         for origin, destination in moves:
             os.replace(origin, destination)
     except BaseException:
         for origin, destination in reversed(moves):
-            if os.path.lexists(destination) and not os.path.lexists(origin):
+            was_moved = os.path.lexists(destination) and not os.path.lexists(origin)
+            if was_moved:
                 os.replace(destination, origin)
         raise
+
+
+def _write_error(target: Path, error: OSError) -> CkptError:
+    """Our error for one that the operating system reported."""
+    if error.errno == errno.ENAMETOOLONG:
+        longest = max(Path(error.filename or target).parts, key=len)
+        return CkptError(f"the name {longest[:60]}... is too long for this disk", where=target, hint="Shorten it.")
+    reason = os.strerror(error.errno) if error.errno else str(error)
+    is_full = error.errno in (errno.ENOSPC, errno.EFBIG)
+    hint = "Free some space or write elsewhere." if is_full else "Write elsewhere."
+    return CkptError(f"cannot be written: {reason}", where=target, hint=hint)

@@ -1,30 +1,34 @@
-"""A place that holds a file or a folder, on this machine or elsewhere."""
+"""A place that holds a file or a folder, and its implementation for the local disk."""
 
 from __future__ import annotations
 
 import io
 import os
-import re
 import stat
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import IO, Any, NamedTuple
+from typing import IO, TYPE_CHECKING, NamedTuple
 
 from ckptinspect.errors import AccessError, CkptError, NotFoundError, TransferError
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
 
 CHUNK_BYTES = 1 << 20
 PathLike = str | os.PathLike[str]
 
 
 class Info(NamedTuple):
+    """What is known of a file or folder without reading it. `modified` is in seconds since the epoch."""
+
     size: int
     is_dir: bool = False
     modified: float | None = None
 
 
 class Location(ABC):
-    """Holds no open handle, so it can be shared by threads and sent to other processes."""
+    """A local or remote path. It holds no open handle, so threads can share it and other processes can receive it."""
 
     path: str
     remote = False
@@ -34,14 +38,17 @@ class Location(ABC):
 
     @property
     @abstractmethod
-    def name(self) -> str: ...
+    def name(self) -> str:
+        """The last part of the path."""
 
     @property
     @abstractmethod
-    def parent(self) -> Location: ...
+    def parent(self) -> Location:
+        """The folder that holds this path."""
 
     @abstractmethod
-    def child(self, name: str) -> Location: ...
+    def child(self, name: str) -> Location:
+        """The path of `name` inside this folder."""
 
     @abstractmethod
     def info(self) -> Info | None:
@@ -49,7 +56,7 @@ class Location(ABC):
 
     @abstractmethod
     def listing(self) -> dict[str, Info]:
-        """A folder's members. Empty if it is no folder, or the server cannot list."""
+        """A folder's members by name. Empty if this is not a folder, or if the server cannot list."""
 
     @abstractmethod
     def stream(self, offset: int, size: int, chunk: int = CHUNK_BYTES) -> Iterator[bytes]:
@@ -63,6 +70,7 @@ class Location(ABC):
         return self.parent.child(name)
 
     def with_suffix(self, suffix: str) -> Location:
+        """This path with `suffix` appended. Unlike pathlib's method, it does not replace an extension."""
         return self.sibling(self.name + suffix)
 
     def is_file(self) -> bool:
@@ -77,10 +85,11 @@ class Location(ABC):
         return False
 
     def confirm_absent(self) -> None:
-        """Raises if the file is not absent but forbidden, which a server can say of either."""
+        """Raise `AccessError` if `info` found nothing only because a server denied access."""
         return
 
     def is_forbidden(self) -> bool:
+        """Whether we are not allowed to look at this path."""
         try:
             self.info()
             self.confirm_absent()
@@ -90,7 +99,7 @@ class Location(ABC):
 
     @property
     def identity(self) -> str:
-        """The same for every spelling of one place."""
+        """The same string for every spelling of one place."""
         return self.path
 
     def is_same(self, other: Location) -> bool:
@@ -98,129 +107,165 @@ class Location(ABC):
 
     @property
     def size(self) -> int:
+        """The size in bytes. Raises if the file is missing or forbidden."""
         info = self.info()
         if info is None:
             self.confirm_absent()
-            raise NotFoundError(f"{self}: no such file. Check the path.")
+            raise NotFoundError("no such file", where=self, hint="Check the path.")
         return info.size
 
     def read(self, offset: int = 0, size: int | None = None) -> bytes:
         """Up to `size` bytes; fewer at the end of the file."""
-        left = max(self.size - offset, 0)
-        size = left if size is None else min(size, left)
-        return b"".join(self.stream(offset, size, max(size, 1)))
+        available = max(self.size - offset, 0)
+        size = available if size is None else min(size, available)
+        return b"".join(self.stream(offset, size, chunk=max(size, 1)))
 
     def walk(self) -> Iterator[tuple[Location, dict[str, Info]]]:
         """Every folder from here down, with its members. A caller may delete members to skip them."""
-        pending, seen = [self], set()
+        pending = [self]
+        visited: set[str] = set()
         while pending:
             folder = pending.pop()
-            if (identity := folder.identity) not in seen:
-                seen.add(identity)
-                members = folder.listing()
-                yield folder, members
-                pending += [folder.child(n) for n in sorted(members, reverse=True) if members[n].is_dir]
+            identity = folder.identity
+            if identity in visited:  # reached again through a link
+                continue
+            visited.add(identity)
+            members = folder.listing()
+            yield folder, members
+            subfolders = [name for name, info in members.items() if info.is_dir]
+            pending += [folder.child(name) for name in sorted(subfolders, reverse=True)]
 
 
 class LocalPath(Location):
+    """A path on this machine. A relative one starts from the folder `start`, or else from the current folder."""
+
     def __init__(self, path: str, start: str = "") -> None:
-        """A relative path leads from `start`, or else from the current folder."""
-        self.path = path.removesuffix("/.").rstrip("/" + os.sep) or path or "."
-        self._start, self._full = start, os.path.join(start, self.path) if start else self.path
+        trimmed = path.removesuffix("/.").rstrip("/" + os.sep)
+        self.path = trimmed or path or "."  # trimming leaves nothing of the root folder
+        self._start = start
+        self._full_path = os.path.join(start, self.path) if start else self.path
         self._stat: os.stat_result | None = None
 
-    def __reduce__(self) -> Any:
-        """A worker has a current folder of its own."""
+    def __reduce__(self) -> tuple[type[LocalPath], tuple[str, str]]:
+        """Send the current folder along, because a worker process has its own."""
         return LocalPath, (self.path, self._start or os.getcwd())
 
     @property
     def identity(self) -> str:
-        return os.path.realpath(self._full)
+        return os.path.realpath(self._full_path)
 
     @property
     def name(self) -> str:
-        return os.path.basename(os.path.abspath(self._full))
+        return os.path.basename(os.path.abspath(self._full_path))
 
     @property
     def parent(self) -> LocalPath:
         folder, name = os.path.split(self.path)
-        return LocalPath(os.path.dirname(os.path.abspath(self._full)) if name in (".", "..") else folder, self._start)
+        if name in (".", ".."):
+            folder = os.path.dirname(os.path.abspath(self._full_path))
+        return LocalPath(folder, self._start)
 
     def child(self, name: str) -> LocalPath:
-        return LocalPath(name if self.path == "." else os.path.join(self.path, name), self._start)
+        path = name if self.path == "." else os.path.join(self.path, name)
+        return LocalPath(path, self._start)
 
     def info(self) -> Info | None:
-        try:
-            self._stat = self._stat or os.stat(self._full)
-        except PermissionError as error:
-            raise self._translate(error) from None
-        except (OSError, ValueError):
-            return None
-        return _info(self._stat)
+        status = self._cached_stat()
+        return None if status is None else _info_from_stat(status)
 
     def is_pipe(self) -> bool:
-        return self.info() is not None and self._stat is not None and stat.S_ISFIFO(self._stat.st_mode)
+        status = self._cached_stat()
+        return status is not None and stat.S_ISFIFO(status.st_mode)
 
     def listing(self) -> dict[str, Info]:
         members = {}
         try:
-            for item in os.scandir(self._full):
+            for entry in os.scandir(self._full_path):
                 try:
-                    if item.is_file() or item.is_dir():
-                        members[item.name] = _info(item.stat())
+                    if entry.is_file() or entry.is_dir():
+                        members[entry.name] = _info_from_stat(entry.stat())
                 except OSError:
                     continue  # a link that loops, or a file deleted since the listing
         except (FileNotFoundError, NotADirectoryError):
             return {}
         except OSError as error:
-            raise self._translate(error) from None
+            raise self._read_error(error) from None
         return members
 
     def stream(self, offset: int, size: int, chunk: int = CHUNK_BYTES) -> Iterator[bytes]:
-        with self._translating(), open(self._full, "rb", buffering=0) as file:
+        with self._reporting_read_errors(), open(self._full_path, "rb", buffering=0) as file:
             file.seek(offset)
-            while size > 0:
-                wanted = min(chunk, size)
-                data = file.read(wanted)
-                while len(data) < wanted and (more := file.read(wanted - len(data))):
-                    data += more
-                size -= wanted
-                if len(data) < wanted or (not size and self._differs(os.fstat(file.fileno()))):
-                    raise TransferError(f"{self}: changed while it was being read. Wait for the save to end.")
+            remaining = size
+            while remaining > 0:
+                wanted = min(chunk, remaining)
+                data = _read_fully(file, wanted)
+                remaining -= wanted
+                is_short = len(data) < wanted
+                is_last = remaining == 0
+                if is_short or (is_last and self._has_changed(file)):
+                    raise TransferError("changed while it was being read", where=self, hint="Wait for the save to end.")
                 yield data
 
     def open(self) -> IO[bytes]:
-        with self._translating():
-            return open(self._full, "rb")
+        with self._reporting_read_errors():
+            return open(self._full_path, "rb")
 
-    def _differs(self, now: os.stat_result) -> bool:
-        before = self._stat
-        return before is not None and (before.st_size, before.st_mtime_ns) != (now.st_size, now.st_mtime_ns)
+    def _cached_stat(self) -> os.stat_result | None:
+        """The status from the first time that the file was found, or None if nothing is there."""
+        if self._stat is None:
+            try:
+                self._stat = os.stat(self._full_path)
+            except PermissionError as error:
+                raise self._read_error(error) from None
+            except (OSError, ValueError):
+                return None
+        return self._stat
+
+    def _has_changed(self, file: io.FileIO) -> bool:
+        """Whether the open file was written to since we first looked at it."""
+        if self._stat is None:
+            return False
+        current = os.fstat(file.fileno())
+        return current.st_size != self._stat.st_size or current.st_mtime_ns != self._stat.st_mtime_ns
 
     @contextmanager
-    def _translating(self) -> Iterator[None]:
+    def _reporting_read_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            raise self._translate(error) from None
+            raise self._read_error(error) from None
 
-    def _translate(self, error: OSError) -> CkptError:
+    def _read_error(self, error: OSError) -> CkptError:
+        """Our error for one that the operating system reported."""
         if isinstance(error, PermissionError):
-            return AccessError(f"{self}: permission denied. Ask its owner for read access.")
+            return AccessError("permission denied", where=self, hint="Ask its owner for read access.")
         if isinstance(error, FileNotFoundError):
-            return NotFoundError(f"{self}: no such file. If it was deleted during the read, try again.")
-        return TransferError(f"{self}: cannot be read: {error.strerror}. Check the disk and try again.")
+            return NotFoundError("no such file", where=self, hint="If it was deleted during the read, try again.")
+        return TransferError(f"cannot be read: {error.strerror}", where=self, hint="Check the disk and try again.")
 
 
-def _info(found: os.stat_result) -> Info:
-    return Info(found.st_size, stat.S_ISDIR(found.st_mode), found.st_mtime)
+def _info_from_stat(status: os.stat_result) -> Info:
+    return Info(size=status.st_size, is_dir=stat.S_ISDIR(status.st_mode), modified=status.st_mtime)
+
+
+def _read_fully(file: io.FileIO, size: int) -> bytes:
+    """`size` bytes, unless the file ends first. One unbuffered read may return fewer."""
+    data = file.read(size)
+    while len(data) < size:
+        more = file.read(size - len(data))
+        if not more:
+            break
+        data += more
+    return data
 
 
 class RangeFile(io.RawIOBase):
     """A seekable file over `read(offset, size)`: a stored zip member read in place, or a remote file."""
 
     def __init__(self, read: Callable[[int, int], bytes], size: int) -> None:
-        self._read, self._size, self._position = read, size, 0
+        self._read = read
+        self._size = size
+        self._position = 0
 
     def readable(self) -> bool:
         return True
@@ -231,24 +276,20 @@ class RangeFile(io.RawIOBase):
     def tell(self) -> int:
         return self._position
 
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._position = max(offset + (0, self._position, self._size)[whence], 0)
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        if whence == os.SEEK_CUR:
+            offset += self._position
+        elif whence == os.SEEK_END:
+            offset += self._size
+        self._position = max(offset, 0)
         return self._position
 
-    def readinto(self, buffer: Any) -> int:
-        wanted = min(len(buffer), self._size - self._position)
-        data = self._read(self._position, wanted) if wanted > 0 else b""
-        buffer[: len(data)] = data
+    def readinto(self, buffer: WriteableBuffer) -> int:
+        target = memoryview(buffer)
+        wanted = min(len(target), self._size - self._position)
+        if wanted <= 0:
+            return 0
+        data = self._read(self._position, wanted)
+        target[: len(data)] = data
         self._position += len(data)
         return len(data)
-
-
-def location_of(path: PathLike | Location) -> Location:
-    if isinstance(path, Location):
-        return path
-    text = os.fsdecode(path)
-    if re.match(r"[A-Za-z][A-Za-z0-9+]+://", text) and not text.startswith("file://"):
-        from ckptinspect.storage.remote import RemotePath
-
-        return RemotePath.parse(text)
-    return LocalPath(os.path.expanduser(text.removeprefix("file://")))

@@ -5,175 +5,230 @@ from __future__ import annotations
 import io
 import re
 from collections import deque
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property, lru_cache
-from typing import IO, Any
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cache, cached_property, lru_cache
+from typing import IO, TypeVar
 from urllib.parse import quote, unquote
 
 from ckptinspect.errors import AccessError, CkptError, NotFoundError, TransferError
+from ckptinspect.storage.backend import Backend
+from ckptinspect.storage.buckets import GoogleBucket, HuggingFaceHub, S3Bucket
 from ckptinspect.storage.location import CHUNK_BYTES, Info, Location, RangeFile
-from ckptinspect.storage.servers import EXTRAS, Bucket, WebServer, retried
+from ckptinspect.storage.retry import with_retries
+from ckptinspect.storage.web import WebServer
 from ckptinspect.text import encode_name
 
+_BACKENDS: dict[str, type[Backend]] = {
+    "s3": S3Bucket,
+    "s3a": S3Bucket,
+    "gs": GoogleBucket,
+    "gcs": GoogleBucket,
+    "http": WebServer,
+    "https": WebServer,
+    "hf": HuggingFaceHub,
+}
+# What a URL's path may hold without quoting. With `%` among them, a path that is already quoted does not change.
+_URL_PATH_CHARACTERS = "%/:@!$&'()*+,;="
 _REQUEST_BYTES = 4 * CHUNK_BYTES
-_IN_FLIGHT = 2
+_REQUESTS_IN_FLIGHT = 2
 _BLOCK_BYTES = 32 << 10
+_CACHED_BLOCKS = 256
+
+Result = TypeVar("Result")
 
 
-class _Site:
-    """One host or bucket, and what it has told us so far. Only its address travels to another process."""
+@dataclass(frozen=True, repr=False)
+class _Address:
+    """The parts of a URL other than its path. `login` and `query` can hold secrets, and are never printed."""
 
-    def __init__(self, scheme: str, login: str, host: str, query: str) -> None:
-        self.scheme, self.login, self.host, self.query = scheme, login, host, query
-        self.infos: dict[str, Info | AccessError | None] = {}
+    scheme: str
+    login: str
+    host: str
+    query: str
+
+
+class _Host:
+    """One web server or bucket, and what it has told us so far. Only its address is sent to another process."""
+
+    def __init__(self, address: _Address) -> None:
+        self.address = address
+        self.is_web = _BACKENDS[address.scheme] is WebServer
+        self.infos: dict[str, Info | None] = {}
+        self.denials: dict[str, AccessError] = {}
         self.listings: dict[str, dict[str, Info]] = {}
 
-    def __reduce__(self) -> Any:
-        return _site, (self.scheme, self.login, self.host, self.query)
-
-    @property
-    def is_web(self) -> bool:
-        return self.scheme in ("http", "https")
+    def __reduce__(self) -> tuple[Callable[[_Address], _Host], tuple[_Address]]:
+        return _host_in_worker, (self.address,)
 
     @cached_property
-    def server(self) -> Bucket:
-        return (WebServer if self.is_web else Bucket)(self.scheme)
+    def backend(self) -> Backend:
+        return _new_backend(self.address.scheme)
 
 
-def _site(*address: str) -> _Site:
-    """A worker keeps its connections from job to job, and nothing that it has learnt of the files."""
-    site = _Site(*address)
-    if not site.is_web:
-        site.server = _shared_bucket(site.scheme)
-        site.server.files.invalidate_cache()
-    return site
+def _new_backend(scheme: str) -> Backend:
+    return _BACKENDS[scheme](scheme)
 
 
-_shared_bucket = lru_cache(maxsize=None)(Bucket)
+_shared_backend = cache(_new_backend)
+
+
+def _host_in_worker(address: _Address) -> _Host:
+    """A worker keeps its connections to buckets from job to job, but nothing that it has learned about the files."""
+    host = _Host(address)
+    if not host.is_web:
+        host.backend = _shared_backend(address.scheme)
+        host.backend.filesystem.invalidate_cache()
+    return host
 
 
 class RemotePath(Location):
-    """`path` is what we print: it holds no password and no query."""
+    """A path on a web server or in a bucket. `path` is what we print: it holds no password and no query."""
 
     remote = True
 
-    def __init__(self, site: _Site, parts: tuple[str, ...]) -> None:
-        self._site, self._parts = site, parts
-        self.path = "/".join([f"{site.scheme}://{site.host}", *parts])
+    def __init__(self, host: _Host, parts: tuple[str, ...]) -> None:
+        self._host = host
+        self._parts = parts
+        self.path = "/".join([f"{host.address.scheme}://{host.address.host}", *parts])
 
     @classmethod
     def parse(cls, url: str) -> RemotePath:
+        """The location that a URL names. In a bucket, `?`, `#` and `%` are ordinary characters of a name."""
         scheme, _, rest = url.partition("://")
-        scheme, query = scheme.lower(), ""
-        if scheme not in EXTRAS:
-            raise CkptError(f"{scheme}:// is not a scheme that we read. They are s3, gs, http, https and hf.")
-        if EXTRAS[scheme] == "http":
-            rest, _, query = rest.partition("#")[0].partition("?")
+        scheme = scheme.lower()
+        if scheme not in _BACKENDS:
+            raise CkptError(f"{scheme}:// is not a supported scheme", hint="Use s3, gs, http, https or hf.")
+        is_web = _BACKENDS[scheme] is WebServer
+        query = ""
+        if is_web:
+            rest, _, _fragment = rest.partition("#")
+            rest, _, query = rest.partition("?")
         authority, _, path = rest.partition("/")
         login, _, host = authority.rpartition("@")
         if not host or re.search(r"\s", host):
-            raise CkptError(f"{scheme}://: the URL names no host or bucket. Check it.")
-        parts = [
-            quote(encode_name(part), "%/:@!$&'()*+,;=") if EXTRAS[scheme] == "http" else part
-            for part in path.split("/")
-        ]
-        return cls(_Site(scheme, login, host, query), tuple(filter(None, parts)))
-
-    @property
-    def _url(self) -> str:
-        site = self._site
-        if not site.is_web:
-            return self.path
-        root = f"{site.scheme}://{site.login}{'@' * bool(site.login)}{site.host}"
-        return "/".join([root, *self._parts]) + "?" * bool(site.query) + site.query
+            raise CkptError("the URL does not name a host or bucket", where=f"{scheme}://", hint="Check it.")
+        if is_web:
+            path = quote(encode_name(path), safe=_URL_PATH_CHARACTERS)
+        parts = tuple(part for part in path.split("/") if part)
+        return cls(_Host(_Address(scheme, login, host, query)), parts)
 
     @property
     def name(self) -> str:
-        last = self._parts[-1] if self._parts else ""
-        return unquote(last, errors="surrogateescape") if self._site.is_web else last
+        if not self._parts:
+            return ""
+        if self._host.is_web:
+            return unquote(self._parts[-1], errors="surrogateescape")
+        return self._parts[-1]
 
     @property
     def parent(self) -> RemotePath:
-        return RemotePath(self._site, self._parts[:-1])
+        return RemotePath(self._host, self._parts[:-1])
 
     def child(self, name: str) -> RemotePath:
-        return RemotePath(self._site, (*self._parts, quote(encode_name(name), "") if self._site.is_web else name))
+        part = quote(encode_name(name), safe="") if self._host.is_web else name
+        return RemotePath(self._host, (*self._parts, part))
 
     def sibling(self, name: str) -> RemotePath:
         # The user's own spelling is kept, as a signature may cover it.
         return self if name == self.name else self.parent.child(name)
 
     def info(self) -> Info | None:
-        site = self._site
-        if self._parts and (members := site.listings.get(self.parent.path)):
-            return members.get(self.name)
-        if self.path not in site.infos:
+        host = self._host
+        siblings = host.listings.get(self.parent.path)
+        if self._parts and siblings:
+            return siblings.get(self.name)
+        if self.path not in host.infos:
             try:
-                site.infos[self.path] = retried(self.path, lambda: site.server.info(self._url))
+                host.infos[self.path] = self._request(host.backend.info)
             except NotFoundError:
-                site.infos[self.path] = None
+                host.infos[self.path] = None
             except AccessError as error:
-                # Without the right to list, a bucket says this of files that are not there, too.
-                site.infos[self.path] = error
-        found = site.infos[self.path]
-        return found if isinstance(found, Info) else None
+                # Without the right to list, a bucket also denies access to files that are not there.
+                host.denials[self.path] = error
+                host.infos[self.path] = None
+        return host.infos[self.path]
 
     def confirm_absent(self) -> None:
-        if isinstance(error := self._site.infos.get(self.path), AccessError):
-            raise error
+        if self.path in self._host.denials:
+            raise self._host.denials[self.path]
 
     def listing(self) -> dict[str, Info]:
-        site = self._site
-        if self.path not in site.listings:
+        host = self._host
+        if self.path not in host.listings:
             try:
-                site.listings[self.path] = retried(self.path, lambda: site.server.listing(self._url))
+                host.listings[self.path] = self._request(host.backend.listing)
             except NotFoundError:
-                site.listings[self.path] = {}
-        return dict(site.listings[self.path])
-
-    def _fetch(self, start: int, stop: int) -> bytes:
-        def request() -> bytes:
-            data = self._site.server.read(self._url, start, stop)
-            if len(data) != stop - start:
-                raise EOFError
-            return data
-
-        try:
-            return retried(self.path, request)
-        except NotFoundError:
-            raise TransferError(f"{self}: was deleted while it was being read. Try again.") from None
+                host.listings[self.path] = {}
+        return dict(host.listings[self.path])
 
     def stream(self, offset: int, size: int, chunk: int = CHUNK_BYTES) -> Iterator[bytes]:
-        step, end = max(_REQUEST_BYTES // chunk, 1) * chunk, offset + size
-        ranges = [(start, min(start + step, end)) for start in range(offset, end, step)]
-        for data in self._fetched(ranges):
+        chunks_per_request = max(_REQUEST_BYTES // chunk, 1)
+        for data in self._fetch_ahead(offset, offset + size, request_bytes=chunks_per_request * chunk):
             for start in range(0, len(data), chunk):
                 yield data[start : start + chunk]
 
-    def _fetched(self, ranges: list[tuple[int, int]]) -> Iterator[bytes]:
-        if len(ranges) < 2:
-            yield from (self._fetch(*bounds) for bounds in ranges)
-            return
-        pool = ThreadPoolExecutor(_IN_FLIGHT)
-        try:
-            pending = deque(pool.submit(self._fetch, *bounds) for bounds in ranges[:_IN_FLIGHT])
-            for bounds in ranges[_IN_FLIGHT:]:
-                yield pending.popleft().result()
-                pending.append(pool.submit(self._fetch, *bounds))
-            while pending:
-                yield pending.popleft().result()
-        finally:
-            pool.shutdown(wait=False, cancel_futures=True)
-
     def open(self) -> IO[bytes]:
         """HDF5 and zip make many small reads near one another, so those are served from cached blocks."""
-        block = lru_cache(256)(lambda number: self.read(number * _BLOCK_BYTES, _BLOCK_BYTES))
+
+        @lru_cache(_CACHED_BLOCKS)
+        def read_block(number: int) -> bytes:
+            return self.read(number * _BLOCK_BYTES, _BLOCK_BYTES)
 
         def read(offset: int, size: int) -> bytes:
             if size > _BLOCK_BYTES:
                 return self.read(offset, size)
-            first, start = divmod(offset, _BLOCK_BYTES)
-            return b"".join(map(block, range(first, (offset + size - 1) // _BLOCK_BYTES + 1)))[start : start + size]
+            first_block, start = divmod(offset, _BLOCK_BYTES)
+            last_block = (offset + size - 1) // _BLOCK_BYTES
+            blocks = b"".join(read_block(number) for number in range(first_block, last_block + 1))
+            return blocks[start : start + size]
 
-        return io.BufferedReader(RangeFile(read, self.size), 1)
+        return io.BufferedReader(RangeFile(read, self.size), buffer_size=1)
+
+    def _full_url(self) -> str:
+        """The URL to request, with its login and query."""
+        if not self._host.is_web:
+            return self.path
+        address = self._host.address
+        authority = f"{address.login}@{address.host}" if address.login else address.host
+        url = "/".join([f"{address.scheme}://{authority}", *self._parts])
+        return f"{url}?{address.query}" if address.query else url
+
+    def _request(self, send: Callable[[str], Result]) -> Result:
+        """Call `send` with the full URL, retrying temporary failures."""
+        url = self._full_url()
+        return with_retries(lambda: send(url), self._host.backend.classify, where=self.path)
+
+    def _fetch(self, start: int, stop: int) -> bytes:
+        """Exactly this range, in one request."""
+
+        def read(url: str) -> bytes:
+            data = self._host.backend.read(url, start, stop)
+            if len(data) != stop - start:
+                raise EOFError  # retried as a broken connection
+            return data
+
+        try:
+            return self._request(read)
+        except NotFoundError:
+            raise TransferError("was deleted while it was being read", where=self, hint="Try again.") from None
+
+    def _fetch_ahead(self, start: int, stop: int, request_bytes: int) -> Iterator[bytes]:
+        """This range in order, one request's bytes at a time, while the next request is under way."""
+        if stop <= start:
+            return
+        if stop - start <= request_bytes:
+            yield self._fetch(start, stop)
+            return
+        pool = ThreadPoolExecutor(_REQUESTS_IN_FLIGHT)
+        pending: deque[Future[bytes]] = deque()
+        try:
+            for offset in range(start, stop, request_bytes):
+                if len(pending) == _REQUESTS_IN_FLIGHT:
+                    yield pending.popleft().result()
+                pending.append(pool.submit(self._fetch, offset, min(offset + request_bytes, stop)))
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)

@@ -4,14 +4,14 @@ import sys
 import pytest
 
 from ckptinspect import CkptError, audit, diff, du, run, scan, size, strip, verify
-from ckptinspect.storage import servers
+from ckptinspect.storage import retry
 from tests.servers import WebServer, s3_bucket
 from tests.support import EVERY_FIXTURE, FIXTURES, RUN, copied, noise, process, save
 
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(servers, "PAUSES", (0, 0, 0))
+    monkeypatch.setattr(retry, "PAUSES", (0, 0, 0))
     for name in ("no_proxy", "NO_PROXY"):
         monkeypatch.setenv(name, "127.0.0.1")
 
@@ -151,7 +151,7 @@ def test_spaces_and_other_scripts_in_a_url(tmp_path):
 @pytest.mark.parametrize(("scheme", "extra"), [("s3", "s3"), ("gs", "gcs"), ("https", "http"), ("hf", "hf")])
 def test_a_missing_extra_gives_the_line_that_installs_it(cli, monkeypatch, scheme, extra):
     monkeypatch.setitem(sys.modules, "fsspec", None)
-    assert f"pip install '.[{extra}]'" in cli("ls", f"{scheme}://127.0.0.1/model", code=2).stderr
+    assert f"pip install 'ckptinspect[{extra}]'" in cli("ls", f"{scheme}://127.0.0.1/model", code=2).stderr
 
 
 def test_a_forbidden_keras_config_is_a_skipped_rule(web):

@@ -1,0 +1,63 @@
+"""The ways in which a request can fail, and the loop that retries the temporary ones."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from http import HTTPStatus
+from typing import TypeVar
+
+from ckptinspect.errors import AccessError, CkptError, NotFoundError, TransferError
+
+# Seconds to wait before each retry.
+PAUSES = (0.25, 0.5, 1.0, 2.0)
+_TRY_AGAIN = "This does not mean that the checkpoint is damaged. Try again."
+
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Failure:
+    """How to report a failed request, and whether another attempt could succeed.
+
+    It never quotes a library's message, which can hold the URL with its signature.
+    """
+
+    error_type: type[CkptError]
+    cause: str
+    hint: str
+    is_temporary: bool = False
+
+
+NOT_FOUND = Failure(NotFoundError, "not found", "Check the URL.")
+DENIED = Failure(AccessError, "not allowed", "Check your credentials, or that the link has not expired.")
+
+
+def http_failure(status: int) -> Failure:
+    """The failure that an HTTP status stands for."""
+    if status in (HTTPStatus.NOT_FOUND, HTTPStatus.GONE):
+        return NOT_FOUND
+    if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+        return DENIED
+    is_server_error = status >= HTTPStatus.INTERNAL_SERVER_ERROR
+    is_busy = status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
+    return Failure(TransferError, f"the server answers {status}", _TRY_AGAIN, is_temporary=is_server_error or is_busy)
+
+
+def broken_connection(error: Exception) -> Failure:
+    """The failure for an error that does not come with an answer from the server."""
+    return Failure(TransferError, f"the connection broke ({type(error).__name__})", _TRY_AGAIN, is_temporary=True)
+
+
+def with_retries(request: Callable[[], Result], classify: Callable[[Exception], Failure], where: str) -> Result:
+    """Call `request` until it succeeds, fails for good or runs out of retries. `classify` interprets its errors."""
+    pauses = list(PAUSES)
+    while True:
+        try:
+            return request()
+        except CkptError:
+            raise
+        except Exception as error:
+            failure = classify(error)
+            if not failure.is_temporary or not pauses:
+                raise failure.error_type(failure.cause, where=where, hint=failure.hint) from None
+        time.sleep(pauses.pop(0))
