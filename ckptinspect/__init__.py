@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ckptinspect.analysis.difference import diff as diff
     from ckptinspect.analysis.estimates import estimate as estimate
-    from ckptinspect.analysis.graph import inspect_graph as inspect_graph
+    from ckptinspect.analysis.graph_summary import inspect_graph as inspect_graph
     from ckptinspect.analysis.sizes import size as size
     from ckptinspect.analysis.tensor import show as show
     from ckptinspect.analysis.usage import du as du
     from ckptinspect.checks.run import audit as audit
     from ckptinspect.checks.run import verify as verify
+    from ckptinspect.deploy.execute import run as run
     from ckptinspect.deploy.freeze import freeze as freeze
     from ckptinspect.deploy.merge import merge as merge
-    from ckptinspect.deploy.run import run as run
     from ckptinspect.errors import CkptError as CkptError
     from ckptinspect.model import Checkpoint as Checkpoint
     from ckptinspect.model import Role as Role
@@ -39,11 +39,11 @@ _MODULES = {
     "estimate": "analysis.estimates",
     "export": "rewrite.export",
     "freeze": "deploy.freeze",
-    "inspect_graph": "analysis.graph",
+    "inspect_graph": "analysis.graph_summary",
     "load_checkpoint": "scanner",
     "merge": "deploy.merge",
     "report": "render.report",
-    "run": "deploy.run",
+    "run": "deploy.execute",
     "scan": "scanner",
     "show": "analysis.tensor",
     "size": "analysis.sizes",

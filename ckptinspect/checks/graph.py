@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from functools import lru_cache
 
-from ckptinspect.analysis.graph import largest_constants
+from ckptinspect.analysis.graph_summary import largest_constants
 from ckptinspect.checks.subject import Check, Hit, Hits, Subject, alone, listed
 from ckptinspect.formats.bundle import OBJECT_GRAPH_KEY
 from ckptinspect.graphs import hazards
 from ckptinspect.graphs.file_names import without_foreign_files
-from ckptinspect.graphs.graph import PLACEHOLDER_OPS, Graph, node_name
+from ckptinspect.graphs.nodes import PLACEHOLDER_OPS, Graph, node_name
 from ckptinspect.graphs.outputs import rank_outputs
 from ckptinspect.graphs.ports import FEEDER_OPS, init_ops, inputs_of, is_switch, signature_ports, signatures
 from ckptinspect.graphs.saver import SAVE_OPS, Restored, restore_roots, restored

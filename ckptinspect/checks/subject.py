@@ -15,7 +15,7 @@ from ckptinspect.model import Checkpoint, Role, Variable
 from ckptinspect.text import plural, some_of
 
 if TYPE_CHECKING:
-    from ckptinspect.graphs.graph import Graph
+    from ckptinspect.graphs.nodes import Graph
 
 
 class CannotRun(Exception):

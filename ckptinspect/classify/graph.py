@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 from ckptinspect.classify import optimizers
 from ckptinspect.classify.keras_layers import STATISTIC
 from ckptinspect.classify.ledger import Ledger
-from ckptinspect.graphs.graph import RELAY_OPS, Graph, node_name, origin, reach
+from ckptinspect.graphs.nodes import RELAY_OPS, Graph, node_name, origin, reach
 from ckptinspect.graphs.saver import SAVE_OPS, TABLE_IMPORT_OPS, variable_keys
 from ckptinspect.graphs.updates import APPLY_OP, Update, gradient_nodes, updates
 from ckptinspect.model import Role

@@ -9,7 +9,7 @@ from ckptinspect.classify.ledger import Ledger
 from ckptinspect.classify.object_keys import OPTIMIZER_SCALARS, is_positional
 from ckptinspect.classify.slot_paths import SlotPaths, role_of_slot
 from ckptinspect.formats.protos import Message
-from ckptinspect.graphs.graph import reach
+from ckptinspect.graphs.nodes import reach
 from ckptinspect.model import Role
 
 EVIDENCE = "object-graph"

@@ -2,7 +2,7 @@ from typing import Any
 
 import click
 
-from ckptinspect.analysis.graph import inspect_graph
+from ckptinspect.analysis.graph_summary import inspect_graph
 from ckptinspect.cli import options
 from ckptinspect.cli.output import emit
 from ckptinspect.render.graph import graph_view

@@ -5,7 +5,7 @@ import click
 
 from ckptinspect.cli import options
 from ckptinspect.cli.output import emit, warn
-from ckptinspect.deploy.run import run
+from ckptinspect.deploy.execute import run
 from ckptinspect.render.deployed import outputs_view
 from ckptinspect.scanner import scan
 

@@ -1,36 +1,48 @@
-"""One `.pb` with the graph and its weights."""
+"""Writing one `.pb` that holds a graph and its weights."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ckptinspect.analysis.plan import averages_warning
-from ckptinspect.analysis.values import widened
-from ckptinspect.deploy import session
-from ckptinspect.deploy.assemble import Request, assemble
-from ckptinspect.deploy.draft import become_constant
-from ckptinspect.deploy.model import open_model
-from ckptinspect.deploy.stored import Stored
+from ckptinspect.deploy.assemble import InferenceGraph, assemble
+from ckptinspect.deploy.draft import exceeds_protobuf_limit
+from ckptinspect.deploy.loading import Model
+from ckptinspect.deploy.node_edits import Array, set_constant
+from ckptinspect.deploy.request import Request
+from ckptinspect.deploy.session import LoadedGraph
+from ckptinspect.deploy.tables import embed_vocabularies
+from ckptinspect.deploy.weights import read_weights
 from ckptinspect.errors import CkptError
-from ckptinspect.formats import dtypes
+from ckptinspect.graphs.nodes import node_name
 from ckptinspect.graphs.ports import Port, is_switch
-from ckptinspect.model import Checkpoint, limits
+from ckptinspect.model import Checkpoint
 from ckptinspect.runtime import require_tensorflow
 from ckptinspect.storage.atomic import staged
 from ckptinspect.storage.location import PathLike
-from ckptinspect.storage.paths import location_of
 from ckptinspect.text import format_bytes, some_of
 
 
 class Frozen(NamedTuple):
+    """A frozen graph that was written.
+
+    Attributes:
+        out: The path of the file.
+        warnings: Reasons why it may not compute what the user expects.
+        disk_bytes: The size of the file.
+        nodes: The number of top-level nodes.
+        inputs: What to feed.
+        outputs: What to fetch.
+        init_op: The node to run once before fetching the outputs, if there is one.
+        notes: The choices that were made for the user, and tips.
+    """
+
     out: str
     warnings: list[str]
     disk_bytes: int
     nodes: int
     inputs: list[Port]
     outputs: list[Port]
-    # To be run once, before the outputs.
     init_op: str | None
     notes: list[str]
 
@@ -48,48 +60,82 @@ def freeze(
     allow_unsafe_ops: bool = False,
     force: bool = False,
 ) -> Frozen:
-    """Write the graph that the outputs need, with its variables as constants. TensorFlow loads it first."""
+    """Write the graph that the outputs need, with its variables as constants, and check that TensorFlow loads it."""
     require_tensorflow("freeze")
-    checkpoint, original = open_model(checkpoint, graph, signature)
-    has_values = checkpoint.format != "frozen-graph"
-    stored = Stored(original, checkpoint if has_values or ema == "use" else None, ema)
-    inputs = [*checkpoint.source.inputs, *([location_of(graph)] if graph else [])]
-    with staged(out, force=force, inputs=inputs) as path:
-        built = assemble(original, stored, Request(output_nodes, signature, input_nodes, const or {}, allow_unsafe_ops))
-        draft = built.draft
-        size = sum(w.bytes for w in built.weights.values()) + sum(node.ByteSize() for node in draft.nodes.values())
-        if size > limits.MESSAGE_BYTES - (1 << 20):
-            raise CkptError(
-                f"{checkpoint.path}: frozen, it would take {format_bytes(size)}, past the 2 GB limit of a "
-                "protobuf. Serve it as a SavedModel, after `ckptinspect strip`."
-            )
-        spoilt = []
-        for name, weight in sorted(built.weights.items(), key=lambda item: item[1].key):
-            value = stored.value(weight)
-            if (
-                weight.dtype in dtypes.DIFFERENTIABLE
-                and np.isnan(value if value.itemsize > 2 else widened(value)).any()
-            ):
-                spoilt.append(weight.key)
-            become_constant(draft.nodes[name], value, weight.dtype)
-        if spoilt:
-            names = some_of(dict.fromkeys(spoilt))
-            raise CkptError(
-                f"{checkpoint.path}: {names} holds NaN. `ckptinspect audit` shows where; use an earlier step."
-            )
-        consumed = {
-            reference.lstrip("^").partition(":")[0] for node in draft.nodes.values() for reference in node.input
-        }
-        ends = draft.nodes.keys() - consumed | {port.tensor for port in built.outputs}
-        if session.embed_vocabularies(draft):
-            draft.keep(draft.needed(ends))
-            built.notes.append("Vocabulary files are embedded, so it needs none beside it.")
-        path.write_bytes(draft.serialized())
-        count = len(draft.nodes)
-        draft.nodes.clear()  # TensorFlow is about to make copies of its own
-        loaded, size = session.load(path.read_bytes(), checkpoint.path), path.stat().st_size
-    ports = session.described(loaded, built.inputs), session.described(loaded, built.outputs)
-    if switches := [port.name for port in ports[0] if is_switch(port) and not port.optional and port.dtype == "bool"]:
-        built.notes.append(f"--const {switches[0]}=false would pin that input, and remove the branch not taken.")
-    warnings = [*checkpoint.warnings, *averages_warning(checkpoint, ema), *built.warnings]
-    return Frozen(str(out), warnings, size, count, *ports, built.init_op, built.notes)
+    model = Model(checkpoint, graph_file=graph, signature=signature, ema=ema)
+    request = Request(
+        outputs=output_nodes,
+        signature=signature,
+        inputs=input_nodes,
+        constants=const or {},
+        allow_unsafe_ops=allow_unsafe_ops,
+        for_one_run=False,
+    )
+    with staged(out, force=force, inputs=model.input_files()) as path:
+        inference = assemble(model, request)
+        _refuse_if_too_large(model, inference)
+        _embed_weights(model, inference)
+        notes = inference.notes + _embed_files(inference)
+        disk_bytes = path.write_bytes(inference.draft.serialized())
+        node_count = len(inference.draft.nodes)
+        inference.draft.nodes.clear()  # frees the weights, since TensorFlow is about to make its own copies
+        loaded = LoadedGraph(path.read_bytes(), model.path)
+    inputs = [loaded.describe(port) for port in inference.inputs]
+    return Frozen(
+        out=str(out),
+        warnings=model.warnings() + model.unused_average_warnings() + inference.warnings,
+        disk_bytes=disk_bytes,
+        nodes=node_count,
+        inputs=inputs,
+        outputs=[loaded.describe(port) for port in inference.outputs],
+        init_op=inference.init_op,
+        notes=notes + _notes_on_switches(inputs),
+    )
+
+
+def _refuse_if_too_large(model: Model, inference: InferenceGraph) -> None:
+    size = inference.draft.node_bytes() + sum(weight.bytes for weight in inference.weights.values())
+    if exceeds_protobuf_limit(size):
+        raise CkptError(
+            f"the frozen graph would take {format_bytes(size)}, which exceeds the 2 GB limit of a protobuf",
+            where=model.path,
+            hint="Serve it as a SavedModel, after `ckptinspect strip`.",
+        )
+
+
+def _embed_weights(model: Model, inference: InferenceGraph) -> None:
+    """Turn the placeholder of each weight into a constant. Raises CkptError if any holds NaN."""
+    keys_with_nan = set()
+    for name, value in read_weights(model, inference.weights):
+        weight = inference.weights[name]
+        if weight.dtype.is_real_or_complex and _has_nan(value):
+            keys_with_nan.add(weight.key)
+        set_constant(inference.draft.nodes[name], value, weight.dtype)
+    if keys_with_nan:
+        hint = "`ckptinspect audit` shows where; use an earlier step."
+        raise CkptError(f"{some_of(sorted(keys_with_nan))} holds NaN", where=model.path, hint=hint)
+
+
+def _has_nan(value: Array) -> bool:
+    with np.errstate(invalid="ignore"):  # the types of ml_dtypes warn about a signalling NaN
+        return bool(np.isnan(value).any())
+
+
+def _embed_files(inference: InferenceGraph) -> list[str]:
+    """Embed any vocabulary files, remove the nodes that held their paths, and return a note if there were some."""
+    draft = inference.draft
+    consumed = {node_name(reference) for node in draft.nodes.values() for reference in node.input}
+    last_nodes = draft.nodes.keys() - consumed
+    if not embed_vocabularies(draft):
+        return []
+    draft.keep_only(draft.needed_by([*last_nodes, *(port.tensor for port in inference.outputs)]))
+    return ["Vocabulary files are embedded, so the graph needs no other files."]
+
+
+def _notes_on_switches(inputs: list[Port]) -> list[str]:
+    """A tip for the first input like `is_training` that the user would have to feed."""
+    for port in inputs:
+        is_flag = port.dtype == "bool" and is_switch(port)
+        if is_flag and not port.optional:
+            return [f"--const {port.name}=false would pin that input, and remove the branch not taken."]
+    return []

@@ -1,78 +1,107 @@
 """Replacing function calls by their bodies, so that a SavedModel can be pruned node by node."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
-from ckptinspect.deploy.draft import Draft, become, control_inputs
-from ckptinspect.deploy.op_defs import op_def, outputs_of
+from ckptinspect.deploy.draft import Draft
+from ckptinspect.deploy.node_edits import control_inputs, is_control_input, set_op
+from ckptinspect.deploy.op_defs import node_outputs
 from ckptinspect.errors import CkptError
-from ckptinspect.formats.protos import Message
-from ckptinspect.graphs.graph import SWITCH_OPS, attr, data_inputs, node_name, output_index, tensor_name
+from ckptinspect.graphs.nodes import SWITCH_OPS, attr, data_inputs, function_body, node_name, output_index, tensor_name
 from ckptinspect.graphs.saver import CALL_OPS
 from ckptinspect.model import limits
+from ckptinspect.protos.tensorflow_pb2 import FunctionDef, NodeDef
+
+# A graph that grows beyond this is taken to be recursive.
+_MAX_NODES = limits.ENTRIES // 10
 
 
-def callee(draft: Draft, node: Message) -> Message | None:
-    return draft.functions.get(attr(node, "f").func.name if node.op in CALL_OPS else node.op)
+class _Call(NamedTuple):
+    """A node, and the function that it calls."""
+
+    node: NodeDef
+    function: FunctionDef
 
 
 def inline_calls(draft: Draft, roots: Iterable[str]) -> None:
-    """A call becomes an IdentityN of its results, which its consumers then bypass."""
+    """Inline the calls that `roots` need. Each becomes an IdentityN of its results, which its consumers bypass."""
     roots = list(roots)
     if any(node.op in SWITCH_OPS for node in draft.nodes.values()):
         return  # a body's constants would fall outside the branch or loop that the call is in
     for _ in range(limits.NESTING):
-        needed = draft.needed(roots)
-        calls = [
-            (n, f)
-            for name, n in draft.nodes.items()
-            if name in needed and (f := callee(draft, n)) and not f.signature.attr
-        ]
+        calls = _needed_calls(draft, roots)
         if not calls:
             return
-        results: dict[str, str] = {}
-        for call, function in calls:
-            results |= {f"{call.name}:{n}": result for n, result in enumerate(_inline(draft, call, function))}
-        for tensor, result in results.items():
-            for _ in results:  # a function can hand back its argument, which can be another's result
-                if tensor_name(result) not in results:
-                    break
-                result = results[tensor_name(result)]
-            results[tensor] = result
+        results = {}
+        for call in calls:
+            for index, result in enumerate(_inline(draft, call)):
+                results[f"{call.node.name}:{index}"] = result
+        _shorten_chains(results)
         draft.redirect(results)
-        if len(draft.nodes) > limits.ENTRIES // 10:
+        if len(draft.nodes) > _MAX_NODES:
             break
-    raise CkptError(f"{draft.path}: its functions call one another without end, and cannot be frozen.")
+    raise CkptError("its functions call each other endlessly, so it cannot be frozen", where=draft.path)
 
 
-def _inline(draft: Draft, call: Message, function: Message) -> list[str]:
-    arguments = dict(zip((a.name for a in function.signature.input_arg), data_inputs(call), strict=False))
-    copies = {node.name: draft.add(f"{call.name}/{node.name}") for node in function.node_def}
-    body = {node.name: node for node in function.node_def}
+def _needed_calls(draft: Draft, roots: list[str]) -> list[_Call]:
+    needed = draft.needed_by(roots)
+    calls = []
+    for name, node in draft.nodes.items():
+        if name not in needed:
+            continue
+        function_name = attr(node, "f").func.name if node.op in CALL_OPS else node.op
+        function = draft.functions.get(function_name)
+        # A function with attributes is a template, whose body cannot be copied as it is.
+        if function is not None and not function.signature.attr:
+            calls.append(_Call(node, function))
+    return calls
 
-    def outside(reference: str) -> str:
+
+def _shorten_chains(results: dict[str, str]) -> None:
+    """A function can return its argument, which can be the result of another call. Follow those to their source."""
+    for tensor, result in results.items():
+        for _ in range(len(results)):  # bounded, since a damaged graph can have a cycle
+            if tensor_name(result) not in results:
+                break
+            result = results[tensor_name(result)]
+        results[tensor] = result
+
+
+def _inline(draft: Draft, call: _Call) -> list[str]:
+    """Copy a function's body into the graph, and return the tensors that are its results."""
+    function = call.function
+    parameters = [parameter.name for parameter in function.signature.input_arg]
+    arguments = dict(zip(parameters, data_inputs(call.node), strict=False))
+    body = function_body(function)
+    copies = {node.name: draft.add(f"{call.node.name}/{node.name}") for node in function.node_def}
+
+    def top_level(reference: str) -> str:
+        """Translate a reference in the body: `^node`, `parameter`, or `node:output_argument:index`."""
         name = node_name(reference)
-        if reference.startswith("^"):
-            return "^" + (copies[name].name if name in copies else node_name(arguments[name]))
+        if is_control_input(reference):
+            source = copies[name].name if name in copies else node_name(arguments[name])
+            return f"^{source}"
         if ":" not in reference:
             return arguments[name]
-        node = body[name]
-        definition = draft.functions[node.op].signature if node.op in draft.functions else op_def(node.op)
-        index = [argument for argument, _ in outputs_of(node, definition)].index(reference.split(":")[1])
-        index += output_index(reference)
-        return f"{copies[name].name}:{index}" if index else str(copies[name].name)
+        _, output_argument, *_ = reference.split(":")
+        output_arguments = [output.argument for output in node_outputs(draft, body[name])]
+        index = output_arguments.index(output_argument) + output_index(reference)
+        return f"{copies[name].name}:{index}" if index else copies[name].name
 
     try:
         for name, copy in copies.items():
-            inputs = [outside(reference) for reference in body[name].input]
-            become(copy, body[name].op, inputs, **dict(body[name].attr))
-        results = [outside(function.ret[argument.name]) for argument in function.signature.output_arg]
-        effects = [outside(f"^{name}") for name in function.control_ret.values()] + control_inputs(call)
+            original = body[name]
+            set_op(copy, original.op, map(top_level, original.input), **original.attr)
+        results = [top_level(function.ret[output.name]) for output in function.signature.output_arg]
+        side_effects = [top_level(f"^{name}") for name in function.control_ret.values()]
     except (KeyError, ValueError):
-        raise CkptError(
-            f"{draft.path}: the function {function.signature.name} is malformed. Export it again."
-        ) from None
-    types = [argument.type for argument in function.signature.output_arg]
-    become(call, *(("IdentityN", results + effects) if results else ("NoOp", effects)))
+        cause = f"the function {function.signature.name} is malformed"
+        raise CkptError(cause, where=draft.path, hint="Export it again.") from None
+
+    side_effects += control_inputs(call.node)
     if results:
-        call.attr["T"].list.type.extend(types)
+        set_op(call.node, "IdentityN", results + side_effects)
+        call.node.attr["T"].list.type.extend(output.type for output in function.signature.output_arg)
+    else:
+        set_op(call.node, "NoOp", side_effects)
     return results

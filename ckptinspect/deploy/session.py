@@ -6,69 +6,89 @@ from contextlib import contextmanager
 from typing import Any
 
 from ckptinspect.deploy.draft import Draft
-from ckptinspect.deploy.stored import become_import
+from ckptinspect.deploy.node_edits import Array
 from ckptinspect.errors import CkptError
-from ckptinspect.graphs.graph import node_name, origin
-from ckptinspect.graphs.hazards import FILE_TABLE_OPS
+from ckptinspect.graphs.nodes import attr
 from ckptinspect.graphs.ports import Port
+from ckptinspect.protos.tensorflow_pb2 import NodeDef
 from ckptinspect.runtime import quietly, tensorflow
+
+# The lines of TensorFlow's errors that tell where it happened, and not what.
+_LOCATION_LINE = re.compile(r"Graph execution error|Detected at|File |Node: |===")
+_MAX_ERROR_LINES = 2
+_MAX_ERROR_CHARACTERS = 400
+
+
+class LoadedGraph:
+    """A binary GraphDef that TensorFlow has imported. `path` names it in messages."""
+
+    def __init__(self, data: bytes, path: str) -> None:
+        self._path = path
+        with _calling_tensorflow(path, "load the graph") as tf, tf.Graph().as_default() as graph:
+            tf.import_graph_def(tf.compat.v1.GraphDef.FromString(data), name="")
+        self._graph = graph
+
+    def describe(self, port: Port) -> Port:
+        """The port with the dtype and shape that TensorFlow infers. Raises KeyError if there is no such tensor."""
+        tensor = self._graph.get_tensor_by_name(port.tensor)
+        shape = None if tensor.shape.rank is None else tensor.shape.as_list()
+        return port._replace(dtype=tensor.dtype.base_dtype.name, shape=shape)
+
+    def run(
+        self,
+        fetches: Sequence[str],
+        feeds: Mapping[str, Array],
+        *,
+        init_op: str | None,
+        init_feeds: Mapping[str, Array],
+        where: str,
+    ) -> list[Any]:
+        """Compute these tensors in a new session, after running `init_op` with both kinds of feeds.
+
+        `where` is the path that an error names.
+        """
+        with (
+            _calling_tensorflow(where, "run it on these inputs") as tf,
+            tf.compat.v1.Session(graph=self._graph) as session,
+        ):
+            if init_op:
+                session.run(init_op, {**feeds, **init_feeds})
+            return list(session.run(fetches, dict(feeds)))
+
+    def table_contents(self, table: NodeDef, initializer: NodeDef) -> tuple[Array, Array]:
+        """The keys and the values of a lookup table, once its initializer has run."""
+        with _calling_tensorflow(self._path, "read its vocabulary") as tf, self._graph.as_default():
+            is_v2 = initializer.op.endswith("V2")
+            export = tf.raw_ops.LookupTableExportV2 if is_v2 else tf.raw_ops.LookupTableExport
+            tensors = export(
+                table_handle=self._graph.get_tensor_by_name(f"{table.name}:0"),
+                Tkeys=attr(table, "key_dtype").type,
+                Tvalues=attr(table, "value_dtype").type,
+            )
+        fetches = [tensor.name for tensor in tensors]
+        keys, values = self.run(fetches, feeds={}, init_op=initializer.name, init_feeds={}, where=self._path)
+        return keys, values
+
+
+def load_draft(draft: Draft) -> LoadedGraph:
+    return LoadedGraph(draft.serialized(), draft.path)
 
 
 @contextmanager
-def _asking_tensorflow(path: str, job: str) -> Iterator[Any]:
+def _calling_tensorflow(path: str, job: str) -> Iterator[Any]:
+    """Yield the `tensorflow` module, with its logs silenced and its errors turned into ours."""
     tf = tensorflow("Running a graph")
     try:
         with quietly():
             yield tf
     except (tf.errors.OpError, ValueError, TypeError, KeyError, RuntimeError) as error:
-        text = getattr(error, "message", None) or str(error)
-        lines = [line.strip() for line in text.split("Original stack trace")[0].splitlines() if line.strip()]
-        telling = [line for line in lines if not re.match(r"Graph execution error|Detected at|File |Node: |===", line)]
-        raise CkptError(f"{path}: TensorFlow cannot {job}: {' '.join(telling[:2])[:400]}") from None
+        raise CkptError(f"TensorFlow cannot {job}: {_summary(error)}", where=path) from None
 
 
-def load(data: bytes, path: str) -> Any:
-    with _asking_tensorflow(path, "load the graph") as tf, tf.Graph().as_default() as graph:
-        tf.import_graph_def(tf.compat.v1.GraphDef.FromString(data), name="")
-    return graph
-
-
-def load_draft(draft: Draft) -> Any:
-    return load(draft.serialized(), draft.path)
-
-
-def described(graph: Any, ports: Sequence[Port]) -> list[Port]:
-    """With the dtype and shape that TensorFlow infers."""
-    tensors = [graph.get_tensor_by_name(port.tensor) for port in ports]
-    return [
-        port._replace(dtype=t.dtype.base_dtype.name, shape=None if t.shape.rank is None else t.shape.as_list())
-        for port, t in zip(ports, tensors, strict=True)
-    ]
-
-
-def execute(
-    graph: Any, path: str, init_op: str | None, fetches: Any, feeds: Mapping[str, Any], weights: Mapping[str, Any]
-) -> Any:
-    with _asking_tensorflow(path, "run it on these inputs") as tf, tf.compat.v1.Session(graph=graph) as session:
-        if init_op:
-            session.run(init_op, {**feeds, **weights})
-        return session.run(fetches, dict(feeds))
-
-
-def embed_vocabularies(draft: Draft) -> bool:
-    """Tables read from a file get their contents as constants, so that the frozen graph is one file."""
-    readers = [node for node in draft.nodes.values() if node.op in FILE_TABLE_OPS]
-    graph = load_draft(draft) if readers else None
-    for node in readers:
-        assert graph is not None
-        table = draft.nodes[node_name(origin(node.input[0], draft.nodes))]
-        with _asking_tensorflow(draft.path, "read its vocabulary") as tf, graph.as_default():
-            export = tf.raw_ops.LookupTableExportV2 if node.op.endswith("V2") else tf.raw_ops.LookupTableExport
-            handle = graph.get_tensor_by_name(f"{table.name}:0")
-            contents = export(
-                table_handle=handle, Tkeys=table.attr["key_dtype"].type, Tvalues=table.attr["value_dtype"].type
-            )
-        keys, values = execute(graph, draft.path, node.name, list(contents), {}, {})
-        order = keys.argsort()  # a hash table's own order changes from run to run
-        become_import(draft, node, table.name, keys[order], values[order])
-    return bool(readers)
+def _summary(error: Exception) -> str:
+    """The first lines of TensorFlow's message that say what went wrong, without a final full stop."""
+    text = getattr(error, "message", None) or str(error)
+    message, _, _ = text.partition("Original stack trace")
+    lines = [line.strip() for line in message.splitlines()]
+    informative = [line for line in lines if line and not _LOCATION_LINE.match(line)]
+    return " ".join(informative[:_MAX_ERROR_LINES])[:_MAX_ERROR_CHARACTERS].removesuffix(".")

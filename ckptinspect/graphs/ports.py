@@ -1,40 +1,89 @@
 """A graph's inputs and outputs, as far as it records them."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from ckptinspect.errors import CkptError, NotFoundError
-from ckptinspect.formats import dtypes, protos
-from ckptinspect.graphs.graph import PLACEHOLDER_OPS, Graph, attr, declared_type, node_name, output_index, tensor_name
+from ckptinspect.graphs.nodes import (
+    PLACEHOLDER_OPS,
+    Graph,
+    attr,
+    data_inputs,
+    declared_shape,
+    node_name,
+    output_index,
+    tensor_name,
+)
+from ckptinspect.protos import dtype_numbers
+from ckptinspect.protos.messages import parse, partial_shape
+from ckptinspect.protos.tensorflow_pb2 import AssetFileDef, NodeDef, TensorInfo
 from ckptinspect.text import some_of, suggestion
 
-DEFAULT_SIGNATURE, INIT_SIGNATURE = "serving_default", "__saved_model_init_op"
+DEFAULT_SIGNATURE = "serving_default"
+_INIT_SIGNATURE = "__saved_model_init_op"
+_INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
+_ASSET_COLLECTION = "saved_model_assets"
+_MAX_SIGNATURES_SHOWN = 12
+
 # Ops through which a graph fetches its own data.
 FEEDER_OPS = frozenset(
-    {f"{op}{version}" for op in ("QueueDequeue", "QueueDequeueMany", "QueueDequeueUpTo") for version in ("", "V2")}
-    | {"ReaderRead", "ReaderReadV2", "ReaderReadUpToV2", "IteratorGetNext", "IteratorGetNextSync", "Unstage"}
-    | {"MultiDeviceIteratorGetNextFromShard", "IteratorGetNextAsOptional", "InfeedDequeue", "InfeedDequeueTuple"}
+    {
+        "InfeedDequeue",
+        "InfeedDequeueTuple",
+        "IteratorGetNext",
+        "IteratorGetNextAsOptional",
+        "IteratorGetNextSync",
+        "MultiDeviceIteratorGetNextFromShard",
+        "QueueDequeue",
+        "QueueDequeueV2",
+        "QueueDequeueMany",
+        "QueueDequeueManyV2",
+        "QueueDequeueUpTo",
+        "QueueDequeueUpToV2",
+        "ReaderRead",
+        "ReaderReadV2",
+        "ReaderReadUpToV2",
+        "Unstage",
+    }
 )
-_BOOLEAN_OPS = frozenset(
-    {"Equal", "NotEqual", "Less", "LessEqual", "Greater", "GreaterEqual", "LogicalAnd", "LogicalOr", "LogicalNot"}
-    | {"All", "Any", "InTopK", "InTopKV2", "IsNan", "IsInf", "IsFinite"}
-)
-# Ops with several outputs, or an output that their `T` does not describe.
-_OUTPUT_TYPES = {
-    "ArgMax": ("int64",),
-    "ArgMin": ("int64",),
-    "Where": ("int64",),
-    "Multinomial": ("int64",),
-    "AsString": ("string",),
-    "TopKV2": (None, "int32"),
-    **dict.fromkeys(("Shape", "Size", "Rank"), ("int32",)),
-    **dict.fromkeys(_BOOLEAN_OPS, ("bool",)),
+
+# Attributes that list the dtype of each output, and attributes that give one dtype for all outputs.
+_DTYPE_LIST_ATTRS = ("Tout", "output_types", "component_types")
+_DTYPE_ATTRS = ("dtype", "DstT", "out_type", "output_type", "output_dtype", "Tout", "Tparams")
+# By op and output index, the dtypes that the attribute `T` does not describe.
+_FIXED_DTYPES = {
+    ("ArgMax", 0): "int64",
+    ("ArgMin", 0): "int64",
+    ("Multinomial", 0): "int64",
+    ("Where", 0): "int64",
+    ("Rank", 0): "int32",
+    ("Shape", 0): "int32",
+    ("Size", 0): "int32",
+    ("TopKV2", 1): "int32",
+    ("AsString", 0): "string",
+    ("All", 0): "bool",
+    ("Any", 0): "bool",
+    ("Equal", 0): "bool",
+    ("Greater", 0): "bool",
+    ("GreaterEqual", 0): "bool",
+    ("InTopK", 0): "bool",
+    ("InTopKV2", 0): "bool",
+    ("IsFinite", 0): "bool",
+    ("IsInf", 0): "bool",
+    ("IsNan", 0): "bool",
+    ("Less", 0): "bool",
+    ("LessEqual", 0): "bool",
+    ("LogicalAnd", 0): "bool",
+    ("LogicalNot", 0): "bool",
+    ("LogicalOr", 0): "bool",
+    ("NotEqual", 0): "bool",
 }
 # Before this GraphDef version, a placeholder of unknown shape was written like a scalar.
-_FIRST_WITH_SCALAR_PLACEHOLDERS = 22
+_FIRST_VERSION_WITH_SCALAR_PLACEHOLDERS = 22
 
 
 class Port(NamedTuple):
-    """`name` is a node's name or a signature's key; `tensor` is what to feed or fetch."""
+    """An input or an output. `name` is a node's name or a signature's key; `tensor` is what to feed or fetch."""
 
     name: str
     tensor: str
@@ -45,91 +94,129 @@ class Port(NamedTuple):
 
 
 def port(graph: Graph, reference: str) -> Port:
-    node, index = graph.nodes[node_name(reference)], output_index(reference)
-    shapes = attr(node, "_output_shapes").list.shape or attr(node, "output_shapes").list.shape
-    shape = protos.partial_shape(shapes[index]) if index < len(shapes) else None
+    """Describe one tensor of the graph."""
+    node = graph.nodes[node_name(reference)]
+    index = output_index(reference)
+    return Port(
+        name=f"{node.name}:{index}" if index else node.name,
+        tensor=tensor_name(reference),
+        dtype=dtype_of(node, index),
+        shape=_output_shape(graph, node, index),
+        op=node.op,
+        optional=node.op == "PlaceholderWithDefault",
+    )
+
+
+def _output_shape(graph: Graph, node: NodeDef, index: int) -> list[int | None] | None:
+    """The shape that a placeholder declares, or else the one that TensorFlow inferred and recorded."""
     if node.op in PLACEHOLDER_OPS:
-        declared = declared_type(node)[1]
-        ambiguous = declared == [] and graph.meta.graph_def.versions.producer < _FIRST_WITH_SCALAR_PLACEHOLDERS
-        shape = shape if declared is None or ambiguous else declared
-    name = f"{node.name}:{index}" if index else node.name
-    optional = node.op == "PlaceholderWithDefault"
-    return Port(name, tensor_name(reference), dtype_of(node, index), shape, node.op, optional)
+        declared = declared_shape(node)
+        is_old_graph = graph.meta.graph_def.versions.producer < _FIRST_VERSION_WITH_SCALAR_PLACEHOLDERS
+        is_ambiguous = is_old_graph and declared == []
+        if declared is not None and not is_ambiguous:
+            return declared
+    shapes = attr(node, "_output_shapes").list.shape or attr(node, "output_shapes").list.shape
+    return partial_shape(shapes[index]) if index < len(shapes) else None
 
 
-def dtype_of(node: protos.Message, index: int) -> str | None:
-    for name in ("Tout", "output_types", "component_types"):
-        if index < len(types := attr(node, name).list.type):
-            return dtypes.name_of(types[index])
-    for name in ("dtype", "DstT", "out_type", "output_type", "output_dtype", "Tout", "Tparams"):
-        if number := attr(node, name).type:
-            return dtypes.name_of(number)
-    fixed = _OUTPUT_TYPES.get(node.op, ())[index : index + 1]
-    number = attr(node, "T").type
-    return (fixed[0] if fixed else None) or (dtypes.name_of(number) if number else None)
+def dtype_of(node: NodeDef, index: int) -> str | None:
+    """The dtype of one of a node's outputs. None if its attributes do not show it."""
+    for name in _DTYPE_LIST_ATTRS:
+        numbers = attr(node, name).list.type
+        if index < len(numbers):
+            return dtype_numbers.dtype_of(numbers[index]).name
+    for name in _DTYPE_ATTRS:
+        dtype = _dtype_if_set(attr(node, name).type)
+        if dtype is not None:
+            return dtype
+    return _FIXED_DTYPES.get((node.op, index)) or _dtype_if_set(attr(node, "T").type)
 
 
-def signatures(graph: Graph) -> list[str]:
-    return sorted(key for key in graph.meta.signature_def if not key.startswith("__"))
+def _dtype_if_set(number: int) -> str | None:
+    return dtype_numbers.dtype_of(number).name if number else None
 
 
-def choose_signature(graph: Graph, wanted: str | None) -> str | None:
-    known = signatures(graph)
-    if wanted is not None and wanted not in known:
-        there = f"It has {some_of(known, 12)}." if known else "It has none."
-        raise NotFoundError(f"{graph.path}: no signature is named '{wanted}'.{suggestion(wanted, known)} {there}")
-    if wanted is None and len(known) > 1 and DEFAULT_SIGNATURE not in known:
-        raise CkptError(f"{graph.path}: has several signatures: {some_of(known, 12)}. Pick one with --signature.")
-    return wanted or (DEFAULT_SIGNATURE if DEFAULT_SIGNATURE in known else next(iter(known), None))
-
-
-def signature_ports(graph: Graph, key: str) -> tuple[list[Port], list[Port]]:
-    """A sparse or ragged tensor has no one name, and so an empty `tensor`."""
-
-    def ports(infos: protos.Message) -> list[Port]:
-        return [
-            Port(
-                name=name,
-                tensor=info.name and tensor_name(info.name),
-                dtype=dtypes.name_of(info.dtype) if info.dtype else None,
-                shape=protos.partial_shape(info.tensor_shape) if info.HasField("tensor_shape") else None,
-                op=(op := graph.ops.get(node_name(info.name), "")),
-                optional=op == "PlaceholderWithDefault",
-            )
-            for name, info in sorted(infos.items())
-        ]
-
-    signature = graph.meta.signature_def[key]
-    return ports(signature.inputs), ports(signature.outputs)
-
-
-def init_ops(graph: Graph) -> list[str]:
-    """What a SavedModel's loader runs after restoring."""
-    names = [n for key in ("saved_model_main_op", "legacy_init_op") for n in graph.collection(key) or ()]
-    if INIT_SIGNATURE in graph.meta.signature_def:
-        names += [node_name(info.name) for info in graph.meta.signature_def[INIT_SIGNATURE].outputs.values()]
-    return [name for name in names if name in graph.nodes]
-
-
-def assets(graph: Graph) -> dict[str, str]:
-    """The file in a SavedModel's `assets` whose path the loader feeds to each of these nodes."""
-    collections = graph.meta.collection_def
-    packed = collections["saved_model_assets"].any_list.value if "saved_model_assets" in collections else ()
-    listed = [*graph.meta.asset_file_def, *(protos.parse("AssetFileDef", item.value) for item in packed)]
-    return {node_name(asset.tensor_info.name): asset.filename for asset in listed}
+def is_switch(found: Port) -> bool:
+    """Whether it is an input such as `is_training` or `keep_prob`, which steers the model and is not its data."""
+    if found.dtype == "bool":
+        return found.shape is None or found.shape == []
+    return found.shape == [] and found.dtype != "string"
 
 
 def inputs_of(graph: Graph, outputs: list[str]) -> list[Port]:
     """What these outputs take from outside: data first, then switches, then what has a default."""
-    needed = graph.ancestors(map(node_name, outputs), FEEDER_OPS)
-    stop = {name for name in needed if graph.ops[name] in FEEDER_OPS}
+    needed = graph.ancestors(map(node_name, outputs), stop_ops=FEEDER_OPS)
     references = [name for name in graph.named(PLACEHOLDER_OPS) if name in needed]
-    if stop:
-        consumed = (ref for name in needed - stop for ref in graph.nodes[name].input if not ref.startswith("^"))
-        references += sorted({tensor_name(ref) for ref in consumed if node_name(ref) in stop})
-    return sorted((port(graph, ref) for ref in references), key=lambda p: (p.optional, is_switch(p)))
+    feeders = {name for name in needed if graph.ops[name] in FEEDER_OPS}
+    if feeders:
+        # A feeder has several outputs, and only those in use are inputs.
+        used = {reference for name in needed - feeders for reference in data_inputs(graph.nodes[name])}
+        references += sorted({tensor_name(reference) for reference in used if node_name(reference) in feeders})
+    inputs = [port(graph, reference) for reference in references]
+    return sorted(inputs, key=lambda found: (found.optional, is_switch(found)))
 
 
-def is_switch(found: Port) -> bool:
-    """An input such as `is_training` or `keep_prob`, which steers the model and is not its data."""
-    return (found.shape == [] and found.dtype != "string") or (found.dtype == "bool" and not found.shape)
+def signatures(graph: Graph) -> list[str]:
+    """The names of the graph's signatures, without TensorFlow's internal ones."""
+    return sorted(key for key in graph.meta.signature_def if not key.startswith("__"))
+
+
+def choose_signature(graph: Graph, wanted: str | None) -> str | None:
+    """The wanted signature, or else the default or only one. None if the graph has no signatures."""
+    known = signatures(graph)
+    listed = some_of(known, _MAX_SIGNATURES_SHOWN)
+    if wanted is not None and wanted not in known:
+        available = f"It has {listed}." if known else "It has none."
+        hint = f"{suggestion(wanted, known)} {available}".strip()
+        raise NotFoundError(f"no signature is named '{wanted}'", where=graph.path, hint=hint)
+    if wanted:
+        return wanted
+    if DEFAULT_SIGNATURE in known:
+        return DEFAULT_SIGNATURE
+    if wanted is None and len(known) > 1:
+        raise CkptError(f"has several signatures: {listed}", where=graph.path, hint="Pick one with --signature.")
+    return known[0] if known else None
+
+
+def signature_ports(graph: Graph, key: str) -> tuple[list[Port], list[Port]]:
+    """A signature's inputs and outputs. A sparse or ragged tensor has no single name, and so an empty `tensor`."""
+    signature = graph.meta.signature_def[key]
+    return _described_ports(graph, signature.inputs), _described_ports(graph, signature.outputs)
+
+
+def _described_ports(graph: Graph, infos: Mapping[str, TensorInfo]) -> list[Port]:
+    ports = []
+    for key in sorted(infos):
+        info = infos[key]
+        op = graph.ops.get(node_name(info.name), "")
+        ports.append(
+            Port(
+                name=key,
+                tensor=tensor_name(info.name) if info.name else "",
+                dtype=_dtype_if_set(info.dtype),
+                shape=partial_shape(info.tensor_shape) if info.HasField("tensor_shape") else None,
+                op=op,
+                optional=op == "PlaceholderWithDefault",
+            )
+        )
+    return ports
+
+
+def init_ops(graph: Graph) -> list[str]:
+    """What a SavedModel's loader runs after restoring."""
+    names: list[str] = []
+    for collection in _INIT_COLLECTIONS:
+        names.extend(graph.collection(collection) or ())
+    if _INIT_SIGNATURE in graph.meta.signature_def:
+        outputs = graph.meta.signature_def[_INIT_SIGNATURE].outputs
+        names.extend(node_name(info.name) for info in outputs.values())
+    return [name for name in names if name in graph.nodes]
+
+
+def assets(graph: Graph) -> dict[str, str]:
+    """By node, the file in a SavedModel's `assets` folder whose path the loader feeds to that node."""
+    records = list(graph.meta.asset_file_def)
+    if _ASSET_COLLECTION in graph.meta.collection_def:
+        packed = graph.meta.collection_def[_ASSET_COLLECTION].any_list.value
+        records.extend(parse(AssetFileDef, item.value) for item in packed)
+    return {node_name(record.tensor_info.name): record.filename for record in records}

@@ -1,33 +1,46 @@
 """Which checkpoint key a graph restores into which variable."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from ckptinspect.formats import dtypes
-from ckptinspect.formats.protos import Message
-from ckptinspect.graphs.graph import (
+from ckptinspect.graphs.nodes import (
     RELAY_OPS,
     VARIABLE_OPS,
     Graph,
     attr,
     data_inputs,
-    declared_type,
+    declared_shape,
+    function_body,
     node_name,
     origin,
     output_index,
 )
 from ckptinspect.model import Entry
+from ckptinspect.model.dtypes import Shape
+from ckptinspect.protos.dtype_numbers import dtype_of
 from ckptinspect.protos.slices import Box, Span, in_a_row, shape_of_a_row
+from ckptinspect.protos.tensorflow_pb2 import NodeDef
 from ckptinspect.text import decode_name, natural_key
 
 RESTORE_OPS = frozenset({"RestoreV2", "RestoreSlice", "Restore"})
 SAVE_OPS = frozenset({"SaveV2", "SaveSlices", "Save"})
 TABLE_IMPORT_OPS = frozenset({"LookupTableImport", "LookupTableImportV2"})
 CALL_OPS = frozenset({"PartitionedCall", "StatefulPartitionedCall"})
-_RECEIVING_OPS = TABLE_IMPORT_OPS | {"Assign", "AssignVariableOp", "DeserializeIterator"}
-_PART = re.compile(r"/part_[0-9]+(?=/|$)")
-_SLICE_SPEC = re.compile(r"((?:[0-9]{1,18} )+)((?:-|[0-9]{1,18},[0-9]{1,18})(?::(?:-|[0-9]{1,18},[0-9]{1,18}))*)")
+
+# Ops that put restored values into the variable, table or iterator that is their first input.
+_ASSIGNING_OPS = TABLE_IMPORT_OPS | {"Assign", "AssignVariableOp", "DeserializeIterator"}
+# Ops that may lie between a restore op and the op that assigns its value.
+_PASSING_OPS = RELAY_OPS | {"Reshape"}
+# A restore op's inputs are the checkpoint's path, the keys and the slice specs.
+_KEYS_INPUT = 1
+_SLICE_SPECS_INPUT = 2
+
+_RESTORE_ALL = re.compile(r"(?:^|/)restore_all(?:_\d+)?$")
+_PARTITION_SCOPE = re.compile(r"/part_[0-9]+(?=/|$)")
+# Such as `10 4 0,5:-`: the full shape, and then for each axis `start,length`, or `-` for all of it.
+_EXTENT = r"(?:-|[0-9]{1,18},[0-9]{1,18})"
+_SLICE_SPEC = re.compile(rf"(?P<shape>(?:[0-9]{{1,18}} )+)(?P<extents>{_EXTENT}(?::{_EXTENT})*)")
 
 
 class Restored(NamedTuple):
@@ -40,104 +53,51 @@ class Restored(NamedTuple):
     box: Box | None = None
 
 
-def constant_strings(reference: str, nodes: Mapping[str, Message]) -> list[bytes]:
+class _RestoreOutput(NamedTuple):
+    """What one output of a restore op reads from the checkpoint."""
+
+    key: bytes
+    slice_spec: bytes
+    dtype_number: int
+
+
+def constant_strings(reference: str, nodes: Mapping[str, NodeDef]) -> list[bytes]:
+    """The values of a string constant. Empty for any other node."""
     node = nodes.get(node_name(reference))
-    return list(attr(node, "value").tensor.string_val) if node is not None else []
+    if node is None:
+        return []
+    return list(attr(node, "value").tensor.string_val)
 
 
 def restore_roots(graph: Graph) -> list[str]:
     """The last node of each Saver's restore op."""
-    roots = [name for name in graph.named({"NoOp"}) if re.search(r"(?:^|/)restore_all(?:_\d+)?$", name)]
-    inner = {node_name(reference) for root in roots for reference in graph.nodes[root].input}
-    return [root for root in roots if root not in inner]
+    roots = [name for name in graph.named({"NoOp"}) if _RESTORE_ALL.search(name)]
+    nested = {node_name(reference) for root in roots for reference in graph.nodes[root].input}
+    return [root for root in roots if root not in nested]
 
 
 def restored(graph: Graph, root: str | None = None) -> list[Restored]:
-    """What the graph's Saver restores; in a graph that names none, what any of its savers does."""
+    """What the graph's Saver restores, or the one that ends in `root`. Without either, what any Saver in it does."""
     root = root or node_name(graph.meta.saver_def.restore_op_name)
     scope = graph.ancestors([root]) if root in graph.nodes else graph.nodes.keys()
-    names = [name for name in graph.named(_RECEIVING_OPS | CALL_OPS) if name in scope]
-    found = list(_restored_in(graph, graph.nodes, [graph.nodes[name] for name in names], {}))
-    for call in (graph.nodes[name] for name in names if graph.ops[name] in CALL_OPS):
-        if (function := graph.functions.get(attr(call, "f").func.name)) is not None:
-            arguments = dict(zip((a.name for a in function.signature.input_arg), call.input, strict=False))
-            body = {node.name: node for node in function.node_def}
-            found += _restored_in(graph, body, list(function.node_def), arguments)
-    return found
-
-
-def _restored_in(
-    graph: Graph, body: Mapping[str, Message], nodes: list[Message], arguments: Mapping[str, str]
-) -> Iterator[Restored]:
-    requests: dict[str, list[tuple[bytes, bytes, int]]] = {}
+    nodes = [graph.nodes[name] for name in graph.named(_ASSIGNING_OPS | CALL_OPS) if name in scope]
+    found = list(_restored_by(graph, nodes, graph.nodes, {}))
+    # TensorFlow 2 restores inside a function, which gets the variables as arguments.
     for node in nodes:
-        if node.op not in _RECEIVING_OPS or len(inputs := data_inputs(node)) < 2:
+        if node.op not in CALL_OPS:
             continue
-        target = node_name(origin(inputs[0], body))
-        target = node_name(origin(arguments[target], graph.nodes)) if target in arguments else target
-        for value in inputs[1:]:
-            source = origin(value, body, RELAY_OPS | {"Reshape"})
-            restore = body.get(node_name(source))
-            if restore is not None and restore.op in RESTORE_OPS:
-                if restore.name not in requests:
-                    requests[restore.name] = _requests(restore, body)
-                for key, spec, dtype in requests[restore.name][output_index(source) :][:1]:
-                    yield _describe(graph, decode_name(key), target, dtypes.name_of(dtype), spec)
-
-
-def _requests(restore: Message, body: Mapping[str, Message]) -> list[tuple[bytes, bytes, int]]:
-    keys, specs = ([*(constant_strings(ref, body) for ref in data_inputs(restore)[1:3]), [], []])[:2]
-    types = list(attr(restore, "dtypes").list.type) or [attr(restore, "dt").type]
-    # A constant leaves out trailing repeats, so a list of empty specs can arrive as one or none.
-    specs = specs + (specs[-1:] or [b""]) * len(keys)
-    return list(zip(keys, specs, types, strict=False))
-
-
-def _describe(graph: Graph, key: str, target: str, dtype: str, spec: bytes) -> Restored:
-    if match := _SLICE_SPEC.fullmatch(decode_name(spec)):
-        full = tuple(map(int, match[1].split()))
-        parts = [f"0,{n}" if part == "-" else part for part, n in zip(match[2].split(":"), full, strict=False)]
-        box = tuple(Span(int(start), int(length)) for start, length in (part.split(",") for part in parts))
-        return Restored(key, target, dtype, full, box)
-    shape = declared_type(graph.nodes[target])[1] if graph.ops.get(target) in VARIABLE_OPS else None
-    known = shape is not None and None not in shape
-    return Restored(key, target, dtype, tuple(size or 0 for size in shape or ()) if known else None)
+        function = graph.functions.get(attr(node, "f").func.name)
+        if function is None:
+            continue
+        parameters = [parameter.name for parameter in function.signature.input_arg]
+        arguments = dict(zip(parameters, node.input, strict=False))
+        found.extend(_restored_by(graph, function.node_def, function_body(function), arguments))
+    return found
 
 
 def expected(graph: Graph) -> list[Restored]:
     """What the graph restores or, where it has no Saver, what a default one would."""
-    return restored(graph) or _by_default(graph, {})
-
-
-def _by_default(graph: Graph, saved: Mapping[str, Entry]) -> list[Restored]:
-    records = {node_name(r.variable_name): r.save_slice_info_def for r in graph.variable_records("variables")}
-    local, found = set(graph.collection("local_variables") or ()), []
-    partitions: dict[str, list[Restored]] = {}
-    for name in graph.named(VARIABLE_OPS):
-        whole = _describe(graph, name, name, declared_type(graph.nodes[name])[0], b"")
-        if (part := records.get(name)) is not None and part.full_name:
-            box = tuple(map(Span, part.var_offset, part.var_shape))
-            found.append(Restored(part.full_name, name, whole.dtype, tuple(part.full_shape), box))
-        elif part is None and name not in saved and whole.shape and _PART.search(name):
-            partitions.setdefault(_PART.sub("", name), []).append(whole)
-        elif name not in local:
-            found.append(whole)
-    for key, parts in partitions.items():
-        found += _joined(graph, key, sorted(parts, key=lambda item: natural_key(item.node)), saved.get(key))
-    return found
-
-
-def _joined(graph: Graph, key: str, parts: list[Restored], entry: Entry | None) -> list[Restored]:
-    """A bare GraphDef has no slice records. Its `part_N` lie in order along the one axis that was cut."""
-    shapes = [part.shape or () for part in parts]
-    concat = graph.nodes.get(f"{key}/concat/axis") or graph.nodes.get(f"{key}/ConcatPartitions/concat/axis")
-    others = [entry.shape] if entry else shapes
-    cut = [axis for other in others for axis, (a, b) in enumerate(zip(shapes[0], other, strict=False)) if a != b]
-    axis = [*cut, *(attr(concat, "value").tensor.int_val if concat else ()), 0][0]
-    if not all(0 <= axis < len(shape) for shape in shapes):
-        return parts
-    full = shape_of_a_row(shapes, axis)
-    return [Restored(key, p.node, p.dtype, full, box) for p, box in zip(parts, in_a_row(shapes, axis), strict=True)]
+    return restored(graph) or _restored_by_default(graph, {})
 
 
 def variable_keys(graph: Graph, saved: Mapping[str, Entry]) -> dict[str, Restored]:
@@ -146,9 +106,134 @@ def variable_keys(graph: Graph, saved: Mapping[str, Entry]) -> dict[str, Restore
     for item in restored(graph):
         if item.key in saved and graph.ops.get(item.node) in VARIABLE_OPS:
             found.setdefault(item.node, item)
-    claimed = {item.key for item in found.values()}
     if len(found) < len(graph.named(VARIABLE_OPS)):
-        for item in _by_default(graph, saved):
-            if item.key in saved and item.key not in claimed:
+        used_keys = {item.key for item in found.values()}
+        for item in _restored_by_default(graph, saved):
+            if item.key in saved and item.key not in used_keys:
                 found.setdefault(item.node, item)
     return found
+
+
+def _restored_by(
+    graph: Graph, nodes: Iterable[NodeDef], body: Mapping[str, NodeDef], arguments: Mapping[str, str]
+) -> Iterator[Restored]:
+    """What these nodes of `body` restore. If `body` is a function's, `arguments` has what its caller passes."""
+    outputs_by_restore: dict[str, list[_RestoreOutput]] = {}
+    for node in nodes:
+        if node.op not in _ASSIGNING_OPS:
+            continue
+        inputs = data_inputs(node)
+        if len(inputs) < 2:
+            continue
+        target_input, *value_inputs = inputs
+        target = node_name(origin(target_input, body))
+        if target in arguments:
+            target = node_name(origin(arguments[target], graph.nodes))
+        for value in value_inputs:
+            source = origin(value, body, _PASSING_OPS)
+            restore = body.get(node_name(source))
+            if restore is None or restore.op not in RESTORE_OPS:
+                continue
+            if restore.name not in outputs_by_restore:
+                outputs_by_restore[restore.name] = _restore_outputs(restore, body)
+            outputs = outputs_by_restore[restore.name]
+            index = output_index(source)
+            if index < len(outputs):
+                yield _restored_into(graph, target, outputs[index])
+
+
+def _restore_outputs(restore: NodeDef, body: Mapping[str, NodeDef]) -> list[_RestoreOutput]:
+    """What each output of a restore op reads, in order."""
+    inputs = data_inputs(restore)
+
+    def strings_at(position: int) -> list[bytes]:
+        return constant_strings(inputs[position], body) if position < len(inputs) else []
+
+    keys = strings_at(_KEYS_INPUT)
+    specs = strings_at(_SLICE_SPECS_INPUT)
+    # A constant leaves out trailing repeats, so a list of empty specs can arrive as one or none.
+    last_spec = specs[-1] if specs else b""
+    specs += [last_spec] * (len(keys) - len(specs))
+    dtype_numbers = list(attr(restore, "dtypes").list.type) or [attr(restore, "dt").type]
+    return list(map(_RestoreOutput, keys, specs, dtype_numbers))
+
+
+def _restored_into(graph: Graph, target: str, output: _RestoreOutput) -> Restored:
+    """Its shape is that of the slice spec if there is one, and otherwise that of the variable."""
+    key = decode_name(output.key)
+    dtype = dtype_of(output.dtype_number).name
+    spec = _SLICE_SPEC.fullmatch(decode_name(output.slice_spec))
+    if spec is None:
+        return Restored(key, target, dtype, _variable_shape(graph, target))
+    full_shape = tuple(int(size) for size in spec["shape"].split())
+    box = tuple(map(_parse_extent, spec["extents"].split(":"), full_shape))
+    return Restored(key, target, dtype, full_shape, box)
+
+
+def _parse_extent(extent: str, axis_size: int) -> Span:
+    if extent == "-":
+        return Span(0, axis_size)
+    start, length = extent.split(",")
+    return Span(int(start), int(length))
+
+
+def _variable_shape(graph: Graph, name: str) -> Shape | None:
+    """None unless the node is a variable whose shape is fully known."""
+    if graph.ops.get(name) not in VARIABLE_OPS:
+        return None
+    shape = declared_shape(graph.nodes[name])
+    if shape is None or None in shape:
+        return None
+    return tuple(size for size in shape if size is not None)
+
+
+def _restored_by_default(graph: Graph, saved: Mapping[str, Entry]) -> list[Restored]:
+    """What `tf.train.Saver()` would restore: each variable by its name, and each partition by its whole's name."""
+    records = {node_name(record.variable_name): record for record in graph.variable_records("variables")}
+    local_variables = set(graph.collection("local_variables") or ())
+    found = []
+    partitions: dict[str, list[Restored]] = {}
+    for name in graph.named(VARIABLE_OPS):
+        dtype = dtype_of(attr(graph.nodes[name], "dtype").type).name
+        shape = _variable_shape(graph, name)
+        record = records.get(name)
+        if record is not None and record.save_slice_info_def.full_name:
+            info = record.save_slice_info_def
+            box = tuple(map(Span, info.var_offset, info.var_shape))
+            found.append(Restored(info.full_name, name, dtype, tuple(info.full_shape), box))
+            continue
+        by_own_name = Restored(name, name, dtype, shape)
+        is_known = record is not None or name in saved
+        if not is_known and shape and _PARTITION_SCOPE.search(name):
+            partitions.setdefault(_PARTITION_SCOPE.sub("", name), []).append(by_own_name)
+        elif name not in local_variables:
+            found.append(by_own_name)
+    for key, parts in partitions.items():
+        parts.sort(key=lambda part: natural_key(part.node))
+        found.extend(_as_slices(graph, key, parts, saved.get(key)))
+    return found
+
+
+def _as_slices(graph: Graph, key: str, parts: list[Restored], entry: Entry | None) -> list[Restored]:
+    """A bare GraphDef has no slice records. Its `part_N` lie in order along the one axis that was cut."""
+    shapes = [part.shape or () for part in parts]
+    axis = _partition_axis(graph, key, shapes, entry)
+    if not all(0 <= axis < len(shape) for shape in shapes):
+        return parts
+    full_shape = shape_of_a_row(shapes, axis)
+    boxes = in_a_row(shapes, axis)
+    return [Restored(key, part.node, part.dtype, full_shape, box) for part, box in zip(parts, boxes, strict=True)]
+
+
+def _partition_axis(graph: Graph, key: str, shapes: list[Shape], entry: Entry | None) -> int:
+    """The axis on which the shapes differ, or else the one along which the graph joins the parts, or else 0."""
+    other_shapes = shapes if entry is None else [entry.shape]
+    for other_shape in other_shapes:
+        for axis, (size, other_size) in enumerate(zip(shapes[0], other_shape, strict=False)):
+            if size != other_size:
+                return axis
+    for name in (f"{key}/concat/axis", f"{key}/ConcatPartitions/concat/axis"):
+        if name in graph.nodes:
+            values = attr(graph.nodes[name], "value").tensor.int_val
+            return values[0] if values else 0
+    return 0

@@ -3,19 +3,28 @@
 import re
 from typing import NamedTuple
 
-from ckptinspect.graphs.graph import VARIABLE_OPS, Graph, node_name, origin
+from ckptinspect.graphs.nodes import VARIABLE_OPS, Graph, node_name, origin_node
 from ckptinspect.graphs.saver import RESTORE_OPS
 
+# An optimizer's step. The group is the optimizer's name, such as `Adam`.
 APPLY_OP = re.compile(r"(?:Resource)?(?:Sparse)?Apply(\w+?)(?:V2)?")
-ASSIGN_OP = re.compile(r"Assign(?:Add|Sub)?(?:VariableOp)?|(?:Resource)?Scatter(?:Nd)?(?:Update|Add|Sub|Mul|Div)")
+_ASSIGN_OP = re.compile(r"Assign(?:Add|Sub)?(?:VariableOp)?|(?:Resource)?Scatter(?:Nd)?(?:Update|Add|Sub|Mul|Div)")
 _GRADIENT_SCOPE = re.compile(r"(?:^|/)(?:gradients(?:_[0-9]+)?|gradient_tape)/")
+_GRADIENT_OP_ENDINGS = ("Grad", "BackpropFilter")
 
 
 class Update(NamedTuple):
+    """A node that writes to `variable`. `operands` are the nodes behind its other inputs."""
+
     node: str
     op: str
     variable: str
     operands: list[str]
+
+
+def is_update(op: str) -> bool:
+    """Whether an op writes to a variable."""
+    return bool(APPLY_OP.fullmatch(op) or _ASSIGN_OP.fullmatch(op))
 
 
 def updates(graph: Graph) -> list[Update]:
@@ -24,23 +33,27 @@ def updates(graph: Graph) -> list[Update]:
     initializers = {node_name(record.initializer_name) for record in graph.variable_records("variables")}
     found = []
     for name in graph.named(writing_ops):
-        target, *operands = graph.producers[name] or [""]
-        variable = graph.variable_behind(target)
-        if variable is None or not operands or name in initializers or name == f"{variable}/Assign":
+        if len(graph.producers[name]) < 2:
             continue
-        if graph.ops.get(node_name(origin(operands[0], graph.nodes))) not in RESTORE_OPS:
-            found.append(Update(name, graph.ops[name], variable, operands))
+        target, *operands = graph.producers[name]
+        variable = graph.variable_behind(target)
+        if variable is None:
+            continue
+        if name in initializers or name == f"{variable}/Assign":
+            continue
+        value = origin_node(operands[0], graph.nodes)
+        if value is not None and value.op in RESTORE_OPS:
+            continue
+        found.append(Update(name, graph.ops[name], variable, operands))
     return found
 
 
-def is_update(op: str) -> bool:
-    return bool(APPLY_OP.fullmatch(op) or ASSIGN_OP.fullmatch(op))
-
-
 def gradient_nodes(graph: Graph) -> list[str]:
-    return [
-        name
-        for name, op in graph.ops.items()
-        if ("gradient" in name and op not in VARIABLE_OPS and _GRADIENT_SCOPE.search(name))
-        or op.endswith(("Grad", "BackpropFilter"))
-    ]
+    """The nodes of the backward pass, as far as their scope or their op shows it."""
+    found = []
+    for name, op in graph.ops.items():
+        # The substring test is much faster than the pattern, and rules out most nodes.
+        in_gradient_scope = "gradient" in name and _GRADIENT_SCOPE.search(name)
+        if (in_gradient_scope and op not in VARIABLE_OPS) or op.endswith(_GRADIENT_OP_ENDINGS):
+            found.append(name)
+    return found

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ckptinspect.errors import CkptError, damage_in
 from ckptinspect.formats import dtypes
-from ckptinspect.graphs.graph import VARIABLE_OPS, Graph
+from ckptinspect.graphs.nodes import VARIABLE_OPS, Graph
 from ckptinspect.graphs.saver import expected
 from ckptinspect.model import Entry
 from ckptinspect.readers.graph_file import is_graph_file, read_graph_file

@@ -5,8 +5,8 @@ from math import prod
 
 from ckptinspect.errors import DamagedError, damage_in
 from ckptinspect.formats import dtypes, protos
-from ckptinspect.graphs.graph import VARIABLE_OPS, Graph, attr
 from ckptinspect.graphs.load import read_graph
+from ckptinspect.graphs.nodes import VARIABLE_OPS, Graph, attr
 from ckptinspect.model import Entry, Problem, limits
 from ckptinspect.model.dtypes import named
 from ckptinspect.protos.tensors import constant_chunks

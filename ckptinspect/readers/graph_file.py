@@ -1,8 +1,8 @@
 """From a path to the graph that it holds or that lies beside it."""
 
 from ckptinspect.errors import CkptError
-from ckptinspect.graphs.graph import Graph
 from ckptinspect.graphs.load import read_graph
+from ckptinspect.graphs.nodes import Graph
 from ckptinspect.readers.detect import detect
 from ckptinspect.readers.folder import SAVED_MODEL_FILES
 from ckptinspect.readers.registry import open_source

@@ -6,8 +6,8 @@ from functools import cached_property
 
 from ckptinspect.errors import DamagedError, damage_in
 from ckptinspect.formats import protos
-from ckptinspect.graphs.graph import Graph
 from ckptinspect.graphs.load import read_saved_model
+from ckptinspect.graphs.nodes import Graph
 from ckptinspect.graphs.ports import assets
 from ckptinspect.graphs.saver import restored
 from ckptinspect.model import Entry, Problem

@@ -20,7 +20,7 @@ from ckptinspect.storage.location import Location
 from ckptinspect.text import decode_name, format_bytes, plural, suggestion
 
 if TYPE_CHECKING:
-    from ckptinspect.graphs.graph import Graph
+    from ckptinspect.graphs.nodes import Graph
     from ckptinspect.readers.hdf5 import KerasRecord
 
 DATA = "tensor data"

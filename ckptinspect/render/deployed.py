@@ -1,4 +1,4 @@
-"""`freeze`, `merge` and `run`."""
+"""The views of `freeze`, `merge` and `run`."""
 
 from __future__ import annotations
 
@@ -12,56 +12,41 @@ from ckptinspect.render.tensor import array_text, json_values
 from ckptinspect.text import format_bytes, format_shape, plural
 
 if TYPE_CHECKING:
+    from ckptinspect.deploy.execute import Outputs
     from ckptinspect.deploy.freeze import Frozen
-    from ckptinspect.deploy.run import Outputs
     from ckptinspect.render.screen import Screen
 
-_FIELDS = ("kind", *Port._fields)
-_MOST_JSON_VALUES = 100_000
-
-
-def _rows(inputs: Sequence[Port], outputs: Sequence[Port]) -> list[dict[str, Any]]:
-    return [
-        port._asdict() | {"kind": kind} for kind, ports in (("input", inputs), ("output", outputs)) for port in ports
-    ]
-
-
-def python_for(frozen: Frozen) -> str:
-    required = [port for port in frozen.inputs if not port.optional]
-    feeds = [f"        {port.tensor!r}: ...,  # {port.dtype} {format_shape(port.shape)}" for port in required]
-    fetches = [port.tensor for port in frozen.outputs]
-    lines = [
-        "import tensorflow as tf",
-        f"graph_def = tf.compat.v1.GraphDef.FromString(open({frozen.out!r}, 'rb').read())",
-        "with tf.Graph().as_default(), tf.compat.v1.Session() as session:",
-        "    tf.import_graph_def(graph_def, name='')",
-        *([f"    session.run({frozen.init_op!r})"] if frozen.init_op else []),
-        *(
-            [f"    outputs = session.run({fetches!r}, {{", *feeds, "    })"]
-            if feeds
-            else [f"    outputs = session.run({fetches!r})"]
-        ),
-    ]
-    return "\n".join(lines)
+_CSV_FIELDS = ("kind", *Port._fields)
+# An output with more values than this is null in JSON.
+_MAX_JSON_VALUES = 100_000
+# An output with more values than this is abridged on the screen.
+_MAX_PRINTED_VALUES = 100
 
 
 def frozen_view(frozen: Frozen) -> View:
+    """The view of a graph that `freeze` or `merge` wrote."""
+
     def draw(screen: Screen) -> None:
         screen.say((f"Wrote {frozen.out}: {format_bytes(frozen.disk_bytes)}, {plural(frozen.nodes, 'node')}.", "bold"))
         for note in frozen.notes:
             screen.say(note)
-        for title, ports in (("input", frozen.inputs), ("output", frozen.outputs)):
-            screen.say()
-            draw_ports(screen, title, ports)
         screen.say()
-        screen.lines(python_for(frozen))
+        draw_ports(screen, "input", frozen.inputs)
+        screen.say()
+        draw_ports(screen, "output", frozen.outputs)
+        screen.say()
+        screen.lines(_example_program(frozen))
 
-    return View(lambda: frozen, _FIELDS, lambda: _rows(frozen.inputs, frozen.outputs), draw)
+    return View(lambda: frozen, _CSV_FIELDS, lambda: _csv_rows(frozen.inputs, frozen.outputs), draw)
 
 
 def outputs_view(result: Outputs) -> View:
+    """The view of what `run` computed."""
+
     def document() -> dict[str, Any]:
-        values = {name: json_values(v) if v.size <= _MOST_JSON_VALUES else None for name, v in result.values.items()}
+        values = {}
+        for name, value in result.values.items():
+            values[name] = json_values(value) if value.size <= _MAX_JSON_VALUES else None
         return result._asdict() | {"values": values}
 
     def draw(screen: Screen) -> None:
@@ -69,12 +54,43 @@ def outputs_view(result: Outputs) -> View:
         for note in result.notes:
             screen.say(note)
         for port in result.inputs:
-            screen.say(f"Fed {port.name}: {port.dtype} {format_shape(port.shape)}")
+            screen.say(f"Fed {port.name}: {_dtype_and_shape(port)}")
         for port in result.outputs:
+            value = result.values[port.name]
             screen.say()
-            screen.say((port.name, "bold"), f": {port.dtype} {format_shape(port.shape)}")
-            screen.lines(
-                array_text(result.values[port.name], screen.width, abridged=result.values[port.name].size > 100)
-            )
+            screen.say((port.name, "bold"), f": {_dtype_and_shape(port)}")
+            screen.lines(array_text(value, screen.width, abridged=value.size > _MAX_PRINTED_VALUES))
 
-    return View(document, _FIELDS, lambda: _rows(result.inputs, result.outputs), draw)
+    return View(document, _CSV_FIELDS, lambda: _csv_rows(result.inputs, result.outputs), draw)
+
+
+def _csv_rows(inputs: Sequence[Port], outputs: Sequence[Port]) -> list[dict[str, Any]]:
+    input_rows = [port._asdict() | {"kind": "input"} for port in inputs]
+    output_rows = [port._asdict() | {"kind": "output"} for port in outputs]
+    return input_rows + output_rows
+
+
+def _example_program(frozen: Frozen) -> str:
+    """Python code that loads and runs the graph, with `...` for the value of each required input."""
+    lines = [
+        "import tensorflow as tf",
+        f"graph_def = tf.compat.v1.GraphDef.FromString(open({frozen.out!r}, 'rb').read())",
+        "with tf.Graph().as_default(), tf.compat.v1.Session() as session:",
+        "    tf.import_graph_def(graph_def, name='')",
+    ]
+    if frozen.init_op:
+        lines.append(f"    session.run({frozen.init_op!r})")
+    fetches = [port.tensor for port in frozen.outputs]
+    required_inputs = [port for port in frozen.inputs if not port.optional]
+    if required_inputs:
+        lines.append(f"    outputs = session.run({fetches!r}, {{")
+        for port in required_inputs:
+            lines.append(f"        {port.tensor!r}: ...,  # {_dtype_and_shape(port)}")
+        lines.append("    })")
+    else:
+        lines.append(f"    outputs = session.run({fetches!r})")
+    return "\n".join(lines)
+
+
+def _dtype_and_shape(port: Port) -> str:
+    return f"{port.dtype} {format_shape(port.shape)}"

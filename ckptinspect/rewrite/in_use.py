@@ -2,7 +2,7 @@
 
 from collections.abc import Container, Iterator
 
-from ckptinspect.graphs.graph import node_name
+from ckptinspect.graphs.nodes import node_name
 from ckptinspect.graphs.outputs import rank_outputs
 from ckptinspect.graphs.ports import init_ops, signature_ports, signatures
 from ckptinspect.graphs.saver import variable_keys

@@ -6,7 +6,7 @@ from collections.abc import Collection, Container, Mapping
 from ckptinspect.errors import DamagedError, damage_in
 from ckptinspect.formats import dtypes, protos
 from ckptinspect.formats.protos import Message
-from ckptinspect.graphs.graph import Graph, attr, data_inputs, keep_nodes, node_name, output_index, reach
+from ckptinspect.graphs.nodes import Graph, attr, data_inputs, keep_nodes, node_name, output_index, reach
 from ckptinspect.graphs.saver import RESTORE_OPS, SAVE_OPS, constant_strings, variable_keys
 from ckptinspect.model import Entry
 from ckptinspect.text import decode_name, encode_name

@@ -9,8 +9,8 @@ from ckptinspect.errors import COPY_AGAIN, CkptError, DamagedError
 from ckptinspect.formats import protos
 from ckptinspect.formats.bundle import OBJECT_GRAPH_KEY, SHARD_NAME
 from ckptinspect.formats.state import STATE_NAME, latest_path, state_text
-from ckptinspect.graphs.graph import Graph
 from ckptinspect.graphs.load import read_saved_model
+from ckptinspect.graphs.nodes import Graph
 from ckptinspect.model import INFERENCE_ROLES, Checkpoint
 from ckptinspect.progress import Meter
 from ckptinspect.readers.folder import checkpoints_in, is_saved_model

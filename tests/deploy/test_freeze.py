@@ -250,7 +250,7 @@ def test_bad_weights_are_refused(tmp_path, values, message):
     [
         ({"output_nodes": ["probabilites"]}, "Did you mean probabilities"),
         ({"output_nodes": ["probabilities:1"]}, "has 1 output"),
-        ({"const": {"is_training": "maybe"}}, "is no bool"),
+        ({"const": {"is_training": "maybe"}}, "is not a valid bool"),
         ({"signature": "serve"}, "It has none"),
     ],
 )
@@ -263,11 +263,11 @@ def test_two_heads_are_listed_and_not_guessed_at(tmp_path):
     with tf1_graph():
         x = v1.placeholder(tf.float32, [None, 3])
         tf.nn.softmax(dense(x, 2, "a"), name="policy"), tf.identity(dense(x, 1, "b"), "value")
-        with pytest.raises(CkptError, match="The likeliest are policy, value"):
+        with pytest.raises(CkptError, match="The most likely are policy, value"):
             freeze(save_graph(tmp_path), tmp_path / "a.pb")
 
 
-def test_a_result_past_the_limit_is_refused(tmp_path, monkeypatch):
+def test_a_result_that_exceeds_the_limit_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "MESSAGE_BYTES", (1 << 20) + 40_000)
     with pytest.raises(CkptError, match="2 GB limit"):
         freeze(RUN, tmp_path / "a.pb")

@@ -86,7 +86,7 @@ def test_tables_and_loops_stay_apart(tmp_path):
         (2, tf.float64, {"connect": [("a/y", "b/x")]}, "do not fit"),
         (5, tf.float32, {"share_inputs": ["x"]}, "do not fit"),
         (2, tf.float32, {"connect": [("a/y", "a/x")]}, "cycle"),
-        (2, tf.float32, {"connect": [("a/y", "b/y")]}, "is no input"),
+        (2, tf.float32, {"connect": [("a/y", "b/y")]}, "is not an input"),
         (2, tf.float32, {"share_inputs": ["image"]}, "They have x"),
     ],
 )
@@ -99,14 +99,14 @@ def test_what_does_not_fit(tmp_path, rows, dtype, options, message):
         )
 
 
-def test_a_file_that_is_no_array_feeds_a_string_and_nothing_else(cli, tmp_path):
+def test_a_file_that_is_not_an_array_feeds_a_string_and_nothing_else(cli, tmp_path):
     with tf1_graph() as graph:
         tf.io.decode_png(v1.placeholder(tf.string, [], "png"), name="image")
     (tmp_path / "a.pb").write_bytes(graph.as_graph_def().SerializeToString())
     (tmp_path / "cat.png").write_bytes(tf.io.encode_png(np.full((2, 2, 1), 7, np.uint8)).numpy())
     assert run(tmp_path / "a.pb", {"png": tmp_path / "cat.png"}).values["image"].ravel().tolist() == [7] * 4
-    assert "is no .npy file" in cli("run", RUN, "--feed", f"x={tmp_path}/cat.png", "--random", code=2).stderr
+    assert "is not a .npy file" in cli("run", RUN, "--feed", f"x={tmp_path}/cat.png", "--random", code=2).stderr
 
 
-def test_the_training_step_is_no_output(cli):
+def test_the_training_step_is_not_an_output(cli):
     assert "is the training step" in cli("run", RUN, "--fetch", "Adam", "--random", code=2).stderr

@@ -1,0 +1,222 @@
+"""A graph's inputs, its likely outputs, and where its bytes go."""
+
+from collections import Counter
+from collections.abc import Iterator
+from enum import StrEnum
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from ckptinspect.errors import CkptError
+from ckptinspect.graphs.nodes import Graph, attr
+from ckptinspect.graphs.outputs import rank_outputs
+from ckptinspect.graphs.ports import (
+    DEFAULT_SIGNATURE,
+    Port,
+    choose_signature,
+    dtype_of,
+    inputs_of,
+    port,
+    signature_ports,
+    signatures,
+)
+from ckptinspect.protos import dtype_numbers
+from ckptinspect.protos.messages import shape_of
+from ckptinspect.protos.tensorflow_pb2 import NodeDef
+from ckptinspect.readers.graph_file import open_graph
+from ckptinspect.storage.location import PathLike
+from ckptinspect.text import natural_key
+
+_MAX_CONSTANTS = 5
+_WILDCARDS = "*?["
+
+
+class NodeGrouping(StrEnum):
+    """What nodes can be grouped by."""
+
+    OP = "op"
+    SCOPE = "scope"
+
+
+class NodeGroup(NamedTuple):
+    """The nodes of one op or scope: how many there are, and their size in the binary format."""
+
+    key: str
+    nodes: int
+    bytes: int
+
+
+class Constant(NamedTuple):
+    """A Const node. `bytes` is the size of its value in the binary format."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    bytes: int
+
+
+class GraphSummary(NamedTuple):
+    """The result of `inspect_graph`.
+
+    Attributes:
+        graph: The file that holds the graph.
+        nodes: The number of nodes, including those inside functions.
+        signature: The signature that the inputs and outputs come from, or None.
+        signatures: All of the graph's signatures.
+        inputs: What the outputs need to be fed.
+        outputs: The signature's outputs, or else the likely outputs, the most likely first.
+        chosen: The outputs that `freeze` and `run` use when given none. Empty if the user has to choose.
+        matches: The nodes that match `find`.
+        groups: With `by`, the groups of nodes, the largest first.
+        constants: With `by`, the largest constants.
+    """
+
+    graph: str
+    nodes: int
+    signature: str | None
+    signatures: list[str]
+    inputs: list[Port]
+    outputs: list[Port]
+    chosen: list[str]
+    matches: list[Port]
+    groups: list[NodeGroup]
+    constants: list[Constant]
+
+
+def inspect_graph(
+    path: PathLike = ".",
+    *,
+    signature: str | None = None,
+    find: str | None = None,
+    by: str | None = None,
+    depth: int = 1,
+    top: int | None = None,
+    step: int | None = None,
+) -> GraphSummary:
+    """Find a graph's inputs and likely outputs, without running it.
+
+    Args:
+        path: A `.meta`, `.pb` or `.pbtxt` file, a SavedModel, or a checkpoint with a graph beside it.
+        signature: The SavedModel signature to describe. Default: `serving_default`, or else the first by name.
+        find: Also list the nodes whose name or op matches this glob, or contains this word. Case is ignored.
+        by: Also add up the nodes' bytes by `"op"` or by `"scope"`, and list the largest constants.
+        depth: The number of scope levels to keep with `by="scope"`.
+        top: Keep this many groups, and add up the others in one more row.
+        step: The training step to read, if `path` holds several.
+
+    Returns:
+        A `GraphSummary`.
+
+    Raises:
+        CkptError: If there is no readable graph at `path`, or `signature` or `by` is unknown.
+
+    Example:
+        summary = inspect_graph("model.ckpt")
+        print([output.name for output in summary.outputs])
+    """
+    if by is not None and by not in list(NodeGrouping):
+        raise CkptError(f"Cannot group nodes by '{by}'", hint="The choices are op and scope.")
+    graph = open_graph(path, step, signature)
+
+    signature = _signature_to_describe(graph, signature)
+    if signature:
+        inputs, outputs = signature_ports(graph, signature)
+        chosen = [output.name for output in outputs]
+    else:
+        ranking = rank_outputs(graph)
+        inputs = _inputs_of_candidates(graph, ranking.candidates)
+        outputs = [port(graph, name) for name in ranking.candidates]
+        chosen = ranking.clear
+
+    function_nodes = sum(len(function.node_def) for function in graph.functions.values())
+    return GraphSummary(
+        graph=graph.path,
+        nodes=len(graph.nodes) + function_nodes,
+        signature=signature,
+        signatures=signatures(graph),
+        inputs=inputs,
+        outputs=outputs,
+        chosen=chosen,
+        matches=_find_nodes(graph, find) if find else [],
+        groups=_group_nodes(graph, NodeGrouping(by), depth, top) if by else [],
+        constants=largest_constants(graph)[:_MAX_CONSTANTS] if by else [],
+    )
+
+
+def largest_constants(graph: Graph) -> list[Constant]:
+    """Every constant, including those inside functions, the largest first."""
+    constants = []
+    for name, node in _every_node(graph):
+        if node.op == "Const":
+            tensor = attr(node, "value").tensor
+            dtype = dtype_numbers.dtype_of(tensor.dtype)
+            constants.append(Constant(name, dtype.name, shape_of(tensor.tensor_shape), tensor.ByteSize()))
+    return sorted(constants, key=lambda constant: -constant.bytes)
+
+
+def _signature_to_describe(graph: Graph, wanted: str | None) -> str | None:
+    """Several signatures without a default are not an error here: the summary takes the first and lists the rest."""
+    if wanted:
+        return choose_signature(graph, wanted)
+    known = signatures(graph)
+    if DEFAULT_SIGNATURE in known:
+        return DEFAULT_SIGNATURE
+    return known[0] if known else None
+
+
+def _inputs_of_candidates(graph: Graph, candidates: list[str]) -> list[Port]:
+    """The inputs of the most likely output, and then those that only the other candidates need."""
+    inputs = inputs_of(graph, candidates[:1])
+    listed = {found.tensor for found in inputs}
+    return inputs + [found for found in inputs_of(graph, candidates) if found.tensor not in listed]
+
+
+def _every_node(graph: Graph) -> Iterator[tuple[str, NodeDef]]:
+    """Each node with its name. One inside a function is named `function/node`."""
+    yield from graph.nodes.items()
+    for function_name, function in graph.functions.items():
+        for node in function.node_def:
+            yield f"{function_name}/{node.name}", node
+
+
+def _find_nodes(graph: Graph, pattern: str) -> list[Port]:
+    """The nodes whose name or op matches. A word without wildcards is looked for anywhere in them.
+
+    A node inside a function cannot be fetched, so it comes last and has no tensor.
+    """
+    pattern = pattern.removesuffix(":0").lower()
+    if not any(wildcard in pattern for wildcard in _WILDCARDS):
+        pattern = f"*{pattern}*"
+    matches = {}
+    for name, node in _every_node(graph):
+        if not fnmatchcase(node.name.lower(), pattern) and not fnmatchcase(node.op.lower(), pattern):
+            continue
+        if name in graph.nodes:
+            matches[name] = port(graph, name)
+        else:
+            matches[name] = Port(name=name, tensor="", dtype=dtype_of(node, 0), shape=None, op=node.op)
+    return sorted(matches.values(), key=lambda match: (not match.tensor, natural_key(match.name)))
+
+
+def _group_nodes(graph: Graph, by: NodeGrouping, depth: int, top: int | None) -> list[NodeGroup]:
+    """The groups, the largest first. Those beyond `top` become one row, so that the total holds."""
+    counts = Counter[str]()
+    sizes = Counter[str]()
+    for name, node in _every_node(graph):
+        key = node.op if by is NodeGrouping.OP else _scope(name, depth)
+        counts[key] += 1
+        sizes[key] += node.ByteSize()
+    groups = [NodeGroup(key, counts[key], size) for key, size in sizes.most_common()]
+    if not top or len(groups) <= top:
+        return groups
+    rest = groups[top:]
+    remainder = NodeGroup(
+        key=f"({len(rest):,} more)",
+        nodes=sum(group.nodes for group in rest),
+        bytes=sum(group.bytes for group in rest),
+    )
+    return [*groups[:top], remainder]
+
+
+def _scope(name: str, depth: int) -> str:
+    *scopes, _ = name.split("/")
+    return "/".join(scopes[:depth]) or "(no scope)"

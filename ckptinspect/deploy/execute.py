@@ -1,0 +1,165 @@
+"""Running a model once."""
+
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ckptinspect.deploy import session
+from ckptinspect.deploy.assemble import InferenceGraph, assemble
+from ckptinspect.deploy.feeds import fit_to_input, given_value, is_path, random_value
+from ckptinspect.deploy.loading import Model
+from ckptinspect.deploy.node_edits import Array
+from ckptinspect.deploy.request import MAX_NAMES_SHOWN, Request
+from ckptinspect.deploy.weights import read_weights
+from ckptinspect.errors import CkptError
+from ckptinspect.graphs.ports import Port
+from ckptinspect.model import Checkpoint
+from ckptinspect.rewrite.arrays import stored_name
+from ckptinspect.runtime import require_tensorflow
+from ckptinspect.storage.atomic import staged
+from ckptinspect.storage.location import PathLike
+from ckptinspect.storage.paths import location_of
+from ckptinspect.text import format_shape, some_of
+
+# NumPy's kind for a type that is not its own, such as bfloat16.
+_FOREIGN_KIND = "V"
+
+
+class Outputs(NamedTuple):
+    """The result of one run.
+
+    Attributes:
+        model: The path of the model.
+        warnings: Reasons why the values may not be what the user expects.
+        inputs: What was fed, with the shapes that the values had.
+        outputs: What was computed, with the shapes that the values have.
+        values: The value of each output, by its name.
+        notes: The choices that were made for the user.
+    """
+
+    model: str
+    warnings: list[str]
+    inputs: list[Port]
+    outputs: list[Port]
+    values: dict[str, Array]
+    notes: list[str]
+
+
+def run(
+    model: Checkpoint | PathLike,
+    feed: Mapping[str, Any] | None = None,
+    *,
+    fetch: Sequence[str] = (),
+    random: bool = False,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    graph: PathLike | None = None,
+    signature: str | None = None,
+    input_nodes: Sequence[str] = (),
+    const: Mapping[str, Any] | None = None,
+    ema: str | None = None,
+    allow_unsafe_ops: bool = False,
+    out: PathLike | None = None,
+    force: bool = False,
+) -> Outputs:
+    """Execute a frozen graph, SavedModel or checkpoint. A feed is an array, or the path of a `.npy` file."""
+    require_tensorflow("run")
+    feed = feed or {}
+    shapes = shapes or {}
+    opened = Model(model, graph_file=graph, signature=signature, ema=ema)
+    request = Request(
+        outputs=fetch,
+        signature=signature,
+        inputs=list(dict.fromkeys([*feed, *shapes, *input_nodes])),
+        constants=const or {},
+        allow_unsafe_ops=allow_unsafe_ops,
+        for_one_run=True,
+    )
+    inference = assemble(opened, request)
+    loaded = session.load_draft(inference.draft)
+    warnings = opened.warnings() + inference.warnings + _unused_input_warnings(inference, [*feed, *shapes])
+
+    inputs = [loaded.describe(port) for port in inference.inputs]
+    given = {inference.fed[name]: value for name, value in feed.items()}
+    given_shapes = {inference.fed[name]: shape for name, shape in shapes.items()}
+    if not random:
+        _require_values(opened, inputs, given)
+    feeds = _feeds(inputs, given, given_shapes, warnings)
+
+    outputs = [loaded.describe(port) for port in inference.outputs]
+    weights = {f"{name}:0": value for name, value in read_weights(opened, inference.weights)}
+    fetches = [port.tensor for port in outputs]
+    results = loaded.run(fetches, feeds, init_op=inference.init_op, init_feeds=weights, where=opened.path)
+    values = {}
+    for port, result in zip(outputs, results, strict=True):
+        values[port.name] = np.asarray(result, object if port.dtype == "string" else None)
+
+    if out is not None:
+        feed_files = [location_of(value) for value in feed.values() if is_path(value)]
+        with staged(out, force=force, inputs=opened.input_files() + feed_files) as path:
+            _write_npz(path, values)
+    return Outputs(
+        model=opened.path,
+        warnings=warnings,
+        inputs=[_with_shape_of(port, feeds[port.tensor]) for port in inputs if port.tensor in feeds],
+        outputs=[_with_shape_of(port, values[port.name]) for port in outputs],
+        values=values,
+        notes=inference.notes,
+    )
+
+
+def _unused_input_warnings(inference: InferenceGraph, names: list[str]) -> list[str]:
+    used = {port.tensor for port in inference.inputs}
+    unused = [name for name in names if inference.fed[name] not in used]
+    if not unused:
+        return []
+    return [f"The outputs do not depend on {some_of(unused)}."]
+
+
+def _require_values(model: Model, inputs: list[Port], given: Mapping[str, object]) -> None:
+    missing = [port for port in inputs if port.tensor not in given and not port.optional]
+    if missing:
+        described = [f"{port.name} ({port.dtype} {format_shape(port.shape)})" for port in missing]
+        raise CkptError(
+            f"needs a value for {some_of(described, MAX_NAMES_SHOWN)}",
+            where=model.path,
+            hint="Pass --feed NAME=FILE.npy, --const or --random.",
+        )
+
+
+def _feeds(
+    inputs: list[Port], given: Mapping[str, object], shapes: Mapping[str, Sequence[int]], warnings: list[str]
+) -> dict[str, Array]:
+    """The array for each input's tensor: the given one, or else a random one unless the input has a default."""
+    feeds = {}
+    for port in inputs:
+        if port.tensor in given:
+            value = given_value(port, given[port.tensor])
+        elif port.tensor in shapes or not port.optional:
+            value = random_value(port, shapes.get(port.tensor))
+        else:
+            continue
+        feeds[port.tensor] = fit_to_input(port, value, warnings)
+    return feeds
+
+
+def _with_shape_of(port: Port, value: Array) -> Port:
+    return port._replace(shape=list(value.shape))
+
+
+def _write_npz(path: Path, values: Mapping[str, Array]) -> None:
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, value in values.items():
+            with archive.open(f"{stored_name('npz', name)}.npy", "w", force_zip64=True) as file:
+                np.lib.format.write_array(file, _in_native_dtype(value), allow_pickle=False)
+
+
+def _in_native_dtype(value: Array) -> Array:
+    """In a type that NumPy can load without pickle or another package."""
+    if value.dtype == object:
+        return value.astype(bytes)
+    if value.dtype.kind == _FOREIGN_KIND:
+        return value.astype(np.float32)
+    return value

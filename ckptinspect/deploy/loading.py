@@ -1,0 +1,123 @@
+"""Opening a graph together with its values. No other module of this package uses a `Checkpoint` or a `Source`."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from ckptinspect.analysis.plan import averages_by_owner, averages_warning
+from ckptinspect.deploy.node_edits import Array
+from ckptinspect.errors import CkptError
+from ckptinspect.graphs.nodes import Graph
+from ckptinspect.graphs.saver import Restored, variable_keys
+from ckptinspect.model import Checkpoint, Entry, dtypes
+from ckptinspect.model.dtypes import DType, Kind, Shape
+from ckptinspect.readers.graph_file import graph_of, read_graph_file
+from ckptinspect.readers.registry import open_source
+from ckptinspect.scanner import scanned
+from ckptinspect.storage.location import Location, PathLike
+from ckptinspect.storage.paths import location_of
+
+
+class SavedTensor(NamedTuple):
+    """What a checkpoint records about one of its tensors."""
+
+    dtype: DType
+    shape: Shape
+    bytes: int | None
+
+
+class Model:
+    """A graph, and the checkpoint that has the values of its variables.
+
+    Attributes:
+        graph: The checkpoint's own graph, or the one that the user gave instead.
+        path: The checkpoint's path, for messages.
+        has_saved_values: False for a frozen graph, whose values are all constants of the graph.
+    """
+
+    def __init__(
+        self, path: Checkpoint | PathLike, *, graph_file: PathLike | None, signature: str | None, ema: str | None
+    ) -> None:
+        checkpoint = scanned(path)
+        self.graph = _open_graph(checkpoint, graph_file, signature)
+        self.path = checkpoint.path
+        self.has_saved_values = not _is_frozen_graph(checkpoint) or ema == "use"
+        self._checkpoint = checkpoint
+        self._graph_file = graph_file
+        self._ema = ema
+        self._entries: Mapping[str, Entry] = checkpoint.source.entries if self.has_saved_values else {}
+        self._averages = averages_by_owner(checkpoint) if ema == "use" else {}
+
+    def warnings(self) -> list[str]:
+        """The problems met in reading the checkpoint."""
+        return list(self._checkpoint.warnings)
+
+    def unused_average_warnings(self) -> list[str]:
+        """A warning if it has moving averages and the user has not said whether to use them."""
+        return averages_warning(self._checkpoint, self._ema)
+
+    def input_files(self) -> list[Location]:
+        """The files that an output must not overwrite."""
+        files = list(self._checkpoint.source.inputs)
+        if self._graph_file:
+            files.append(location_of(self._graph_file))
+        return files
+
+    def asset_files(self) -> dict[str, Location]:
+        """The files in a SavedModel's `assets` folder, by name."""
+        return {file.location.name: file.location for file in self._checkpoint.source.files if file.part == "assets"}
+
+    def variable_keys(self) -> dict[str, Restored]:
+        """For each variable node whose value is saved, where it is."""
+        return variable_keys(self.graph, self._entries)
+
+    def has_tensor(self, key: str) -> bool:
+        return key in self._entries
+
+    def saved_tensor(self, key: str) -> SavedTensor:
+        entry = self._entries[key]
+        return SavedTensor(_dtype_of(entry), entry.shape, entry.bytes)
+
+    def key_to_read(self, key: str) -> str:
+        """The key of a variable's moving average if the averages are to be used, and otherwise its own."""
+        return self._averages.get(key, key)
+
+    def read(self, key: str) -> Array:
+        return _as_array(self._checkpoint.source.get_tensor(key), _dtype_of(self._entries[key]))
+
+
+def read_array_file(path: PathLike, input_name: str) -> Array:
+    """The array in a file that is named like the input, or else the only array in it."""
+    source = open_source(path)
+    names = [input_name] if source.has_tensor(input_name) else list(source.entries)
+    if len(names) == 1:
+        (name,) = names
+        dtype = _dtype_of(source.entries[name])
+        if "pickle" not in dtype.name:
+            return _as_array(source.get_tensor(name), dtype)
+    cause = f"does not hold exactly one plain array to feed {input_name}"
+    raise CkptError(cause, where=source.location, hint="Save one with numpy.save.")
+
+
+def _open_graph(checkpoint: Checkpoint, graph_file: PathLike | None, signature: str | None) -> Graph:
+    if not checkpoint.source.has_values:
+        raise checkpoint.source.no_values()
+    if graph_file is None:
+        return graph_of(checkpoint.source, signature)
+    if _is_frozen_graph(checkpoint):
+        raise CkptError("is a graph itself", where=checkpoint.path, hint="With --graph, give a checkpoint.")
+    return read_graph_file(graph_file)
+
+
+def _is_frozen_graph(checkpoint: Checkpoint) -> bool:
+    return checkpoint.format == "frozen-graph"
+
+
+def _dtype_of(entry: Entry) -> DType:
+    return dtypes.named(str(entry.dtype))
+
+
+def _as_array(value: object, dtype: DType) -> Array:
+    """A scalar string is read as plain bytes, from which NumPy would make a fixed-width array."""
+    return np.asarray(value, object if dtype.kind is Kind.STRING else None)

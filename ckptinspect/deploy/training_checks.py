@@ -1,0 +1,87 @@
+"""What a graph still does for training while it infers, and which of that a frozen copy cannot do."""
+
+from ckptinspect.graphs.lookup_tables import empty_tables
+from ckptinspect.graphs.nodes import PLACEHOLDER_OPS, Graph, attr, node_name
+from ckptinspect.graphs.training_ops import scalar_value, training_on_path
+from ckptinspect.graphs.updates import is_update
+from ckptinspect.protos.tensorflow_pb2 import DataType, NodeDef
+from ckptinspect.text import plural, some_of
+
+_READ_OPS = frozenset({"Identity", "ReadVariableOp", "ResourceGather", "ResourceGatherNd"})
+
+
+def observed_updates(graph: Graph, outputs: list[str]) -> list[str]:
+    """Updates whose effect the outputs read within the same call. Those behind a switch are for training."""
+    needed = graph.ancestors(map(node_name, outputs))
+    data_sources = graph.upstream(map(node_name, outputs))
+    training = training_on_path(graph, outputs)
+    has_switch = bool(training.switches) or any(_is_bool_placeholder(graph.nodes[name]) for name in needed)
+    updates = {node.name: node for node in graph.with_functions(needed) if is_update(node.op) and node.input}
+    observed = []
+    for name, update in updates.items():
+        if has_switch and name in training.gated:
+            continue
+        if _may_be_read(graph, update, data_sources):
+            observed.append(name)
+    return observed
+
+
+def _may_be_read(graph: Graph, update: NodeDef, readers: set[str]) -> bool:
+    """Whether one of `readers` reads the variable after the update. True if the variable cannot be identified."""
+    is_top_level = graph.nodes.get(update.name) == update
+    if not is_top_level:
+        return True
+    variable = graph.variable_behind(update.input[0])
+    if variable is None:
+        return True
+    reads = [name for name in readers if graph.ops.get(name) in _READ_OPS]
+    reads_of_variable = [name for name in reads if graph.variable_behind(graph.nodes[name].input[0]) == variable]
+    return update.name in graph.ancestors(reads_of_variable)
+
+
+def _is_bool_placeholder(node: NodeDef) -> bool:
+    return node.op in PLACEHOLDER_OPS and attr(node, "dtype").type == DataType.DT_BOOL
+
+
+def training_warnings(before: Graph, after: Graph, outputs_before: list[str], outputs_after: list[str]) -> list[str]:
+    """`before` still has its updates, and `after` is what will run."""
+    warnings = []
+    training_before = training_on_path(before, outputs_before)
+    training_after = training_on_path(after, outputs_after)
+
+    updates = [name for name in training_before.always if _is_update_in(before, name)]
+    lost_updates = [name for name in updates if not _is_update_in(after, name)]
+    if lost_updates:
+        count = plural(len(lost_updates), "update")
+        warnings.append(f"{count} of variables will no longer take effect: {some_of(lost_updates)}.")
+
+    training_ops = [name for name in training_after.always if not _is_update_in(after, name)]
+    if training_ops:
+        warnings.append(
+            "The graph is built for training, so dropout or batch statistics change its outputs "
+            f"({some_of(training_ops)}). Build it in inference mode, and give that with --graph."
+        )
+
+    for name in training_before.switches:
+        if _defaults_to_training(after, name):
+            warnings.append(f"Unless {name} is fed, it runs as in training. Pin it with --const {name}=VALUE.")
+
+    tables = empty_tables(after, outputs_after, init_roots=None)
+    if tables:
+        warnings.append(f"Nothing initializes the table {some_of(tables)}, so looking it up will fail.")
+    return warnings
+
+
+def _is_update_in(graph: Graph, name: str) -> bool:
+    return is_update(graph.ops.get(name, ""))
+
+
+def _defaults_to_training(graph: Graph, switch: str) -> bool:
+    """Whether a switch defaults to true, or to a dropout rate or keep probability that drops something."""
+    if graph.ops.get(switch) != "PlaceholderWithDefault":
+        return False
+    node = graph.nodes[switch]
+    default = scalar_value(node.input[0], graph.nodes)
+    if not default:
+        return False
+    return _is_bool_placeholder(node) or default != 1

@@ -1,0 +1,115 @@
+"""The path of the input data through a training graph, and the layers on it."""
+
+from collections.abc import Collection, Iterable
+
+from ckptinspect.graphs.nodes import PLACEHOLDER_OPS, VARIABLE_OPS, Graph, data_inputs, node_name, reach, tensor_name
+from ckptinspect.graphs.ports import FEEDER_OPS, is_switch, port
+from ckptinspect.graphs.ranking.node_names import has_default_name
+from ckptinspect.graphs.ranking.op_groups import REDUCTION_OPS, SHAPE_OPS
+from ckptinspect.graphs.saver import RESTORE_OPS, SAVE_OPS
+from ckptinspect.graphs.updates import gradient_nodes, is_update
+
+# After one of these, a value that was computed from a variable no longer counts as a weight.
+WEIGHT_ENDING_OPS = REDUCTION_OPS | SHAPE_OPS
+_RANDOM_OPS = frozenset({"RandomStandardNormal", "RandomUniform", "TruncatedNormal"})
+_MOVING_AVERAGE_OPS = frozenset({"Sub", "Mul", "Add", "AddV2"})
+
+
+class DataFlow:
+    """The nodes of a training graph, sorted into sets by how they relate to the input data.
+
+    Attributes:
+        gradients: The nodes of the backward pass.
+        side_effects: Updates, saving, restoring, summaries and enqueueing, with the arithmetic of moving averages.
+        training_only: Both of those, and all that is computed from them.
+        input_consumers: For each tensor that brings data in, the nodes that take it.
+        forward_pass: All else that is computed from the data or from random noise. The loss is part of it.
+        layers: The nodes of the forward pass that take a weight.
+        tail: The nodes of the forward pass that neither are a layer nor lead to one.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.gradients = gradient_nodes(graph)
+
+        side_effect_ops = {op for op in set(graph.ops.values()) if _is_side_effect(op)}
+        side_effects = set(graph.named(side_effect_ops))
+        moving_averages = _moving_average_arithmetic(graph, side_effects)
+        self.side_effects = side_effects | moving_averages
+        self.training_only = graph.downstream([*self.gradients, *side_effects]) | moving_averages
+
+        self.input_consumers = _input_consumers(graph)
+        starts = _noise_sources(graph, self.side_effects)
+        for consumers in self.input_consumers.values():
+            starts.update(consumers)
+        self.forward_pass = graph.downstream(starts) - self.training_only
+
+        variables = graph.named(VARIABLE_OPS)
+        weights = walk_forward(graph, variables, stop_ops=WEIGHT_ENDING_OPS, stop_nodes=self.forward_pass)
+        self.layers = {name for name in self.forward_pass if not weights.isdisjoint(graph.producers[name])}
+        self.tail = self.forward_pass - graph.upstream(self.layers)
+
+
+def walk_forward(
+    graph: Graph, start: Iterable[str], *, stop_ops: Collection[str] = (), stop_nodes: Collection[str] = ()
+) -> set[str]:
+    """`start` and what is computed from it, without entering `stop_nodes` or nodes with `stop_ops`."""
+
+    def next_nodes(name: str) -> Iterable[str]:
+        for consumer in graph.consumers.get(name, ()):
+            if graph.ops[consumer] not in stop_ops and consumer not in stop_nodes:
+                yield consumer
+
+    return reach(start, next_nodes)
+
+
+def strictly_upstream(graph: Graph, names: Iterable[str]) -> set[str]:
+    """All whose data flows into these nodes. One of them is included only if it leads to one of them."""
+    return graph.upstream(producer for name in names for producer in graph.producers[name])
+
+
+def _is_side_effect(op: str) -> bool:
+    if op in SAVE_OPS or op in RESTORE_OPS:
+        return True
+    return is_update(op) or "Summary" in op or "Enqueue" in op
+
+
+def _moving_average_arithmetic(graph: Graph, side_effects: set[str]) -> set[str]:
+    """The arithmetic that only feeds updates. It joins a variable to the data, so it would look like a layer."""
+    known = set(side_effects)
+    pending = [name for name in side_effects if is_update(graph.ops[name])]
+    while pending:
+        for name in graph.producers[pending.pop()]:
+            if name in known or graph.ops.get(name) not in _MOVING_AVERAGE_OPS:
+                continue
+            if known.issuperset(graph.consumers[name]) and has_default_name(graph, name):
+                known.add(name)
+                pending.append(name)
+    return known - side_effects
+
+
+def _noise_sources(graph: Graph, side_effects: set[str]) -> set[str]:
+    """Random values that the model takes as data, as a generator does. Initial values of variables do not count."""
+    initial_values = graph.upstream(name for name in side_effects if name.endswith("/Assign"))
+    return set(graph.named(_RANDOM_OPS)) - initial_values
+
+
+def _input_consumers(graph: Graph) -> dict[str, list[str]]:
+    """For each tensor that brings data in, the nodes that take it."""
+    consumers: dict[str, list[str]] = {}
+    for source in graph.named(PLACEHOLDER_OPS | FEEDER_OPS):
+        if graph.ops[source] in PLACEHOLDER_OPS and is_switch(port(graph, source)):
+            continue
+        for name in graph.consumers.get(source, ()):
+            for reference in data_inputs(graph.nodes[name]):
+                if node_name(reference) == source:
+                    consumers.setdefault(tensor_name(reference), []).append(name)
+    if consumers:
+        return consumers
+
+    # The graph has only scalar inputs, or makes its own data. All of that counts as one input without a name.
+    names: list[str] = []
+    for source in graph.named(PLACEHOLDER_OPS | {"Const"}):
+        names.extend(graph.consumers.get(source, ()))
+    # Such scopes are spelt both `Initializer` and `initializer`.
+    return {"": [name for name in names if "nitializer" not in name]}

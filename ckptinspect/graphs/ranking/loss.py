@@ -1,0 +1,119 @@
+"""Which nodes of a training graph compute its loss and its metrics."""
+
+import re
+from collections.abc import Iterable
+
+from ckptinspect.graphs.nodes import Graph, node_name, reach
+from ckptinspect.graphs.ranking.data_flow import DataFlow, strictly_upstream, walk_forward
+from ckptinspect.graphs.ranking.node_names import base_name, is_named_as_output
+from ckptinspect.graphs.ranking.op_groups import (
+    ACTIVATION_OPS,
+    COMPARISON_OPS,
+    DIFFERENCE_OPS,
+    LOSS_STEP_OPS,
+    REDUCTION_OPS,
+)
+
+_LOSS_ARITHMETIC_OPS = (
+    LOSS_STEP_OPS
+    | REDUCTION_OPS
+    | DIFFERENCE_OPS
+    | {"Add", "AddV2", "AddN", "Mul", "RealDiv", "DivNoNan", "Select", "Reshape", "Identity"}
+)
+_LOSS_NAME = re.compile(
+    r"(?i)(?:^|[/_])"
+    r"(?:loss(?:es)?|cost|xent|\w*cross_?entropy\w*|accuracy|metrics?|regulariz\w+|zero_fraction|summaries)"
+    r"(?:$|[/_])"
+)
+_LABEL_NAME = re.compile(r"(?i)label|ground_?truth|(?:^|/)(?:tags|y_?(?:true)?)$")
+# TensorFlow names the gradient of a node after that node.
+_GRADIENT_NAME = re.compile(r"(?:^|/)gradients(?:_\d+)?/(?P<node>.+?)_grad/")
+# An input that is named like labels is data after all if it reaches this many layers.
+_LAYERS_THAT_MEAN_DATA = 5
+
+
+def loss_nodes(flow: DataFlow) -> set[str]:
+    """All that needs the labels, or belongs to a loss or a metric."""
+    graph = flow.graph
+    evident_loss = _loss_by_name_or_op(flow) | _perceptual_loss(flow)
+    after_layers = graph.downstream(flow.layers)
+    after_labels = graph.downstream(_label_consumers(flow, evident_loss, after_layers))
+    compares_with_labels = any(graph.ops[name] in COMPARISON_OPS for name in after_labels & after_layers)
+    if not (flow.gradients or evident_loss or compares_with_labels):
+        after_labels = set()  # nothing is trained or measured, so those inputs were not labels
+    loss = evident_loss | _loss_by_gradients(flow, after_labels)
+    return (after_labels | graph.downstream(loss)) - flow.training_only
+
+
+def _loss_by_name_or_op(flow: DataFlow) -> set[str]:
+    """Cross-entropy ops, and nodes after the last layer that are named like a loss or a metric."""
+    found = {name for name in flow.forward_pass if "CrossEntropy" in flow.graph.ops[name]}
+    found.update(name for name in flow.tail if _LOSS_NAME.search(name))
+    if flow.gradients:
+        return found
+    # In a graph that does not train, a name such as `predicted_cost` is an output.
+    return {name for name in found if "pred" not in base_name(name)}
+
+
+def _perceptual_loss(flow: DataFlow) -> set[str]:
+    """The convolutions of a network with constant weights that lies between the model and its loss."""
+    graph = flow.graph
+    convolutions = flow.tail.intersection(graph.named({"Conv2D"})) & graph.upstream(flow.gradients)
+    is_a_network = any(graph.ops[name] == "Relu" for name in graph.downstream(convolutions))
+    return convolutions if is_a_network else set()
+
+
+def _label_consumers(flow: DataFlow, evident_loss: set[str], after_layers: set[str]) -> list[str]:
+    """The nodes that take an input which seems to hold labels."""
+    comparing_ops = COMPARISON_OPS | DIFFERENCE_OPS
+    comparisons = {name for name in after_layers if flow.graph.ops[name] in comparing_ops}
+    outside_model = comparisons | evident_loss | flow.training_only
+    found = []
+    for tensor, consumers in flow.input_consumers.items():
+        if _LABEL_NAME.search(node_name(tensor)):
+            is_label = _reaches_few_layers(flow, consumers)
+        else:
+            is_label = _is_used_like_labels(flow, consumers, after_layers, outside_model)
+        if is_label:
+            found.extend(consumers)
+    return found
+
+
+def _reaches_few_layers(flow: DataFlow, consumers: list[str]) -> bool:
+    """Labels may reach a few layers, since a sampled loss looks weights up by the labels."""
+    reached = flow.graph.downstream(consumers) & flow.layers
+    return len(reached) < min(_LAYERS_THAT_MEAN_DATA, len(flow.layers))
+
+
+def _is_used_like_labels(flow: DataFlow, consumers: list[str], after_layers: set[str], outside_model: set[str]) -> bool:
+    """Labels meet no weight on their way. Nor does a mask, but that goes on into a prediction."""
+    if not all(name in flow.tail or name in flow.training_only for name in consumers):
+        return False
+    reached = walk_forward(flow.graph, set(consumers) - outside_model, stop_nodes=outside_model)
+    return not any(_looks_like_a_prediction(flow.graph, name) for name in reached & after_layers)
+
+
+def _looks_like_a_prediction(graph: Graph, name: str) -> bool:
+    op = graph.ops[name]
+    return op in ACTIVATION_OPS or "Decoder" in op or is_named_as_output(graph, name)
+
+
+def _loss_by_gradients(flow: DataFlow, after_labels: set[str]) -> set[str]:
+    """Without labels, as in an autoencoder or a GAN, the loss shows as where the gradients start."""
+    graph = flow.graph
+    differentiated = set()
+    for name in flow.gradients:
+        match = _GRADIENT_NAME.search(name)
+        if match and match["node"] in flow.tail:
+            differentiated.add(match["node"])
+    last_nodes = differentiated - after_labels - strictly_upstream(graph, differentiated)
+
+    def earlier_steps(name: str) -> Iterable[str]:
+        if graph.ops[name] in DIFFERENCE_OPS:
+            return  # its inputs are the prediction and the target
+        for producer in graph.producers[name]:
+            is_arithmetic = producer in flow.tail and graph.ops[producer] in _LOSS_ARITHMETIC_OPS
+            if is_arithmetic and not is_named_as_output(graph, producer):
+                yield producer
+
+    return reach(last_nodes, earlier_steps)
