@@ -1,62 +1,101 @@
 """Inspect, size, audit, shrink and freeze TensorFlow and Keras checkpoints, without the model's code."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
+from ckptinspect.api.checking import audit, verify
+from ckptinspect.api.looking import diff, du, estimate, inspect_graph, report, show, size
+from ckptinspect.api.opening import load_checkpoint, scan
+from ckptinspect.api.reader import CheckpointReader
+from ckptinspect.api.shipping import export, freeze, merge, run, strip
+from ckptinspect.errors import AccessError, CkptError, DamagedError, ForeignError, NotFoundError, TransferError
+from ckptinspect.model.checkpoint import Checkpoint
+from ckptinspect.model.evidence import Evidence
+from ckptinspect.model.roles import Role
+from ckptinspect.model.style import Style
+from ckptinspect.model.variable import Variable
+from ckptinspect.rules import Rule, Severity
+from ckptinspect.version import VERSION
+
+__version__ = VERSION
+
+__all__ = [
+    "AccessError",
+    "Checkpoint",
+    "CheckpointReader",
+    "CkptError",
+    "DamagedError",
+    "Difference",
+    "Estimate",
+    "Estimates",
+    "Evidence",
+    "Exported",
+    "Finding",
+    "ForeignError",
+    "Frozen",
+    "GraphSummary",
+    "Group",
+    "NotFoundError",
+    "Outputs",
+    "Report",
+    "Result",
+    "Role",
+    "Rule",
+    "Severity",
+    "Sizes",
+    "Skipped",
+    "Stripped",
+    "Style",
+    "Tensor",
+    "TransferError",
+    "Usage",
+    "Variable",
+    "audit",
+    "diff",
+    "du",
+    "estimate",
+    "export",
+    "freeze",
+    "inspect_graph",
+    "load_checkpoint",
+    "merge",
+    "report",
+    "run",
+    "scan",
+    "show",
+    "size",
+    "strip",
+    "verify",
+]
+
+# The types of results are imported on first use, so that a listing does not wait for NumPy and the rest.
+# A type checker must not see `__getattr__`, or it would accept any misspelt name.
 if TYPE_CHECKING:
-    from ckptinspect.analysis.difference import diff as diff
-    from ckptinspect.analysis.estimates import estimate as estimate
-    from ckptinspect.analysis.graph_summary import inspect_graph as inspect_graph
-    from ckptinspect.analysis.sizes import size as size
-    from ckptinspect.analysis.tensor import show as show
-    from ckptinspect.analysis.usage import du as du
-    from ckptinspect.checks.run import audit as audit
-    from ckptinspect.checks.run import verify as verify
-    from ckptinspect.deploy.execute import run as run
-    from ckptinspect.deploy.freeze import freeze as freeze
-    from ckptinspect.deploy.merge import merge as merge
-    from ckptinspect.errors import CkptError as CkptError
-    from ckptinspect.model import Checkpoint as Checkpoint
-    from ckptinspect.model import Role as Role
-    from ckptinspect.model import Variable as Variable
-    from ckptinspect.render.report import report as report
-    from ckptinspect.rewrite.export import export as export
-    from ckptinspect.rewrite.strip import strip as strip
-    from ckptinspect.scanner import load_checkpoint as load_checkpoint
-    from ckptinspect.scanner import scan as scan
+    from ckptinspect.api.results import (
+        Difference,
+        Estimate,
+        Estimates,
+        Exported,
+        Finding,
+        Frozen,
+        GraphSummary,
+        Group,
+        Outputs,
+        Report,
+        Result,
+        Sizes,
+        Skipped,
+        Stripped,
+        Tensor,
+        Usage,
+    )
+else:
 
-__version__ = "0.1.0"
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module 'ckptinspect' has no attribute '{name}'")
+        from ckptinspect.api import results
 
-# The public API. Each name is imported on first use, so that a listing does not pay for the rest.
-_MODULES = {
-    "Checkpoint": "model",
-    "CkptError": "errors",
-    "Role": "model",
-    "Variable": "model",
-    "audit": "checks.run",
-    "diff": "analysis.difference",
-    "du": "analysis.usage",
-    "estimate": "analysis.estimates",
-    "export": "rewrite.export",
-    "freeze": "deploy.freeze",
-    "inspect_graph": "analysis.graph_summary",
-    "load_checkpoint": "scanner",
-    "merge": "deploy.merge",
-    "report": "render.report",
-    "run": "deploy.execute",
-    "scan": "scanner",
-    "show": "analysis.tensor",
-    "size": "analysis.sizes",
-    "strip": "rewrite.strip",
-    "verify": "checks.run",
-}
-__all__ = list(_MODULES)
-
-
-def __getattr__(name: str) -> object:
-    if name not in _MODULES:
-        raise AttributeError(f"module 'ckptinspect' has no attribute '{name}'")
-    return getattr(import_module(f"ckptinspect.{_MODULES[name]}"), name)
+        return getattr(results, name)
 
 
 def __dir__() -> list[str]:

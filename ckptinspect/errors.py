@@ -68,6 +68,6 @@ def damage_in(where: object, rule: Rule | None = None) -> Iterator[None]:
     try:
         yield
     except DamagedError as error:
-        if error.where is not None or error.cause.endswith("."):  # MIGRATING
+        if error.where is not None:
             raise
         raise DamagedError(error.cause, rule or error.rule, where=where, hint=error.hint or COPY_AGAIN) from None

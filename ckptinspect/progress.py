@@ -11,7 +11,10 @@ class Meter:
     """Adds up what several threads have done."""
 
     def __init__(self, progress: Progress | None, total: int) -> None:
-        self._progress, self._total, self._done, self._lock = progress, total, 0, threading.Lock()
+        self._progress = progress
+        self._total = total
+        self._done = 0
+        self._lock = threading.Lock()
 
     def add(self, amount: int) -> None:
         if self._progress:

@@ -11,9 +11,13 @@ class Severity(StrEnum):
     WARNING = "warning"
     NOTE = "note"
 
+    def fails(self, *, strict: bool) -> bool:
+        """Whether a finding of this severity fails the check."""
+        return self is Severity.ERROR or (strict and self is Severity.WARNING)
+
 
 class Rule(StrEnum):
-    """Each rule's id, default severity and summary. The ids are public, and never change."""
+    """Each rule's id, default severity and summary. The ids are public, and never change. Checks run in this order."""
 
     severity: Severity
     summary: str
@@ -40,15 +44,9 @@ class Rule(StrEnum):
     UNFINISHED_SAVE = "unfinished-save", Severity.ERROR, "The save never finished."
     EXTRA_BYTES = "extra-bytes", Severity.ERROR, "A shard is longer than its index says."
 
+    # The tensors and their values
     NON_FINITE = "non-finite", Severity.ERROR, "A tensor holds NaN or Inf."
-    MISSING_VARIABLE = "missing-variable", Severity.ERROR, "The graph restores a variable that the checkpoint lacks."
-    SHAPE_MISMATCH = "shape-mismatch", Severity.ERROR, "The graph restores a variable in another shape or dtype."
     NEGATIVE_VARIANCE = "negative-variance", Severity.ERROR, "A moving variance is negative."
-    BUDGET = "budget", Severity.ERROR, "A size budget is exceeded."
-    FORBIDDEN_DTYPE = "forbidden-dtype", Severity.ERROR, "A weight has a dtype that the policy does not allow."
-    REQUIRED_NAME = "required-name", Severity.ERROR, "A variable that the policy requires is absent."
-    FORBIDDEN_NAME = "forbidden-name", Severity.ERROR, "A variable that the policy forbids is present."
-
     OPTIMIZER_STATE = "optimizer-state", Severity.WARNING, "Optimizer state is shipped."
     AVERAGED_WEIGHTS = (
         "averaged-weights",
@@ -58,19 +56,30 @@ class Rule(StrEnum):
     STALE_BATCH_NORM = "stale-batch-norm", Severity.WARNING, "Batch-norm statistics were never updated."
     CONSTANT_WEIGHTS = "constant-weights", Severity.WARNING, "A weight matrix is all one value."
     STALE_STATE = "stale-state", Severity.WARNING, "The state file does not lead to the checkpoint."
+    FLOAT64_WEIGHTS = "float64-weights", Severity.NOTE, "Weights are float64."
+    FLOAT16_OVERFLOW = "float16-overflow", Severity.NOTE, "Values lie beyond the range of float16."
+    DUPLICATE_TENSOR = "duplicate-tensor", Severity.NOTE, "A large tensor is stored twice."
+
+    # What the policy sets
+    BUDGET = "budget", Severity.ERROR, "A size budget is exceeded."
+    FORBIDDEN_DTYPE = "forbidden-dtype", Severity.ERROR, "A weight has a dtype that the policy does not allow."
+    REQUIRED_NAME = "required-name", Severity.ERROR, "A variable that the policy requires is absent."
+    FORBIDDEN_NAME = "forbidden-name", Severity.ERROR, "A variable that the policy forbids is present."
+
+    # The graph
+    MISSING_VARIABLE = "missing-variable", Severity.ERROR, "The graph restores a variable that the checkpoint lacks."
+    SHAPE_MISMATCH = "shape-mismatch", Severity.ERROR, "The graph restores a variable in another shape or dtype."
     SWOLLEN_META = "swollen-meta", Severity.WARNING, "The .meta holds big constants or repeated savers."
     UNSAFE_OP = "unsafe-op", Severity.WARNING, "The graph touches files or calls Python."
-    LAMBDA_LAYER = "lambda-layer", Severity.WARNING, "A Keras Lambda layer carries code."
-    OUTSIDE_REFERENCE = "outside-reference", Severity.WARNING, "A config module or an HDF5 link leads outside the file."
     TRAINING_OPS = "training-ops", Severity.WARNING, "Updates or dropout always run on the inference path."
+    TRAINING_SWITCH = "training-switch", Severity.NOTE, "An input can switch updates or dropout on."
     NO_INPUT = "no-input", Severity.WARNING, "The model has no input to feed."
     UNINITIALIZED_TABLE = "uninitialized-table", Severity.WARNING, "A lookup table is never initialized."
     FROZEN_SIZE = "frozen-size", Severity.WARNING, "A frozen graph would exceed the 2 GB limit."
 
-    TRAINING_SWITCH = "training-switch", Severity.NOTE, "An input can switch updates or dropout on."
-    FLOAT64_WEIGHTS = "float64-weights", Severity.NOTE, "Weights are float64."
-    FLOAT16_OVERFLOW = "float16-overflow", Severity.NOTE, "Values lie beyond the range of float16."
-    DUPLICATE_TENSOR = "duplicate-tensor", Severity.NOTE, "A large tensor is stored twice."
+    # The code that loading would run
+    LAMBDA_LAYER = "lambda-layer", Severity.WARNING, "A Keras Lambda layer carries code."
+    OUTSIDE_REFERENCE = "outside-reference", Severity.WARNING, "A config module or an HDF5 link leads outside the file."
 
 
 # The rules of `verify`.
@@ -89,3 +98,7 @@ class Caveat(StrEnum):
     UNREADABLE_CONFIG = "unreadable-config"
     NOT_FROZEN = "not-frozen"
     INCOMPLETE_LISTING = "incomplete-listing"
+
+
+# What `audit` reports under `stale-state`.
+STALE_STATE_PROBLEMS = frozenset({Rule.STALE_STATE, Caveat.LATER_STEP, Caveat.STATE_ELSEWHERE})

@@ -24,7 +24,8 @@ def require_tensorflow(job: str) -> None:
 def quietly() -> Iterator[None]:
     """TensorFlow's C++ logs go straight to descriptor 2, some of them before any setting is read."""
     sys.stderr.flush()
-    original, nowhere = os.dup(2), os.open(os.devnull, os.O_WRONLY)
+    original = os.dup(2)
+    nowhere = os.open(os.devnull, os.O_WRONLY)
     try:
         os.dup2(nowhere, 2)
         with warnings.catch_warnings():

@@ -6,19 +6,38 @@ from functools import lru_cache
 
 from ckptinspect.errors import CkptError
 
+NAMES_IN_A_SENTENCE = 3
+
 _DIGITS = re.compile(r"([0-9]{1,18})")
-_QUANTITY = re.compile(r"((?:[0-9]{1,3}(?:,[0-9]{3})+|[0-9_]*)(?:\.[0-9]+)?(?:e\+?[0-9]{1,2})?)\s*([a-z]*)")
-_BYTE_UNITS = {"": 1, "b": 1} | {
-    letter + unit: base ** (power + 1)
-    for power, letter in enumerate("kmgtp")
-    for unit, base in (("b", 1000), ("ib", 1024))
+_ASCII_WORD = re.compile(r"[A-Za-z]{2}")
+# Left to choose from every encoding, the library reads Windows-1252's `modèle` as `modčle`. Latin-1 takes any bytes.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "cp1252", "latin_1"]
+_QUANTITY = re.compile(
+    r"(?P<number>(?:[0-9]{1,3}(?:,[0-9]{3})+|[0-9_]*)(?:\.[0-9]+)?(?:e\+?[0-9]{1,2})?)\s*(?P<unit>[a-z]*)"
+)
+_LONGEST_QUANTITY = 63
+_BYTE_UNITS = {
+    "": 1,
+    "b": 1,
+    "kb": 10**3,
+    "mb": 10**6,
+    "gb": 10**9,
+    "tb": 10**12,
+    "pb": 10**15,
+    "kib": 1 << 10,
+    "mib": 1 << 20,
+    "gib": 1 << 30,
+    "tib": 1 << 40,
+    "pib": 1 << 50,
 }
 _COUNT_UNITS = {"": 1, "k": 10**3, "m": 10**6, "b": 10**9, "g": 10**9, "t": 10**12}
+# Comparing with more names than this would make an error message slow.
+_MOST_COMPARED = 20_000
 
 
 def natural_key(name: str) -> str:
-    """Sorts `layer_2` before `layer_10`, and a scope's members straight after the scope."""
-    return "\0".join(map(_padded_digits, name.split("/")))
+    """Sorts `layer_2` before `layer_10`, and a scope's members straight after the scope, with slashes or dots."""
+    return "\0".join(map(_padded_digits, name.replace(".", "/").split("/")))
 
 
 @lru_cache(1 << 14)
@@ -50,16 +69,12 @@ def encode_name(name: str) -> bytes:
 
 def decode_text(raw: bytes) -> str:
     """A text file as editors, Windows and PowerShell save it, with plain line ends."""
-    if raw.startswith((b"\xff\xfe", b"\xfe\xff")):
-        text = raw.decode("utf-16", "replace")
-    elif raw[1:8:2] == bytes(4) and 0 not in raw[0:8:2]:
-        text = raw.decode("utf-16-le", "replace")
-    else:
-        try:
-            text = raw.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            text = raw.decode("cp1252", "replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+    from charset_normalizer import from_bytes
+
+    readings = from_bytes(raw, cp_isolation=_ENCODINGS, threshold=float("inf"), preemptive_behaviour=False)
+    # The library ranks a log with colour codes below the Chinese that its bytes would be in UTF-16.
+    text = max(map(str, readings), key=lambda reading: bool(_ASCII_WORD.search(reading)))
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
 
 
 def format_bytes(count: int | None) -> str:
@@ -78,17 +93,27 @@ def format_bytes(count: int | None) -> str:
 def format_shape(shape: Sequence[int | None] | None) -> str:
     if shape is None:
         return "?"
-    return f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+    lengths = ["?" if length is None else str(length) for length in shape]
+    return f"[{', '.join(lengths)}]"
 
 
 def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    ending = "" if count == 1 else "s"
+    return f"{count:,} {noun}{ending}"
 
 
-def some_of(names: Iterable[str], most: int = 3) -> str:
+def some_of(names: Iterable[str], most: int = NAMES_IN_A_SENTENCE) -> str:
+    """Such as `a, b, c and 7 more`."""
     names = list(names)
-    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest
+    shown = ", ".join(names[:most])
+    if len(names) > most:
+        return f"{shown} and {len(names) - most:,} more"
+    return shown
+
+
+def remainder_label(count: int) -> str:
+    """The name of the row that stands for the rows left out of a table."""
+    return f"({count:,} more)"
 
 
 def suggestion(wrong: str, known: Iterable[str]) -> str:
@@ -97,7 +122,8 @@ def suggestion(wrong: str, known: Iterable[str]) -> str:
 
     known = list(known)
     near = sorted((name for name in known if wrong.lower() in name.lower()), key=len)[:3]
-    near = near or difflib.get_close_matches(wrong, known[:20_000], n=3, cutoff=0.5)
+    if not near:
+        near = difflib.get_close_matches(wrong, known[:_MOST_COMPARED], n=3, cutoff=0.5)
     return f" Did you mean {' or '.join(near)}?" if near else ""
 
 
@@ -112,11 +138,14 @@ def parse_count(text: str) -> int:
 def _parse_quantity(text: str, units: dict[str, int], expected: str) -> int:
     from fractions import Fraction
 
-    match = _QUANTITY.fullmatch(text.strip().lower()) if len(text) < 64 else None
-    number = re.sub("[,_]", "", match[1]) if match else ""
-    if not match or match[2] not in units or number[:1] in ("", "e"):
-        raise CkptError(f"'{text}' is not {expected}.")
-    quantity = Fraction(number) * units[match[2]]
-    if not match[2] and quantity.denominator > 1:
+    invalid = CkptError(f"'{text}' is not {expected}.")
+    match = _QUANTITY.fullmatch(text.strip().lower())
+    if match is None or len(text) > _LONGEST_QUANTITY or match["unit"] not in units:
+        raise invalid
+    number = re.sub("[,_]", "", match["number"])
+    if not number or number.startswith("e"):
+        raise invalid
+    quantity = Fraction(number) * units[match["unit"]]
+    if not match["unit"] and quantity.denominator > 1:
         raise CkptError(f"'{text}' is not {expected}: it needs a unit.")
     return round(quantity)

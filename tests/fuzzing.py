@@ -18,11 +18,13 @@ from pathlib import Path
 
 from click.testing import CliRunner
 
-from ckptinspect import load_checkpoint
+from ckptinspect import load_checkpoint, scan
 from ckptinspect.cli.main import cli
-from ckptinspect.formats import bundle, protos
-from ckptinspect.formats.checksum import masked_crc
-from ckptinspect.formats.table import Table, write_table
+from ckptinspect.formats.tensorflow.bundle_values import encode_strings
+from ckptinspect.formats.tensorflow.checksum import masked_crc
+from ckptinspect.formats.tensorflow.file_names import OBJECT_GRAPH_KEY
+from ckptinspect.formats.tensorflow.sorted_table import Table, write_table
+from ckptinspect.protos import tensorflow_pb2
 from tests.support import FIXTURES, RUN, copied
 
 MEMORY_BYTES, ROUND_SECONDS = 2 << 30, 20
@@ -137,7 +139,7 @@ def write_records(file, records):
 def table(chance, folder):
     path = copied(chance.choice(["averaged/model.ckpt.index", "v1_format/model.ckpt"]), folder)
     data = bytearray(path.read_bytes())
-    offset, size = Table(lambda at, size: bytes(data[at : at + size]), len(data)).blocks[0][1]
+    offset, size = Table(lambda at, size: bytes(data[at : at + size]), len(data)).handles[0]
     data[offset : offset + size + 1] = block = mutated_bytes(chance, data[offset : offset + size + 1]).ljust(size + 1)[
         : size + 1
     ]
@@ -151,7 +153,7 @@ def entries(chance, folder):
     records = records_of(path)
     for key in chance.sample(sorted(records), 2):
         kind = "SavedTensorSlices" if path.suffix != ".index" else "BundleEntryProto" if key else "BundleHeaderProto"
-        message = protos.parse(kind, records.pop(key))
+        message = getattr(tensorflow_pb2, kind).FromString(records.pop(key))
         mutate_message(chance, message, WORDS)
         records[mutated_bytes(chance, key) if key and chance.random() < 0.3 else key] = message.SerializeToString()
     write_records(path, records)
@@ -163,15 +165,15 @@ def object_graph(chance, folder):
     index, shard, objects = (
         Path(f"{prefix}.index"),
         Path(f"{prefix}.data-00000-of-00001"),
-        load_checkpoint(prefix).object_graph,
+        scan(prefix).source.object_graph,
     )
     for _ in range(chance.randint(1, 20)):
         mutate_message(
             chance, objects, ["_variables", "_trainable_variables", "_iterations", "0", "loss_scale", "metrics"]
         )
-    data, crc = bundle.encode_strings([objects.SerializeToString()])
-    entry = protos.new("BundleEntryProto", dtype=7, offset=shard.stat().st_size, size=len(data), crc32c=crc)
-    write_records(index, records_of(index) | {bundle.OBJECT_GRAPH_KEY.encode(): entry.SerializeToString()})
+    _, data, crc = encode_strings([objects.SerializeToString()])
+    entry = tensorflow_pb2.BundleEntryProto(dtype=7, offset=shard.stat().st_size, size=len(data), crc32c=crc)
+    write_records(index, records_of(index) | {OBJECT_GRAPH_KEY.encode(): entry.SerializeToString()})
     shard.write_bytes(shard.read_bytes() + data)
     return prefix
 
@@ -180,7 +182,8 @@ def graph(chance, folder):
     path = copied(
         chance.choice(["averaged/model.ckpt.meta", "run/model.ckpt-100.meta", "lookup/saved_model.pb"]), folder
     )
-    message = protos.parse("MetaGraphDef" if path.suffix == ".meta" else "SavedModel", path.read_bytes())
+    kind = tensorflow_pb2.MetaGraphDef if path.suffix == ".meta" else tensorflow_pb2.SavedModel
+    message = kind.FromString(path.read_bytes())
     meta = message if path.suffix == ".meta" else message.meta_graphs[0]
     nodes = [
         *meta.graph_def.node,

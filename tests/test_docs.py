@@ -11,8 +11,8 @@ from click.testing import CliRunner
 
 import ckptinspect
 from ckptinspect.checks.policy import parse_policy
-from ckptinspect.checks.rules import RULES
-from ckptinspect.cli.main import COMMANDS, cli
+from ckptinspect.cli.main import cli
+from ckptinspect.rules import Rule
 from tests.support import FIXTURES, ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -62,25 +62,19 @@ def test_examples_run_and_links_lead_somewhere(page, clone):
 
 
 def test_every_rule_and_public_name_is_documented():
-    assert set(re.findall(r"### `(.*)`", read(ROOT / "docs/audit.md"))) == RULES.keys()
+    assert set(re.findall(r"### `(.*)`", read(ROOT / "docs/audit.md"))) == set(Rule)
     assert set(ckptinspect.__all__) <= set(re.findall(r"`(\w+)", read(ROOT / "docs/python.md")))
 
 
 def test_the_manual_names_only_flags_that_exist():
-    flags = {
-        name
-        for group in COMMANDS.values()
-        for command in group
-        for option in cli.get_command(None, command).params
-        for name in option.opts
-    }
+    flags = {name for command in cli.commands.values() for option in command.params for name in option.opts}
     prose = re.sub(
         r"pip install .*|.*benchmarks\.run.*", "", "".join(read(page) for page in PAGES if page.name != "benchmarks.md")
     )
     assert set(re.findall(r"(?<![-\w])--[a-z][\w-]+", prose)) - flags == {"--all_tensor_names"}
 
 
-@pytest.mark.parametrize("command", [name for group in COMMANDS.values() for name in group])
+@pytest.mark.parametrize("command", cli.commands)
 def test_each_commands_help_has_an_example_that_parses(command):
     examples = re.findall(rf"(?m)^ +ckptinspect {command} (.*)", CliRunner().invoke(cli, [command, "--help"]).stdout)
     assert examples and f"`{command}`" in read(ROOT / "README.md")

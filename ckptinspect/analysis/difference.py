@@ -1,25 +1,36 @@
 """What differs between two checkpoints, or between a checkpoint and what a graph will restore."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
+from enum import StrEnum
 from typing import NamedTuple
 
-from ckptinspect.analysis.groups import total
-from ckptinspect.analysis.pairing import Pairs, pair, pair_by_a_rule, relabelled, with_renames
-from ckptinspect.analysis.plan import Item, plan, word_for
-from ckptinspect.classify.inventory import classify
+from ckptinspect.analysis.pairing import Match, Pairing, pair, pair_by_a_rule, relabelling_warning, with_renames
+from ckptinspect.analysis.plan import plan
+from ckptinspect.discovery.opening import classified
 from ckptinspect.errors import CkptError
-from ckptinspect.formats import dtypes
-from ckptinspect.formats.bundle import OBJECT_GRAPH_KEY
-from ckptinspect.model import INFERENCE_ROLES, Checkpoint, Role, matching
+from ckptinspect.model import dtypes
+from ckptinspect.model.checkpoint import Checkpoint
+from ckptinspect.model.dtypes import Kind
+from ckptinspect.model.plan import Item
+from ckptinspect.model.roles import INFERENCE_ROLES, OPTIMIZER_ROLES, Role
+from ckptinspect.model.selector import Filters
 from ckptinspect.progress import Meter, Progress
-from ckptinspect.readers.expectation import open_side
-from ckptinspect.readers.partitions import JoinedSource
-from ckptinspect.storage.location import PathLike
 from ckptinspect.text import natural_key, plural, some_of
 
 
-class Lone(NamedTuple):
+class Change(StrEnum):
+    """What can differ in a variable that both sides have."""
+
+    SHAPE = "shape"
+    DTYPE = "dtype"
+    VALUES = "values"
+
+
+class Unmatched(NamedTuple):
+    """A variable that only one side has."""
+
     name: str
     label: str
     dtype: str
@@ -30,14 +41,14 @@ class Lone(NamedTuple):
 
 
 class Pair(NamedTuple):
-    """`changes` holds `shape`, `dtype` and `values`, where they differ."""
+    """A variable that both sides have. The last four fields are set if its values were compared."""
 
     name: str
     other_name: str
     label: str
     role: Role
     scope: str
-    changes: tuple[str, ...]
+    changes: tuple[Change, ...]
     dtype: str
     other_dtype: str
     shape: tuple[int, ...]
@@ -49,24 +60,30 @@ class Pair(NamedTuple):
 
 
 class Renamed(NamedTuple):
+    """A key of the first side, and the same variable's key on the second."""
+
     name: str
     to: str
 
 
 class RoleChange(NamedTuple):
+    """The bytes of one role on each side."""
+
     role: Role
     bytes: int
     other_bytes: int
 
 
 class Difference(NamedTuple):
+    """The result of `diff`. The fields are the keys of `diff --format json`."""
+
     a: str
     b: str
     equal: bool
     values_compared: bool
     warnings: list[str]
-    added: list[Lone]
-    removed: list[Lone]
+    added: list[Unmatched]
+    removed: list[Unmatched]
     changed: list[Pair]
     renamed: list[Renamed]
     unchanged: list[Pair]
@@ -75,151 +92,180 @@ class Difference(NamedTuple):
     sizes: list[RoleChange]
 
 
-def diff(
-    a: Checkpoint | PathLike,
-    b: Checkpoint | PathLike,
-    *,
-    values: bool = False,
-    atol: float = 0.0,
-    rtol: float = 0.0,
-    ema: str | None = None,
-    rename: Sequence[str] = (),
-    sets: Sequence[str] = (),
-    roles: Sequence[str] = (),
-    include: Sequence[str] = (),
-    exclude: Sequence[str] = (),
-    progress: Progress | None = None,
-) -> Difference:
-    """From `a` to `b`. `rename` applies to `a`, and `ema` to each side that has averages."""
-    if not (atol >= 0 and rtol >= 0):
-        raise CkptError("atol and rtol must be 0 or more.")
-    sides = [side if isinstance(side, Checkpoint) else classify(open_side(side)) for side in (a, b)]
-    for place, side in enumerate(sides):
-        if side.format == "frozen-graph" != sides[1 - place].format:
-            sides[place] = classify(JoinedSource(side.source, sides[1 - place].source.entries))
-    values = values or bool(atol or rtol)
-    warnings = [warning for side in sides for warning in side.warnings]
-    for side in sides:
-        if values and not side.source.has_values:
-            raise CkptError(f"{side.path}: holds no values to compare. Drop --values.")
-    averaged = [bool(side.with_role(Role.AVERAGE)) for side in sides]
-    ours, theirs = (
-        plan(side, side.select(["global"]), ema=ema if has_averages or not any(averaged) else None)
-        for side, has_averages in zip(sides, averaged, strict=True)
-    )
-    pairs, removed, added = pair(with_renames(sides[0], ours, rename), theirs)
-    rule, moved = None, list[tuple[Item, Item]]()
-    if removed and added and not rename:
-        rule, moved = pair_by_a_rule(pairs, removed, added)
-        olds, news = ({both[side].name for both in moved} for side in (0, 1))
-        removed, added = [i for i in removed if i.name not in olds], [i for i in added if i.name not in news]
-    if (sides[0].format == "frozen-graph") != (sides[1].format == "frozen-graph"):
-        count = len(removed) + len(added)
-        removed, added = (list(_deployed(side, items)) for side, items in zip(sides, (removed, added), strict=True))
-        if left_out := count - len(removed) - len(added):
-            warnings.append(f"Against a frozen graph only weights count; {plural(left_out, 'other tensor')} left out.")
-    if sets or roles or include or exclude:
-        in_a, in_b = ({v.name for v in side.select(sets, roles, include, exclude)} for side in sides)
-        spurned = [{v.name for v in matching(side.variables, exclude)} for side in sides]
-        pairs, moved = ([(x, y) for x, y in found if _passes(x, y, in_a, in_b, spurned)] for found in (pairs, moved))
-        removed, added = [i for i in removed if i.variable.name in in_a], [i for i in added if i.variable.name in in_b]
-        if not (pairs or moved or removed or added):
-            raise CkptError("The filters leave nothing to compare. Check them against `ckptinspect ls`.")
-    rows = [_describe(x, y, sides) for x, y in pairs + moved]
-    if values:
-        rows = list(_measure(rows, pairs + moved, sides, atol, rtol, progress))
-        if unread := [row.label for row in rows if row.differing is None and not row.changes]:
-            warnings.append(f"The values of {some_of(unread)} are of a type that cannot be compared.")
-            if not (added or removed or moved or any(row.changes for row in rows)):
-                raise CkptError(f"{sides[0].path}: {warnings[-1]} The rest is equal; --exclude leaves them out.")
-    warnings += relabelled(pairs)
-    rows.sort(key=lambda row: natural_key(row.label))
-    changed = [row for row in rows if row.changes]
-    can_strip = sides[0].format in ("tf-bundle", "tf-v1") and OBJECT_GRAPH_KEY not in sides[0].source.entries
-    return Difference(
-        a=sides[0].path,
-        b=sides[1].path,
-        equal=not (added or removed or changed or moved),
-        values_compared=values,
-        warnings=warnings,
-        added=_lone(added),
-        removed=_lone(removed),
-        changed=changed,
-        renamed=[Renamed(x.variable.name, y.variable.name) for x, y in moved],
-        unchanged=[row for row in rows if not row.changes],
-        rename=rule,
-        fix=_strip_command(sides[0].path, rule, moved) if rule and can_strip else None,
-        sizes=_sizes([x for x, _ in pairs + moved] + removed, [y for _, y in pairs + moved] + added),
-    )
+class Comparison:
+    """Pairs the variables of two checkpoints. The methods then narrow and measure the pairs, in their order here."""
 
+    def __init__(self, a: Checkpoint, b: Checkpoint, ema: str | None, rename: Sequence[str]) -> None:
+        self.a = _aligned(a, b)
+        self.b = _aligned(b, a)
+        self.warnings = a.warnings + b.warnings
+        ours = with_renames(_items(self.a, self.b, ema), rename, a.path)
+        pairing = pair(ours, _items(self.b, self.a, ema))
+        self.matches = pairing.matches
+        self.rule = None
+        by_rule = Pairing([], pairing.removed, pairing.added)
+        if pairing.removed and pairing.added and not rename:
+            self.rule, by_rule = pair_by_a_rule(pairing, a.naming)
+        self.renamed, self.removed, self.added = by_rule
+        if a.source.holds_constants != b.source.holds_constants:
+            self._keep_only_weights()
 
-def _passes(x: Item, y: Item, in_a: set[str], in_b: set[str], spurned: list[set[str]]) -> bool:
-    """A filter holds for a pair if either side passes: a listing or an export may not know the roles."""
-    ours, theirs = x.variable.name, y.variable.name
-    return (ours in in_a or theirs in in_b) and ours not in spurned[0] and theirs not in spurned[1]
+    def _keep_only_weights(self) -> None:
+        before = len(self.removed) + len(self.added)
+        self.removed = [item for item in self.removed if _is_weight(self.a, item)]
+        self.added = [item for item in self.added if _is_weight(self.b, item)]
+        left_out = before - len(self.removed) - len(self.added)
+        if left_out:
+            self.warnings.append(
+                f"Against a frozen graph only weights count; {plural(left_out, 'other tensor')} left out."
+            )
 
+    def narrow(self, filters: Filters) -> None:
+        """A filter holds for a pair if either side passes: a listing or an export may not know the roles."""
+        in_a = _names(self.a, self.a.select_rows(filters))
+        in_b = _names(self.b, self.b.select_rows(filters))
+        excluded_in_a = _names(self.a, self.a.rows_matching(filters.exclude))
+        excluded_in_b = _names(self.b, self.b.rows_matching(filters.exclude))
 
-def _strip_command(path: str, rule: str, moved: Pairs) -> str:
-    """Where the other side wants the optimizer's state too, the copy must keep it."""
-    keep = " --keep '*'" if any(x.variable.role in (Role.SLOT, Role.OPTIMIZER) for x, _ in moved) else ""
-    return f"ckptinspect strip {shlex.quote(path)} --rename {shlex.quote(rule)}{keep} -o OUT"
+        def passes(match: Match) -> bool:
+            ours = match.ours.variable.name
+            theirs = match.theirs.variable.name
+            return (ours in in_a or theirs in in_b) and ours not in excluded_in_a and theirs not in excluded_in_b
 
+        self.matches = list(filter(passes, self.matches))
+        self.renamed = list(filter(passes, self.renamed))
+        self.removed = [item for item in self.removed if item.variable.name in in_a]
+        self.added = [item for item in self.added if item.variable.name in in_b]
+        if not (self.matches or self.renamed or self.removed or self.added):
+            raise CkptError("The filters leave nothing to compare", hint="Check them against `ckptinspect ls`.")
 
-def _deployed(side: Checkpoint, items: list[Item]) -> Iterator[Item]:
-    """A frozen graph lacks the training state, and has constants of its own for shapes and arithmetic."""
-    for item in items:
-        variable = item.variable
-        is_weight = variable.dtype in dtypes.FLOATS and variable.elements > 1 and "Const" not in variable.name
-        if is_weight if side.format == "frozen-graph" else variable.role in INFERENCE_ROLES:
-            yield item
+    def of_structure(self) -> Difference:
+        return self._result(list(map(self._describe, self.matches + self.renamed)), values_compared=False)
 
+    def of_values(self, atol: float, rtol: float, progress: Progress | None) -> Difference:
+        from ckptinspect.values.distance import Tolerance, distances
 
-def _describe(x: Item, y: Item, sides: list[Checkpoint]) -> Pair:
-    ours, theirs = x.variable, y.variable
-    unshaped = ours.name in sides[0].source.unshaped or theirs.name in sides[1].source.unshaped
-    retyped = ours.dtype != theirs.dtype and not any(
-        item.variable.name in side.source.untyped for item, side in zip((x, y), sides, strict=True)
-    )
-    changes = ("shape",) * (ours.shape != theirs.shape and not unshaped) + ("dtype",) * retyped
-    return Pair(
-        ours.name,
-        theirs.name,
-        word_for(ours),
-        ours.role,
-        ours.scope,
-        changes,
-        ours.dtype,
-        theirs.dtype,
-        ours.shape,
-        theirs.shape,
-    )
+        for side in (self.a, self.b):
+            if not side.source.has_values:
+                raise CkptError("holds no values to compare", where=side.path, hint="Drop --values.")
+        matches = self.matches + self.renamed
+        pairs = list(map(self._describe, matches))
+        places = [place for place, row in enumerate(pairs) if Change.SHAPE not in row.changes]
+        keys = [(matches[place].ours.key, matches[place].theirs.key) for place in places]
+        meter = Meter(progress, sum(self.a.source.entries.size(key) for key, _ in keys))
+        found = distances(self.a.source, self.b.source, keys, Tolerance(atol, rtol), meter)
+        for place, distance in zip(places, found, strict=True):
+            if distance is not None:
+                row = pairs[place]
+                changes = (*row.changes, Change.VALUES) if distance.differing else row.changes
+                pairs[place] = row._replace(changes=changes, **distance._asdict())
+        difference = self._result(pairs, values_compared=True)
+        unread = [row.label for row in difference.unchanged if row.differing is None]
+        if unread:
+            warning = f"The values of {some_of(unread)} are of a type that cannot be compared."
+            if difference.equal:
+                raise CkptError(f"{self.a.path}: {warning} The rest is equal; --exclude leaves them out.")
+            difference.warnings.append(warning)
+        return difference
 
-
-def _measure(
-    rows: list[Pair], pairs: Pairs, sides: list[Checkpoint], atol: float, rtol: float, progress: Progress | None
-) -> Iterator[Pair]:
-    from ckptinspect.analysis.distance import distance
-
-    meter = Meter(progress, sum(x.variable.bytes or 0 for x, _ in pairs))
-    for row, (x, y) in zip(rows, pairs, strict=True):
-        found = (
-            None
-            if "shape" in row.changes
-            else distance(sides[0].source, x.key, sides[1].source, y.key, atol, rtol, meter)
+    def _describe(self, match: Match) -> Pair:
+        ours = match.ours.variable
+        theirs = match.theirs.variable
+        our_table = self.a.source.entries
+        their_table = self.b.source.entries
+        changes = []
+        if ours.shape != theirs.shape and not (
+            ours.name in our_table.assumed_shapes or theirs.name in their_table.assumed_shapes
+        ):
+            changes.append(Change.SHAPE)
+        if ours.dtype != theirs.dtype and not (
+            ours.name in our_table.assumed_dtypes or theirs.name in their_table.assumed_dtypes
+        ):
+            changes.append(Change.DTYPE)
+        return Pair(
+            name=ours.name,
+            other_name=theirs.name,
+            label=match.ours.label,
+            role=ours.role,
+            scope=ours.scope,
+            changes=tuple(changes),
+            dtype=ours.dtype,
+            other_dtype=theirs.dtype,
+            shape=ours.shape,
+            other_shape=theirs.shape,
         )
-        if found is None:
-            yield row
-        else:
-            yield row._replace(changes=row.changes + ("values",) * bool(found.differing), **found._asdict())
+
+    def _result(self, pairs: list[Pair], *, values_compared: bool) -> Difference:
+        pairs.sort(key=lambda row: natural_key(row.label))
+        changed = [row for row in pairs if row.changes]
+        matches = self.matches + self.renamed
+        return Difference(
+            a=self.a.path,
+            b=self.b.path,
+            equal=not (self.added or self.removed or changed or self.renamed),
+            values_compared=values_compared,
+            warnings=self.warnings + relabelling_warning(self.matches),
+            added=_unmatched(self.added),
+            removed=_unmatched(self.removed),
+            changed=changed,
+            renamed=[Renamed(ours.variable.name, theirs.variable.name) for ours, theirs in self.renamed],
+            unchanged=[row for row in pairs if not row.changes],
+            rename=self.rule,
+            fix=self._strip_command(),
+            sizes=_sizes([m.ours for m in matches] + self.removed, [m.theirs for m in matches] + self.added),
+        )
+
+    def _strip_command(self) -> str | None:
+        if self.rule is None or not self.a.source.restores_by_name:
+            return None
+        # Where the other side wants the optimizer's state too, the copy must keep it.
+        wants_state = any(match.ours.variable.role in OPTIMIZER_ROLES for match in self.renamed)
+        keep = " --keep '*'" if wants_state else ""
+        return f"ckptinspect strip {shlex.quote(self.a.path)} --rename {shlex.quote(self.rule)}{keep} -o OUT"
 
 
-def _lone(items: list[Item]) -> list[Lone]:
-    rows = [Lone(v.name, word_for(v), v.dtype, v.shape, v.bytes, v.role, v.scope) for v in (i.variable for i in items)]
-    return sorted(rows, key=lambda row: natural_key(row.label))
+def _aligned(side: Checkpoint, other: Checkpoint) -> Checkpoint:
+    if other.source.holds_constants:
+        return side
+    source = side.source.aligned_with(other.source.entries)
+    return side if source is side.source else classified(source)
+
+
+def _items(side: Checkpoint, other: Checkpoint, ema: str | None) -> list[Item]:
+    """`ema` applies to each side that has averages. If neither has any, the plan says so."""
+    only_other_has_averages = not side.rows_with_role(Role.AVERAGE) and other.rows_with_role(Role.AVERAGE)
+    return plan(side, side.select("global"), ema=None if only_other_has_averages else ema)
+
+
+def _names(side: Checkpoint, rows: Sequence[int]) -> set[str]:
+    return {side.source.entries.names[row] for row in rows}
+
+
+def _is_weight(side: Checkpoint, item: Item) -> bool:
+    """A frozen graph lacks the training state, and has constants of its own for shapes and arithmetic."""
+    variable = item.variable
+    if not side.source.holds_constants:
+        return variable.role in INFERENCE_ROLES
+    # A constant that its author did not name is called after its op.
+    return dtypes.named(variable.dtype).kind is Kind.FLOAT and variable.elements > 1 and "Const" not in variable.name
+
+
+def _unmatched(items: list[Item]) -> list[Unmatched]:
+    rows = []
+    for item in sorted(items, key=lambda item: natural_key(item.label)):
+        v = item.variable
+        rows.append(Unmatched(v.name, item.label, v.dtype, v.shape, v.bytes, v.role, v.scope))
+    return rows
 
 
 def _sizes(ours: list[Item], theirs: list[Item]) -> list[RoleChange]:
-    before, after = (total("", [item.variable for item in items]).bytes_by_role for items in (ours, theirs))
-    return [
-        RoleChange(role, before.get(role, 0), after.get(role, 0)) for role in Role if role in before or role in after
-    ]
+    before = _bytes_by_role(ours)
+    after = _bytes_by_role(theirs)
+    return [RoleChange(role, before[role], after[role]) for role in Role if role in before or role in after]
+
+
+def _bytes_by_role(items: list[Item]) -> Counter[Role]:
+    sizes: Counter[Role] = Counter()
+    for item in items:
+        sizes[item.variable.role] += item.variable.bytes or 0
+    return sizes

@@ -2,11 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from enum import StrEnum
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from ckptinspect.errors import CkptError
+from ckptinspect.choices import NodeGrouping
 from ckptinspect.graphs.nodes import Graph, attr
 from ckptinspect.graphs.outputs import rank_outputs
 from ckptinspect.graphs.ports import (
@@ -22,19 +21,10 @@ from ckptinspect.graphs.ports import (
 from ckptinspect.protos import dtype_numbers
 from ckptinspect.protos.messages import shape_of
 from ckptinspect.protos.tensorflow_pb2 import NodeDef
-from ckptinspect.readers.graph_file import open_graph
-from ckptinspect.storage.location import PathLike
-from ckptinspect.text import natural_key
+from ckptinspect.text import natural_key, remainder_label
 
 _MAX_CONSTANTS = 5
 _WILDCARDS = "*?["
-
-
-class NodeGrouping(StrEnum):
-    """What nodes can be grouped by."""
-
-    OP = "op"
-    SCOPE = "scope"
 
 
 class NodeGroup(NamedTuple):
@@ -82,41 +72,9 @@ class GraphSummary(NamedTuple):
     constants: list[Constant]
 
 
-def inspect_graph(
-    path: PathLike = ".",
-    *,
-    signature: str | None = None,
-    find: str | None = None,
-    by: str | None = None,
-    depth: int = 1,
-    top: int | None = None,
-    step: int | None = None,
+def summarise_graph(
+    graph: Graph, signature: str | None, find: str | None, by: NodeGrouping | None, depth: int, top: int | None
 ) -> GraphSummary:
-    """Find a graph's inputs and likely outputs, without running it.
-
-    Args:
-        path: A `.meta`, `.pb` or `.pbtxt` file, a SavedModel, or a checkpoint with a graph beside it.
-        signature: The SavedModel signature to describe. Default: `serving_default`, or else the first by name.
-        find: Also list the nodes whose name or op matches this glob, or contains this word. Case is ignored.
-        by: Also add up the nodes' bytes by `"op"` or by `"scope"`, and list the largest constants.
-        depth: The number of scope levels to keep with `by="scope"`.
-        top: Keep this many groups, and add up the others in one more row.
-        step: The training step to read, if `path` holds several.
-
-    Returns:
-        A `GraphSummary`.
-
-    Raises:
-        CkptError: If there is no readable graph at `path`, or `signature` or `by` is unknown.
-
-    Example:
-        summary = inspect_graph("model.ckpt")
-        print([output.name for output in summary.outputs])
-    """
-    if by is not None and by not in list(NodeGrouping):
-        raise CkptError(f"Cannot group nodes by '{by}'", hint="The choices are op and scope.")
-    graph = open_graph(path, step, signature)
-
     signature = _signature_to_describe(graph, signature)
     if signature:
         inputs, outputs = signature_ports(graph, signature)
@@ -137,7 +95,7 @@ def inspect_graph(
         outputs=outputs,
         chosen=chosen,
         matches=_find_nodes(graph, find) if find else [],
-        groups=_group_nodes(graph, NodeGrouping(by), depth, top) if by else [],
+        groups=_group_nodes(graph, by, depth, top) if by else [],
         constants=largest_constants(graph)[:_MAX_CONSTANTS] if by else [],
     )
 
@@ -202,7 +160,7 @@ def _group_nodes(graph: Graph, by: NodeGrouping, depth: int, top: int | None) ->
     counts = Counter[str]()
     sizes = Counter[str]()
     for name, node in _every_node(graph):
-        key = node.op if by is NodeGrouping.OP else _scope(name, depth)
+        key = node.op if by == "op" else _scope(name, depth)
         counts[key] += 1
         sizes[key] += node.ByteSize()
     groups = [NodeGroup(key, counts[key], size) for key, size in sizes.most_common()]
@@ -210,7 +168,7 @@ def _group_nodes(graph: Graph, by: NodeGrouping, depth: int, top: int | None) ->
         return groups
     rest = groups[top:]
     remainder = NodeGroup(
-        key=f"({len(rest):,} more)",
+        key=remainder_label(len(rest)),
         nodes=sum(group.nodes for group in rest),
         bytes=sum(group.bytes for group in rest),
     )

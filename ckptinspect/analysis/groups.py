@@ -1,18 +1,28 @@
 """The one grouping routine, behind every breakdown of a size."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from ckptinspect.errors import CkptError
-from ckptinspect.model import OPTIMIZER_ROLES, Role, Variable, total_bytes
-from ckptinspect.text import natural_key, some_of
+from ckptinspect.choices import Grouping
+from ckptinspect.model.checkpoint import Checkpoint
+from ckptinspect.model.roles import OPTIMIZER_ROLES, Role
+from ckptinspect.model.scopes import Scope, scope_tree
+from ckptinspect.text import natural_key, remainder_label
 
-NO_SCOPE, OPTIMIZER_SCOPE, NO_SHARD = "(no scope)", "(optimizer)", "(one file)"
+NO_SCOPE = "(no scope)"
+OPTIMIZER_SCOPE = "(optimizer)"
+NO_SHARD = "(one file)"
+# What fits a screen.
 _MOST_ROWS = 48
+# A list of layers is what people want to see, so it may be longer.
+_MOST_NUMBERED_ROWS = 256
+_LARGE_SHARE = 0.1
 
 
 class Group(NamedTuple):
+    """The totals of some variables."""
+
     key: str
     variables: int
     elements: int
@@ -23,87 +33,138 @@ class Group(NamedTuple):
         return sum(self.bytes_by_role.get(role, 0) for role in roles)
 
 
-def scope_of(variable: Variable) -> str:
-    ownerless = not variable.slot_of and variable.role in OPTIMIZER_ROLES
-    return OPTIMIZER_SCOPE if ownerless else variable.scope or NO_SCOPE
+class _Cut(NamedTuple):
+    """A row of a breakdown by scope: all of a scope, or only the tensors that lie directly in it."""
+
+    scope: Scope
+    is_whole: bool
+
+    @property
+    def rows(self) -> list[int]:
+        return self.scope.rows if self.is_whole else self.scope.own_rows
+
+    @property
+    def bytes(self) -> int:
+        return self.scope.bytes if self.is_whole else self.scope.own_bytes
 
 
-KEYS: dict[str, Callable[[Variable], str]] = {
-    "scope": scope_of,
-    "role": lambda variable: variable.role,
-    "dtype": lambda variable: variable.dtype,
-    "shard": lambda variable: variable.shard or NO_SHARD,
-}
-
-
-def tally(variables: Iterable[Variable], key_of: Callable[[Variable], str]) -> list[Group]:
-    return [total(str(key), rows) for key, rows in _members(variables, key_of).items()]
-
-
-def _members(variables: Iterable[Variable], key_of: Callable[[Variable], str]) -> dict[str, list[Variable]]:
-    members = defaultdict(list)
-    for variable in variables:
-        members[key_of(variable)].append(variable)
-    return members
-
-
-def total(key: str, variables: Sequence[Variable]) -> Group:
+def total(checkpoint: Checkpoint, key: str, rows: Sequence[int]) -> Group:
+    roles = checkpoint.columns.roles
+    sizes = checkpoint.source.entries.sizes
+    types = checkpoint.source.entries.types
     by_role: dict[str, int] = {}
-    elements = 0
-    for variable in variables:
-        by_role[variable.role] = by_role.get(variable.role, 0) + (variable.bytes or 0)
-        elements += variable.elements
-    return Group(key, len(variables), elements, sum(by_role.values()), by_role)
+    for row in rows:
+        by_role[roles[row]] = by_role.get(roles[row], 0) + (sizes[row] or 0)
+    return Group(key, len(rows), sum([types[row].elements for row in rows]), sum(by_role.values()), by_role)
 
 
 def combined(key: str, groups: Sequence[Group]) -> Group:
     by_role: Counter[str] = Counter()
     for member in groups:
         by_role.update(member.bytes_by_role)
-    count, elements = sum(g.variables for g in groups), sum(g.elements for g in groups)
-    return Group(key, count, elements, sum(by_role.values()), dict(by_role))
+    variables = sum(member.variables for member in groups)
+    elements = sum(member.elements for member in groups)
+    return Group(key, variables, elements, sum(by_role.values()), dict(by_role))
 
 
-def group(variables: Sequence[Variable], by: str, depth: int | None = None, top: int | None = None) -> list[Group]:
+def group(
+    checkpoint: Checkpoint, rows: Sequence[int], by: Grouping, depth: int | None = None, top: int | None = None
+) -> list[Group]:
     """The largest first. Past `top`, one last row holds the rest, so that the total stands."""
-    if by not in KEYS:
-        raise CkptError(f"Cannot group by '{by}'. The choices are {some_of(KEYS, 9)}.")
-    groups = tally(variables, KEYS[by]) if by != "scope" else _by_scope(variables, depth)
-    groups.sort(key=lambda row: (-row.bytes, natural_key(row.key)))
+    members = _by_scope(checkpoint, rows, depth) if by == "scope" else _by_column(checkpoint, rows, by)
+    groups = [total(checkpoint, key, inside) for key, inside in members.items() if inside]
+    groups.sort(key=lambda found: (-found.bytes, natural_key(found.key)))
     if top is None or len(groups) <= top:
         return groups
-    return [*groups[:top], combined(f"({len(groups) - top:,} more)", groups[top:])]
+    return [*groups[:top], combined(remainder_label(len(groups) - top), groups[top:])]
 
 
-def _by_scope(variables: Sequence[Variable], depth: int | None) -> list[Group]:
-    """With scopes cut to `depth`, or to a depth at which these variables branch."""
-    members, merged = _members(variables, scope_of), defaultdict[str, list[Variable]](list)
-    depth = depth or _branching_depth({scope: total_bytes(rows) for scope, rows in members.items()})
-    for scope, rows in members.items():
-        merged[_cut(scope, depth)] += rows
-    return [total(scope, rows) for scope, rows in merged.items()]
+def is_optimizers_own(checkpoint: Checkpoint, row: int) -> bool:
+    """Whether it is optimizer state that belongs to no weight, and so to no scope."""
+    return checkpoint.columns.owners[row] is None and checkpoint.columns.roles[row] in OPTIMIZER_ROLES
 
 
-def _cut(scope: str, depth: int) -> str:
-    return "/".join(scope.split("/", depth)[:depth]) or "/"
+def _by_column(checkpoint: Checkpoint, rows: Sequence[int], by: Grouping) -> dict[str, list[int]]:
+    table = checkpoint.source.entries
+    if by == "role":
+        keys = [str(checkpoint.columns.roles[row]) for row in rows]
+    elif by == "dtype":
+        keys = [table.types[row].dtype.name for row in rows]
+    else:
+        keys = [table.shards[row] or NO_SHARD for row in rows]
+    members = defaultdict(list)
+    for key, row in zip(keys, rows, strict=True):
+        members[key].append(row)
+    return members
 
 
-def _branching_depth(sizes: dict[str, int]) -> int:
+def _by_scope(checkpoint: Checkpoint, rows: Sequence[int], depth: int | None) -> dict[str, list[int]]:
+    """With scopes cut to `depth`, or to where the model branches."""
+    in_model = []
+    optimizers_own = []
+    for row in rows:
+        if is_optimizers_own(checkpoint, row):
+            optimizers_own.append(row)
+        else:
+            in_model.append(row)
+    root = scope_tree(checkpoint, in_model, map(checkpoint.columns.scopes.__getitem__, in_model))
+    cuts = _open_numbered_lists(_cut_where_it_branches(root)) if depth is None else list(_cut_at(root, depth))
+    members: dict[str, list[int]] = defaultdict(list)
+    members[NO_SCOPE] += root.own_rows
+    members[OPTIMIZER_SCOPE] += optimizers_own
+    for cut in cuts:
+        # A name can start with its separator.
+        members[cut.scope.path or checkpoint.naming.separator] += cut.rows
+    return members
+
+
+def _cut_at(parent: Scope, depth: int) -> Iterator[_Cut]:
+    for scope in parent.children:
+        if scope.depth == depth or not scope.paths_below:
+            yield _Cut(scope, is_whole=True)
+            continue
+        if scope.own_rows:
+            yield _Cut(scope, is_whole=False)
+        yield from _cut_at(scope, depth)
+
+
+def _cut_where_it_branches(root: Scope) -> list[_Cut]:
     """Deep enough that no scope with parts holds most of the bytes, while the rows still fit a screen."""
-    scoped = {scope: size for scope, size in sizes.items() if scope not in (NO_SCOPE, OPTIMIZER_SCOPE)}
-    best = best_rows = 1
-    for depth in range(1, min(max((scope.count("/") for scope in scoped), default=0), 32) + 2):
-        rows: dict[str, int] = {}
-        for scope, size in scoped.items():
-            key = _cut(scope, depth)
-            rows[key] = rows.get(key, 0) + size
-        if len(rows) > _MOST_ROWS and best_rows > 1:
+    depth = 1
+    best = cuts = list(_cut_at(root, depth))
+    while _needs_more_depth(cuts):
+        depth += 1
+        cuts = list(_cut_at(root, depth))
+        if len(cuts) > _MOST_ROWS and len(best) > 1:
             break
-        if len(rows) > best_rows or best_rows == 1:
-            best, best_rows = depth, len(rows)
-        largest = max(rows, key=rows.__getitem__, default="")
-        if len(rows) > 1 and (
-            rows[largest] * 2 <= sum(rows.values()) or sum(scope.startswith(f"{largest}/") for scope in scoped) < 2
-        ):
-            break
+        if len(cuts) > len(best) or len(best) == 1:
+            best = cuts
     return best
+
+
+def _needs_more_depth(cuts: list[_Cut]) -> bool:
+    whole = [cut.scope for cut in cuts if cut.is_whole]
+    if not whole:
+        return False
+    largest = max(whole, key=lambda scope: scope.bytes)
+    if len(cuts) == 1:
+        return largest.paths_below > 0
+    return largest.bytes * 2 > sum(cut.bytes for cut in cuts) and largest.paths_below > 1
+
+
+def _open_numbered_lists(cuts: list[_Cut]) -> list[_Cut]:
+    """A large row such as `encoder.layer` says little, so it gives way to its items `0`, `1` and so on."""
+    large_bytes = _LARGE_SHARE * sum(cut.bytes for cut in cuts)
+    opened = []
+    for cut in cuts:
+        if cut.is_whole and cut.bytes >= large_bytes and _is_numbered_list(cut.scope):
+            opened += [_Cut(item, is_whole=True) for item in cut.scope.first_fork().children]
+        else:
+            opened.append(cut)
+    return opened if len(opened) <= _MOST_NUMBERED_ROWS else cuts
+
+
+def _is_numbered_list(scope: Scope) -> bool:
+    """One that is itself an item of a list is a layer, and stays whole."""
+    fork = scope.first_fork()
+    return not scope.name.isdecimal() and not fork.own_rows and all(item.name.isdecimal() for item in fork.children)

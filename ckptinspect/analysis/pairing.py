@@ -1,16 +1,136 @@
 """Which variable on one side is which on the other."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
-from ckptinspect.analysis.plan import Item, renamed, word_for
-from ckptinspect.analysis.renames import infer_rename
+from ckptinspect.analysis.renames import Shapes, infer_rename, renamed
 from ckptinspect.errors import CkptError
-from ckptinspect.model import INFERENCE_ROLES, Checkpoint
+from ckptinspect.model.naming import SLASHES, Naming
+from ckptinspect.model.plan import Item
+from ckptinspect.model.roles import INFERENCE_ROLES
 from ckptinspect.text import plural
 
-Pairs = list[tuple[Item, Item]]
-_LAYER_CLASS = re.compile(r"(?:^|/)(\w+?)(?:_\d+)?/vars/\d+$")
+# A key that is a position, such as `layers/dense_1/vars/0`, with the layer's class.
+_POSITIONAL_KEY = re.compile(r"(?:^|/)(?P<kind>\w+?)(?:_\d+)?/vars/\d+$")
+
+
+class Match(NamedTuple):
+    """One variable, on each side."""
+
+    ours: Item
+    theirs: Item
+
+
+class Pairing(NamedTuple):
+    """The matches, and what is left on each side."""
+
+    matches: list[Match]
+    removed: list[Item]
+    added: list[Item]
+
+
+def with_renames(items: list[Item], rules: Sequence[str], where: str) -> list[Item]:
+    """The rules apply to the names that `diff` prints: labels, which for most checkpoints are the keys."""
+    if not rules:
+        return items
+    labels = [_label(item) for item in items]
+    new_names = renamed(labels, rules, where)
+    return [
+        item if new == old else item._replace(name=new) for item, old, new in zip(items, labels, new_names, strict=True)
+    ]
+
+
+def pair(ours: list[Item], theirs: list[Item]) -> Pairing:
+    """By key, then by label, unless the layouts differ.
+
+    A key such as `layers/dense/vars/0` is a position. With a layer put in front it names another layer's
+    weight, so then labels go first.
+    """
+    if len(ours) == len(theirs) and all(map(_are_alike, ours, theirs)):
+        return Pairing(list(map(Match, ours, theirs)), [], [])  # two steps of one run
+    pairing = Pairing([], ours, theirs)
+    ways = (_key, _label) if _have_one_layout(ours, theirs) else (_chosen_name, _label, _key)
+    for name_of in ways:
+        pairing = _pair_by(pairing, name_of, name_of)
+    return pairing
+
+
+def pair_by_a_rule(pairing: Pairing, naming: Naming) -> tuple[str | None, Pairing]:
+    """The one `--rename` rule that explains most of what is left, if there is one, and the matches that it makes."""
+    nothing_new = Pairing([], pairing.removed, pairing.added)
+    same = _shapes([ours for ours, theirs in pairing.matches if _label(ours) == _label(theirs)])
+    our_shapes = {**same, **_shapes(pairing.removed)}
+    their_shapes = {**same, **_shapes(pairing.added)}
+    weights = _shapes([item for item in pairing.removed if item.variable.role in INFERENCE_ROLES])
+    if not weights:
+        return None, nothing_new
+    rule = infer_rename(our_shapes, their_shapes, naming) or infer_rename({**same, **weights}, their_shapes, naming)
+    if rule is None:
+        return None, nothing_new
+    try:
+        new_names = dict(zip(our_shapes, renamed(list(our_shapes), [rule], ""), strict=True))
+    except CkptError:
+        return None, nothing_new
+    return rule, _pair_by(nothing_new, lambda item: new_names[_label(item)], _label)
+
+
+def relabelling_warning(matches: list[Match]) -> list[str]:
+    """Where both sides give a weight a label of its own, and the labels disagree."""
+    relabelled = [match for match in matches if _is_relabelled(match)]
+    if not relabelled:
+        return []
+    ours, theirs = relabelled[0]
+    example = f"such as {ours.variable.label} and {theirs.variable.label}"
+    return [f"Paired by key, under other labels: {plural(len(relabelled), 'weight')}, {example}."]
+
+
+def _is_relabelled(match: Match) -> bool:
+    key = match.ours.name
+    if key != match.theirs.name or match.ours.variable.role not in INFERENCE_ROLES:
+        return False
+    labels = {match.ours.variable.label, match.theirs.variable.label}
+    return len(labels) == 2 and key not in labels
+
+
+def _pair_by(pairing: Pairing, our_name: Callable[[Item], str], their_name: Callable[[Item], str]) -> Pairing:
+    """Adds the matches among what is left."""
+    waiting = {their_name(item): item for item in pairing.added}
+    matches = list(pairing.matches)
+    removed = []
+    for item in pairing.removed:
+        partner = waiting.pop(our_name(item), None)
+        if partner is None:
+            removed.append(item)
+        else:
+            matches.append(Match(item, partner))
+    taken = {match.theirs.variable.name for match in matches}
+    return Pairing(matches, removed, [item for item in pairing.added if item.variable.name not in taken])
+
+
+def _are_alike(ours: Item, theirs: Item) -> bool:
+    if ours.name != theirs.name:
+        return False
+    return ours.variable.shape == theirs.variable.shape and ours.variable.role is theirs.variable.role
+
+
+def _have_one_layout(ours: list[Item], theirs: list[Item]) -> bool:
+    """Whether the weights have the same keys, and no key has two shapes."""
+
+    def weight_keys(items: list[Item]) -> set[str]:
+        return {item.name for item in items if item.variable.role in INFERENCE_ROLES}
+
+    their_shapes = {item.name: item.variable.shape for item in theirs}
+    shapes_agree = all(their_shapes.get(item.name, item.variable.shape) == item.variable.shape for item in ours)
+    return shapes_agree and weight_keys(ours) == weight_keys(theirs)
+
+
+def _shapes(items: list[Item]) -> Shapes:
+    return {_label(item): item.variable.shape for item in items}
+
+
+def _is_renamed(item: Item) -> bool:
+    return item.name != item.variable.name
 
 
 def _key(item: Item) -> str:
@@ -18,76 +138,16 @@ def _key(item: Item) -> str:
 
 
 def _label(item: Item) -> str:
-    return item.name if item.name != item.variable.name else word_for(item.variable).removesuffix(":0")
+    return item.name if _is_renamed(item) else item.label.removesuffix(":0")
 
 
 def _chosen_name(item: Item) -> str:
     """The label, or the place of a layer that Keras named: it counts `dense_2` across all models of a process."""
     variable = item.variable
+    if _is_renamed(item) or variable.label == variable.name:
+        return _label(item)
     key = variable.slot_of or variable.name
-    kind = _LAYER_CLASS.search(key) if item.name == variable.name != variable.label else None
-    if kind and re.sub(r"_\d+$", "", variable.scope.rpartition("/")[2]) == kind[1]:
-        return f"{key}/{variable.label.rpartition('/')[2]}"
+    position = _POSITIONAL_KEY.search(key)
+    if position and re.sub(r"_\d+$", "", SLASHES.leaf_of(variable.scope)) == position["kind"]:
+        return f"{key}/{SLASHES.leaf_of(variable.label)}"
     return _label(item)
-
-
-def _layout(item: Item) -> tuple[object, ...]:
-    return item.name, item.variable.shape, item.variable.role
-
-
-def with_renames(side: Checkpoint, items: list[Item], rules: Sequence[str]) -> list[Item]:
-    """The rules apply to the names that `diff` prints: labels, which for most checkpoints are the keys."""
-    if not rules:
-        return items
-    labels = [_label(item) for item in items]
-    new_names = renamed(labels, rules, side.path)
-    return [
-        item if new == old else item._replace(name=new) for item, old, new in zip(items, labels, new_names, strict=True)
-    ]
-
-
-def pair(ours: list[Item], theirs: list[Item]) -> tuple[Pairs, list[Item], list[Item]]:
-    """The pairs, and what is left on each side. By key, then by label, unless the layouts differ.
-
-    A key such as `layers/dense/vars/0` is a position. With a layer put in front it names another layer's
-    weight, so then labels go first.
-    """
-    if list(map(_layout, ours)) == list(map(_layout, theirs)):  # two steps of one run
-        return list(zip(ours, theirs, strict=True)), [], []
-    layouts = [{item.name: item.variable.shape for item in items} for items in (ours, theirs)]
-    weights = [{i.name for i in items if i.variable.role in INFERENCE_ROLES} for items in (ours, theirs)]
-    alike = weights[0] == weights[1] and all(layouts[1].get(key, shape) == shape for key, shape in layouts[0].items())
-    pairs = []
-    for name_of in (_key, _label) if alike else (_chosen_name, _label, _key):
-        waiting = {name_of(item): item for item in theirs}
-        found = [(item, waiting.pop(name_of(item))) for item in ours if name_of(item) in waiting]
-        pairs += found
-        mine, yours = ({id(both[side]) for both in found} for side in (0, 1))
-        ours, theirs = [i for i in ours if id(i) not in mine], [i for i in theirs if id(i) not in yours]
-    return pairs, ours, theirs
-
-
-def relabelled(pairs: Pairs) -> list[str]:
-    """A warning, where both sides name a weight and the names disagree."""
-    odd = [
-        (x.variable.label, y.variable.label)
-        for x, y in pairs
-        if x.name == y.name != x.variable.label != y.variable.label != y.name and x.variable.role in INFERENCE_ROLES
-    ]
-    return [
-        f"Paired by key, under other labels: {plural(len(odd), 'weight')}, such as {a} and {b}." for a, b in odd[:1]
-    ]
-
-
-def pair_by_a_rule(pairs: Pairs, removed: list[Item], added: list[Item]) -> tuple[str | None, Pairs]:
-    same = {_label(x): x.variable.shape for x, y in pairs if _label(x) == _label(y)}
-    ours, theirs = (same | {_label(item): item.variable.shape for item in items} for items in (removed, added))
-    weights = {_label(item): item.variable.shape for item in removed if item.variable.role in INFERENCE_ROLES}
-    if not weights or (rule := infer_rename(ours, theirs) or infer_rename(same | weights, theirs)) is None:
-        return None, []
-    try:
-        new_names = dict(zip(ours, renamed(list(ours), [rule], ""), strict=True))
-    except CkptError:
-        return None, []
-    waiting = {_label(item): item for item in added}
-    return rule, [(item, waiting[new_names[_label(item)]]) for item in removed if new_names[_label(item)] in waiting]

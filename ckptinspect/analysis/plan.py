@@ -1,24 +1,19 @@
 """The plan that `strip`, `export`, `freeze` and `diff` share: select, use averages, rename."""
 
-import re
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
 
-from ckptinspect.classify.positional import resembles
+from ckptinspect.analysis.renames import renamed
+from ckptinspect.classify.resemblance import resembles
 from ckptinspect.errors import CkptError
-from ckptinspect.formats.bundle import VALUE_SUFFIX
-from ckptinspect.model import INFERENCE_ROLES, Checkpoint, Role, Variable
-from ckptinspect.text import plural, some_of, suggestion
+from ckptinspect.model.checkpoint import Checkpoint
+from ckptinspect.model.evidence import Evidence
+from ckptinspect.model.plan import Item
+from ckptinspect.model.roles import INFERENCE_ROLES, Role
+from ckptinspect.model.variable import Variable
+from ckptinspect.text import plural
 
-EMA_CHOICES = ("keep", "use", "drop")
-
-
-class Item(NamedTuple):
-    """`variable` goes out as `name`, with the values stored under `key`: its own, or its average's."""
-
-    name: str
-    key: str
-    variable: Variable
+# The choices for `ema` under which the averages themselves are left out.
+WITHOUT_AVERAGES = ("use", "drop")
 
 
 def plan(
@@ -31,94 +26,69 @@ def plan(
     exclude: Sequence[str] = (),
 ) -> list[Item]:
     """Averages that match `exclude` are not used."""
-    if ema not in (None, *EMA_CHOICES):
-        raise CkptError(f"'{ema}' is no choice for ema. The choices are {some_of(EMA_CHOICES)}.")
     averages = averages_by_owner(checkpoint, exclude) if ema == "use" else {}
-    variables = [v for v in chosen if v.role is not Role.AVERAGE or ema not in ("use", "drop")]
-    names = [word_for(v) if by_label else v.name for v in variables]
-    if by_label and len(set(names)) < len(names):
-        names = [v.label for v in variables]
+    variables = list(chosen)
+    if ema in WITHOUT_AVERAGES:
+        variables = [variable for variable in variables if variable.role is not Role.AVERAGE]
+    labels = [checkpoint.naming.tidy(variable.label) for variable in variables]
+    if not by_label:
+        names = [variable.name for variable in variables]
+    elif len(set(labels)) == len(labels):
+        names = labels
+    else:
+        names = [variable.label for variable in variables]
     names = renamed(names, rename, checkpoint.path)
-    return [Item(name, averages.get(v.name, v.name), v) for name, v in zip(names, variables, strict=True)]
-
-
-def word_for(variable: Variable) -> str:
-    """Its label, without the ending that every key of an object-based checkpoint has."""
-    return variable.label.removesuffix(VALUE_SUFFIX)
+    return [
+        Item(name, averages.get(variable.name, variable.name), variable, label)
+        for name, variable, label in zip(names, variables, labels, strict=True)
+    ]
 
 
 def averages_by_owner(checkpoint: Checkpoint, exclude: Sequence[str] = ()) -> dict[str, str]:
+    """The key of each weight's average, by the weight's key."""
+    if not checkpoint.rows_with_role(Role.AVERAGE):
+        raise CkptError("holds no moving averages that we can tell", where=checkpoint.path, hint="Drop --ema use.")
     found: dict[str, str] = {}
     for average in checkpoint.select(roles=[Role.AVERAGE], exclude=exclude):
         owner = checkpoint.by_name.get(average.slot_of or "")
-        if owner is None or (owner.dtype, owner.shape) != (average.dtype, average.shape):
-            raise CkptError(f"{checkpoint.path}: nothing tells which weight {average.label} averages. Drop --ema use.")
-        if average.evidence == "order":
+        if owner is None or not _have_one_type(owner, average):
+            cause = f"nothing tells which weight {average.label} averages"
+            raise CkptError(cause, where=checkpoint.path, hint="Drop --ema use.")
+        if average.evidence is Evidence.ORDER:
             _check_owner(checkpoint, average, owner)
-        if (other := found.setdefault(owner.name, average.name)) != average.name and not _is_copy(other, average.name):
-            raise CkptError(
-                f"{checkpoint.path}: {owner.label} has two averages, {other} and {average.name}. "
-                "Leave one out with --exclude."
-            )
-    if not checkpoint.with_role(Role.AVERAGE):
-        raise CkptError(f"{checkpoint.path}: holds no moving averages that we can tell. Drop --ema use.")
+        first = found.setdefault(owner.name, average.name)
+        if first != average.name and not _is_wrappers_copy(first, average.name):
+            cause = f"{owner.label} has two averages, {first} and {average.name}"
+            raise CkptError(cause, where=checkpoint.path, hint="Leave one out with --exclude.")
     return found
+
+
+def _have_one_type(one: Variable, other: Variable) -> bool:
+    return one.dtype == other.dtype and one.shape == other.shape
 
 
 def _check_owner(checkpoint: Checkpoint, average: Variable, owner: Variable) -> None:
     """Order alone can mix up layers of one shape. A matrix lies close to its own average, and to no other."""
     source = checkpoint.source
-    if average.shape[1:] and resembles(source, average.name, owner.name) is False:
-        for other in checkpoint.with_role(*INFERENCE_ROLES):
-            if (
-                other.shape == owner.shape
-                and other.dtype == owner.dtype
-                and resembles(source, average.name, other.name)
-            ):
-                raise CkptError(
-                    f"{checkpoint.path}: {average.name} averages {owner.label} by its place, and {other.label} by its "
-                    "values. Load the model, and call optimizer.finalize_variable_values instead."
-                )
+    if len(average.shape) < 2 or resembles(source, average.name, owner.name) is not False:
+        return
+    for other in checkpoint.with_role(*INFERENCE_ROLES):
+        if _have_one_type(other, owner) and resembles(source, average.name, other.name):
+            raise CkptError(
+                f"{average.name} averages {owner.label} by its place, and {other.label} by its values",
+                where=checkpoint.path,
+                hint="Load the model, and call optimizer.finalize_variable_values instead.",
+            )
 
 
-def _is_copy(one: str, other: str) -> bool:
+def _is_wrappers_copy(one: str, other: str) -> bool:
     """A loss-scale wrapper stores its inner optimizer's state twice."""
     return ("inner_optimizer" in one) != ("inner_optimizer" in other)
 
 
 def averages_warning(checkpoint: Checkpoint, ema: str | None) -> list[str]:
-    count = len(checkpoint.with_role(Role.AVERAGE)) if ema is None else 0
+    count = len(checkpoint.rows_with_role(Role.AVERAGE))
+    if ema is not None or not count:
+        return []
     advice = "Pass --ema use to take them, or --ema drop to take the raw weights."
-    return [f"It holds {plural(count, 'moving average')}, which may be the weights to serve. {advice}"] * bool(count)
-
-
-def renamed(names: Sequence[str], rules: Sequence[str], where: str) -> list[str]:
-    """Each name under the first rule that fits it. A rule that fits none, and a clash, are errors."""
-    if not rules:
-        return list(names)
-    renamers = [_renamer(rule, names, where) for rule in rules]
-    result = [next((new for rename in renamers if (new := rename(name)) is not None), name) for name in names]
-    taken: dict[str, str] = {}
-    for old, new in zip(names, result, strict=True):
-        if not new:
-            raise CkptError(f"{where}: renaming leaves {old} with no name. Change the rule.")
-        if taken.setdefault(new, old) != old:
-            raise CkptError(f"{where}: renaming makes {taken[new]} and {old} clash as {new}. Change the rule.")
-    return result
-
-
-def _renamer(rule: str, names: Sequence[str], where: str) -> Callable[[str], str | None]:
-    """OLD is a prefix if some name starts with it, and otherwise a regular expression."""
-    old, equals, new = rule.rpartition("=")
-    if not equals:
-        raise CkptError(f"--rename takes OLD=NEW, not '{rule}'.")
-    if any(name.startswith(old) for name in names):
-        return lambda name: new + name[len(old) :] if name.startswith(old) else None
-    try:
-        pattern = re.compile(old)
-        pattern.sub(new, "")
-    except (re.error, IndexError) as error:
-        raise CkptError(f"--rename '{rule}': starts no name, and is no regular expression ({error}).") from None
-    if not any(map(pattern.search, names)):
-        raise CkptError(f"{where}: --rename '{rule}' matches no name.{suggestion(old, names)}")
-    return lambda name: pattern.sub(new, name, count=1) if pattern.search(name) else None
+    return [f"It holds {plural(count, 'moving average')}, which may be the weights to serve. {advice}"]

@@ -1,58 +1,124 @@
-"""Finding the one rule that explains why two lists of names do not match."""
+"""The rules of `--rename`: applying them, and finding the one that explains why two lists of names differ."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
-from ckptinspect.analysis.plan import renamed
 from ckptinspect.errors import CkptError
+from ckptinspect.model.dtypes import Shape
+from ckptinspect.model.naming import Naming
+from ckptinspect.text import suggestion
 
-Shapes = Mapping[str, tuple[int, ...] | None]
-_SAMPLE, _TRIED = 300, 8
+Shapes = Mapping[str, Shape]
+# The new name, or None if the rule does not fit.
+_Renamer = Callable[[str], str | None]
+
+_NAMES_SAMPLED = 300
+_RULES_TRIED = 8
 
 
-def infer_rename(ours: Shapes, theirs: Shapes) -> str | None:
-    """A `--rename` rule that pairs most of our unmatched names, and unpairs none."""
-    lonely = [name for name in ours if name not in theirs]
-    by_leaf = defaultdict(list)
-    for name in theirs.keys() - ours.keys():
-        by_leaf[name.rpartition("/")[2]].append(name)
-    votes: Counter[tuple[str, str]] = Counter()
-    for name in lonely[:: len(lonely) // _SAMPLE + 1]:
-        alike = [other for other in by_leaf.get(name.rpartition("/")[2], ()) if theirs[other] in (None, ours[name])]
-        longest = max((_shared_tail(name, other) for other in alike), default=0)
-        for other in sorted(alike):
-            if _shared_tail(name, other) == longest:
-                votes[name[: len(name) - longest], other[: len(other) - longest]] += 1
-    best, most = None, 0
-    for (old, new), _ in votes.most_common(_TRIED):
-        rule = _sparing(old, new, [name for name in ours if name in theirs and name.startswith(old)])
+class _Prefixes(NamedTuple):
+    old: str
+    new: str
+
+
+def renamed(names: Sequence[str], rules: Sequence[str], where: str) -> list[str]:
+    """Each name under the first rule that fits it. A rule that fits none, and a clash, are errors."""
+    if not rules:
+        return list(names)
+    renamers = [_renamer(rule, names, where) for rule in rules]
+    old_by_new: dict[str, str] = {}
+    new_names = []
+    for old in names:
+        new = _first_fit(renamers, old)
+        if not new:
+            raise CkptError(f"renaming leaves {old} with no name", where=where, hint="Change the rule.")
+        if old_by_new.setdefault(new, old) != old:
+            cause = f"renaming makes {old_by_new[new]} and {old} clash as {new}"
+            raise CkptError(cause, where=where, hint="Change the rule.")
+        new_names.append(new)
+    return new_names
+
+
+def _first_fit(renamers: Sequence[_Renamer], name: str) -> str:
+    for rename in renamers:
+        new = rename(name)
+        if new is not None:
+            return new
+    return name
+
+
+def _renamer(rule: str, names: Sequence[str], where: str) -> _Renamer:
+    """OLD is a prefix if some name starts with it, and otherwise a regular expression."""
+    old, equals, new = rule.rpartition("=")
+    if not equals:
+        raise CkptError(f"--rename takes OLD=NEW, not '{rule}'.")
+    if any(name.startswith(old) for name in names):
+        return lambda name: new + name.removeprefix(old) if name.startswith(old) else None
+    try:
+        pattern = re.compile(old)
+        pattern.sub(new, "")
+    except (re.error, IndexError) as error:
+        raise CkptError(f"--rename '{rule}': starts no name, and is not a regular expression ({error}).") from None
+    if not any(map(pattern.search, names)):
+        raise CkptError(f"--rename '{rule}' matches no name", where=where, hint=suggestion(old, names).strip())
+    return lambda name: pattern.sub(new, name, count=1) if pattern.search(name) else None
+
+
+def infer_rename(ours: Shapes, theirs: Shapes, naming: Naming) -> str | None:
+    """A rule that pairs most of our unmatched names, and unpairs none."""
+    matched = [name for name in ours if name in theirs]
+    unmatched = [name for name in ours if name not in theirs]
+    best = None
+    most_paired = 0
+    for prefixes in _likeliest_prefixes(unmatched, ours, theirs, naming):
+        rule = _rule_for(prefixes, [name for name in matched if name.startswith(prefixes.old)], naming)
         try:
-            moved = dict(zip(ours, renamed(list(ours), [rule], ""), strict=True))
+            new_names = dict(zip(ours, renamed(list(ours), [rule], ""), strict=True))
         except CkptError:
             continue
-        gained = sum(moved[name] in theirs and moved[name] not in ours for name in lonely)
-        if gained > most and all(moved[name] == name for name in ours if name in theirs):
-            best, most = rule, gained
-    unmatched = min(len(lonely), sum(map(len, by_leaf.values())))
-    return best if most * 2 > unmatched else None
+        paired = sum(1 for name in unmatched if new_names[name] in theirs and new_names[name] not in ours)
+        if paired > most_paired and all(new_names[name] == name for name in matched):
+            best = rule
+            most_paired = paired
+    could_be_paired = min(len(unmatched), len(theirs) - len(matched))
+    return best if most_paired * 2 > could_be_paired else None
 
 
-def _shared_tail(one: str, other: str) -> int:
-    """The length of the whole path parts that end both."""
-    length = -1
-    for mine, yours in zip(reversed(one.split("/")), reversed(other.split("/")), strict=False):
-        if mine != yours:
+def _likeliest_prefixes(unmatched: list[str], ours: Shapes, theirs: Shapes, naming: Naming) -> list[_Prefixes]:
+    """Each name votes for the change that leads to the names which share its longest ending."""
+    theirs_by_leaf = defaultdict(list)
+    for name in sorted(theirs.keys() - ours.keys()):
+        theirs_by_leaf[naming.leaf_of(name)].append(name)
+    votes: Counter[_Prefixes] = Counter()
+    for name in unmatched[:: len(unmatched) // _NAMES_SAMPLED + 1]:
+        alike = [other for other in theirs_by_leaf.get(naming.leaf_of(name), []) if theirs[other] == ours[name]]
+        endings = {other: _shared_ending(name, other, naming) for other in alike}
+        longest = max(endings.values(), key=len, default="")
+        for other, ending in endings.items():
+            if ending == longest:
+                votes[_Prefixes(name.removesuffix(ending), other.removesuffix(ending))] += 1
+    return [prefixes for prefixes, _ in votes.most_common(_RULES_TRIED)]
+
+
+def _shared_ending(one: str, other: str, naming: Naming) -> str:
+    """In whole parts of the names."""
+    shared = []
+    for part, other_part in zip(reversed(naming.split(one)), reversed(naming.split(other)), strict=False):
+        if part != other_part:
             break
-        length += len(mine) + 1
-    return length
+        shared.append(part)
+    return naming.join(shared[::-1])
 
 
-def _sparing(old: str, new: str, matched: list[str]) -> str:
-    """A scope is often added to all but the step counter and the optimizer's scalars."""
-    if not matched:
-        return f"{old}={new}"
-    stems = sorted(
-        {re.escape(rest[: rest.find("/") + 1]) or f"{re.escape(rest)}$" for rest in (n[len(old) :] for n in matched)}
-    )
-    return f"^{re.escape(old)}(?!{'|'.join(stems)})=" + new.replace("\\", "\\\\")
+def _rule_for(prefixes: _Prefixes, spared: list[str], naming: Naming) -> str:
+    """A scope is often added to all but the step counter and the optimizer's scalars, which are then `spared`."""
+    if not spared:
+        return f"{prefixes.old}={prefixes.new}"
+    starts = set()
+    for name in spared:
+        first, separator, _ = name.removeprefix(prefixes.old).partition(naming.separator)
+        starts.add(re.escape(first + separator) if separator else f"{re.escape(first)}$")
+    replacement = prefixes.new.replace("\\", "\\\\")
+    return f"^{re.escape(prefixes.old)}(?!{'|'.join(sorted(starts))})={replacement}"

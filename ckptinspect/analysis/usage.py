@@ -1,29 +1,35 @@
-"""What the checkpoints under some folders take on disk, and what in them is waste."""
+"""What the checkpoints under some folders take on disk."""
 
-import re
 import time
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 from ckptinspect.analysis.groups import Group, total
-from ckptinspect.classify.inventory import classify
+from ckptinspect.analysis.leftovers import Notice, leftovers_in
+from ckptinspect.discovery.opening import classified, open_target
+from ckptinspect.discovery.search import Folder, all_targets, search
+from ckptinspect.discovery.steps import run_of, step_of
 from ckptinspect.errors import CkptError, ForeignError
-from ckptinspect.formats.bundle import SHARD_NAME
-from ckptinspect.formats.state import STATE_NAME
-from ckptinspect.model import INFERENCE_ROLES, OPTIMIZER_ROLES
+from ckptinspect.formats.base import Target
+from ckptinspect.formats.finder import Finder, NoticeKind
+from ckptinspect.model.disk import Part
+from ckptinspect.model.roles import INFERENCE_ROLES, OPTIMIZER_ROLES
+from ckptinspect.model.source import Source
+from ckptinspect.model.table import TensorTable
 from ckptinspect.progress import Meter, Progress
-from ckptinspect.readers.folder import Target
-from ckptinspect.readers.locate import follow_state, is_msgpack
-from ckptinspect.readers.registry import open_target
-from ckptinspect.readers.search import Folder, all_targets, is_unfinished_folder, search
-from ckptinspect.readers.source import Source
-from ckptinspect.rules import Rule
+from ckptinspect.rules import VALUES_MISSING
 from ckptinspect.storage.location import Location, PathLike
 from ckptinspect.text import format_bytes, natural_key, plural
 
+# Node names and timestamps move a graph's size by a few bytes. Added ops move it by hundreds.
+_GROWTH_BYTES = 256
+
 
 class Stored(NamedTuple):
+    """One checkpoint. `error` says why it cannot be read, or why some of its values cannot."""
+
     checkpoint: str
     run: str
     step: int | None
@@ -36,23 +42,19 @@ class Stored(NamedTuple):
 
 
 class Run(NamedTuple):
+    """The totals of one run. `reclaimable_bytes` is what stripping all but the latest step would free."""
+
     run: str
     checkpoints: int
     disk_bytes: int
     weight_bytes: int
     optimizer_bytes: int
-    # What stripping all but the latest would free.
     reclaimable_bytes: int
 
 
-class Notice(NamedTuple):
-    kind: str
-    path: str
-    bytes: int | None
-    message: str
-
-
 class Usage(NamedTuple):
+    """The result of `du`. The fields are the keys of `du --format json`."""
+
     disk_bytes: int
     reclaimable_bytes: int
     checkpoints: list[Stored]
@@ -60,121 +62,130 @@ class Usage(NamedTuple):
     notices: list[Notice]
 
 
-def du(*folders: PathLike, progress: Progress | None = None) -> Usage:
-    """Every checkpoint under the folders, with totals by run. Nothing is deleted."""
-    found = list(search(folders or ["."]))
-    targets = all_targets(found)
-    survey, meter = _Survey(found), Meter(progress, len(targets))
-    by_run: dict[str, list[Stored]] = {}
+class _Classified(NamedTuple):
+    """The totals of the last checkpoint that was classified, with what they rest on."""
+
+    run: str
+    parts: set[str]
+    table: TensorTable
+    totals: Group
+
+
+def disk_usage(roots: Iterable[PathLike | Location], progress: Progress | None) -> Usage:
+    folders = list(search(roots))
+    targets = all_targets(folders)
+    survey = _Survey(folders)
+    meter = Meter(progress, len(targets))
+    steps_by_run: dict[str, list[Stored]] = defaultdict(list)
     for target in targets:
-        if row := survey.measure(target):
-            by_run.setdefault(row.run, []).append(row)
+        row = survey.measure(target)
+        if row is not None:
+            steps_by_run[row.run].append(row)
         meter.add(1)
-    rows, runs = [], []
-    for name in sorted(by_run, key=natural_key):
-        steps = sorted(by_run[name], key=lambda row: (row.step is None, row.step or 0, row.modified or ""))
+    rows = []
+    runs = []
+    for name in sorted(steps_by_run, key=natural_key):
+        steps = sorted(steps_by_run[name], key=lambda row: (row.step is None, row.step or 0, row.modified or ""))
         rows += steps
-        whole = [row for row in steps if row.error is None]
-        runs.append(
-            Run(
-                run=name,
-                checkpoints=len(steps),
-                disk_bytes=sum(row.disk_bytes for row in steps),
-                weight_bytes=sum(row.weight_bytes or 0 for row in whole),
-                optimizer_bytes=sum(row.optimizer_bytes or 0 for row in whole),
-                reclaimable_bytes=sum(row.optimizer_bytes or 0 for row in whole[:-1]),
-            )
-        )
-        survey.watch_graphs(name, steps)
-    notices = survey.notices + [notice for folder in found for notice in survey.leftovers(folder)]
-    return Usage(sum(r.disk_bytes for r in runs), sum(r.reclaimable_bytes for r in runs), rows, runs, notices)
+        runs.append(_run_totals(name, steps))
+        survey.check_graph_growth(name, steps)
+    return Usage(
+        disk_bytes=sum(run.disk_bytes for run in runs),
+        reclaimable_bytes=sum(run.reclaimable_bytes for run in runs),
+        checkpoints=rows,
+        runs=runs,
+        notices=survey.notices + [notice for folder in folders for notice in leftovers_in(folder, survey.claimed)],
+    )
+
+
+def _run_totals(name: str, steps: list[Stored]) -> Run:
+    sound = [row for row in steps if row.error is None]
+    return Run(
+        run=name,
+        checkpoints=len(steps),
+        disk_bytes=sum(row.disk_bytes for row in steps),
+        weight_bytes=sum(row.weight_bytes or 0 for row in sound),
+        optimizer_bytes=sum(row.optimizer_bytes or 0 for row in sound),
+        reclaimable_bytes=sum(row.optimizer_bytes or 0 for row in sound[:-1]),
+    )
 
 
 class _Survey:
+    """Measures checkpoints one by one, and notes which files they account for."""
+
     def __init__(self, folders: Sequence[Folder]) -> None:
-        self.members = {folder.location.path: folder.members for folder in folders}
         self.notices: list[Notice] = []
         self.claimed: set[str] = set()
-        self.meta_bytes: dict[str, int] = {}
-        self.last: tuple[object, Group] | None = None
+        self._members = {folder.location.path: folder.members for folder in folders}
+        self._graph_bytes: dict[str, int] = {}
+        self._last: _Classified | None = None
 
     def measure(self, target: Target) -> Stored | None:
-        place = target.location
-        run = str(place.sibling(target.run)) if target.run else str(place.parent)
+        """None for a file that turns out not to be a model."""
         try:
-            source = open_target(target)
-            sizes = self._sizes(run, source)
+            with open_target(target) as source:
+                return self._measure_source(target, source)
         except CkptError as error:
             if isinstance(error, ForeignError) and not error.framework:
                 return None
-            files = self._files_named_after(target)
-            self.claimed.update(file.path for file in files)
-            size = sum(file.size for file in files)
-            return Stored(str(place), run, target.step, _date(files), None, size, None, None, str(error))
-        files = [file.location for file in source.files]
+            finder = target.format.finder if target.format else Finder()
+            beside = self._members.get(target.location.parent.path) or [target.location.name]
+            files = [file for file in finder.files_of(target.location, beside) if file.is_file()]
+            return self._row(target, files)._replace(error=str(error))
+
+    def _row(self, target: Target, files: list[Location]) -> Stored:
+        """What can be told without opening it."""
         self.claimed.update(file.path for file in files)
-        self.meta_bytes[str(place)] = sum(file.size for file in source.files if file.part == "graph (.meta)")
-        if spare := [file for file in source.files if file.part == "leftover shards"]:
-            size = sum(file.size for file in spare)
-            message = f"{plural(len(spare), 'file')} in variables/ belong to no index ({format_bytes(size)})."
-            self.notices.append(Notice("orphaned-shard", str(place), size, message))
-        lost = next((p.message for p in source.problems if p.rule in (Rule.MISSING_SHARD, Rule.SHORT_SHARD)), None)
-        weights, state = sizes.bytes_of(INFERENCE_ROLES), sizes.bytes_of(OPTIMIZER_ROLES)
-        disk = sum(file.size for file in source.files)
-        return Stored(str(place), run, target.step, _date(files), source.format, disk, weights, state, lost)
-
-    def _sizes(self, run: str, source: Source) -> Group:
-        """The steps of a run hold the same variables, so one reading of their graph serves them all."""
-        layout = run, source.graph_file is None, [entry[:4] for entry in source.entries.values()]
-        if self.last is None or self.last[0] != layout:
-            self.last = layout, total(run, classify(source).variables)
-        return self.last[1]
-
-    def _files_named_after(self, target: Target) -> list[Location]:
         place = target.location
-        if target.kind == "saved-model":
-            return [at.child(n) for at, members in place.walk() for n, info in members.items() if not info.is_dir]
-        names = self.members.get(place.parent.path) or [place.name]
-        stem = target.prefix_name
-        own = (f"{stem}.index", f"{stem}.meta", f"{stem}.data-", *([f"{stem}-0"] * (target.kind == "v1")))
-        return [file for n in names if (n == stem or n.startswith(own)) and (file := place.sibling(n)).is_file()]
+        run = run_of(target)
+        return Stored(
+            checkpoint=str(place),
+            run=str(place.sibling(run) if run else place.parent),
+            step=step_of(target),
+            modified=_last_change(files),
+            format=None,
+            disk_bytes=sum(file.size for file in files),
+            weight_bytes=None,
+            optimizer_bytes=None,
+            error=None,
+        )
 
-    def watch_graphs(self, run: str, steps: list[Stored]) -> None:
-        sizes = [size for row in steps if (size := self.meta_bytes.get(row.checkpoint))]
-        # Node names and timestamps move the size by a few bytes; added ops move it by hundreds.
-        if sizes[1:] and all(b >= a for a, b in pairwise(sizes)) and sizes[-1] - sizes[0] > 256:
+    def _measure_source(self, target: Target, source: Source) -> Stored:
+        row = self._row(target, [file.location for file in source.files])
+        totals = self._totals(row.run, source)
+        self._graph_bytes[row.checkpoint] = sum(file.size for file in source.files if file.part is Part.TRAINING_GRAPH)
+        spare = [file.size for file in source.files if file.part is Part.LEFTOVER_SHARDS]
+        if spare:
+            message = f"{plural(len(spare), 'file')} in variables/ belong to no index ({format_bytes(sum(spare))})."
+            self.notices.append(Notice(NoticeKind.ORPHANED_SHARD, row.checkpoint, sum(spare), message))
+        return row._replace(
+            format=source.format,
+            weight_bytes=totals.bytes_of(INFERENCE_ROLES),
+            optimizer_bytes=totals.bytes_of(OPTIMIZER_ROLES),
+            error=next((problem.message for problem in source.problems if problem.rule in VALUES_MISSING), None),
+        )
+
+    def _totals(self, run: str, source: Source) -> Group:
+        """The steps of a run hold the same variables, so one reading of their graph serves them all."""
+        parts: set[str] = {file.part for file in source.files}
+        last = self._last
+        if last is None or last.run != run or last.parts != parts or not last.table.has_same_tensors(source.entries):
+            totals = total(classified(source), run, range(len(source.entries)))
+            last = self._last = _Classified(run, parts, source.entries, totals)
+        return last.totals
+
+    def check_graph_growth(self, run: str, steps: list[Stored]) -> None:
+        sizes = [self._graph_bytes[row.checkpoint] for row in steps if self._graph_bytes.get(row.checkpoint)]
+        never_shrinks = all(later >= earlier for earlier, later in pairwise(sizes))
+        if sizes and never_shrinks and sizes[-1] - sizes[0] > _GROWTH_BYTES:
             message = (
                 f"The .meta grows from {format_bytes(sizes[0])} to {format_bytes(sizes[-1])} over "
                 f"{len(sizes)} steps: the training loop adds ops. Call graph.finalize() to find where."
             )
-            self.notices.append(Notice("growing-meta", run, sum(sizes) - sizes[0] * len(sizes), message))
-
-    def leftovers(self, folder: Folder) -> Iterator[Notice]:
-        if folder.error:
-            yield Notice("unreadable-folder", str(folder.location), None, str(folder.error))
-        for name, info in sorted(folder.members.items()):
-            place, size = folder.location.child(name), info.size
-            if info.is_dir and is_unfinished_folder(place):
-                size = sum(i.size for _, members in place.walk() for i in members.values() if not i.is_dir)
-            elif info.is_dir or ".tempstate" not in name:
-                if SHARD_NAME.fullmatch(name) and place.path not in self.claimed:
-                    yield Notice(
-                        "orphaned-shard", str(place), size, f"No index lists this shard ({format_bytes(size)})."
-                    )
-                elif re.search(r"-\d+\.meta$", name) and place.path not in self.claimed and folder.targets:
-                    yield Notice("orphaned-meta", str(place), size, f"Its checkpoint is gone ({format_bytes(size)}).")
-                continue
-            yield Notice("unfinished-save", str(place), size, f"A save that has not finished ({format_bytes(size)}).")
-        if STATE_NAME in folder.members and not any(t.location.name == STATE_NAME for t in folder.targets):
-            state = folder.location.child(STATE_NAME)
-            try:
-                problems = [] if is_msgpack(state) else list(map(str, follow_state(state, folder.targets)[1]))
-            except CkptError as error:
-                problems = [str(error)]
-            for problem in problems:
-                yield Notice("stale-state", str(state), None, "It" + problem.removeprefix(str(state)).removeprefix(":"))
+            self.notices.append(Notice(NoticeKind.GROWING_META, run, sum(sizes) - sizes[0] * len(sizes), message))
 
 
-def _date(files: list[Location]) -> str | None:
-    times = [info.modified for file in files if (info := file.info()) and info.modified is not None]
+def _last_change(files: list[Location]) -> str | None:
+    infos = [file.info() for file in files]
+    times = [info.modified for info in infos if info is not None and info.modified is not None]
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(max(times))) if times else None

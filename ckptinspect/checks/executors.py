@@ -10,13 +10,17 @@ from contextlib import contextmanager
 from ckptinspect.errors import CkptError
 
 _CONNECT_SECONDS = 15
+# Windows cannot wait for more processes than this.
+_MOST_WINDOWS_JOBS = 61
 
 
 @contextmanager
 def on_this_machine(jobs: int) -> Iterator[Executor]:
     # A fork would copy the threads and connections that a remote search has opened.
     context = multiprocessing.get_context("spawn")
-    pool = ProcessPoolExecutor(min(jobs, 61) if os.name == "nt" else jobs, context, _leave_ctrl_c_to_the_parent)
+    if os.name == "nt":
+        jobs = min(jobs, _MOST_WINDOWS_JOBS)
+    pool = ProcessPoolExecutor(jobs, context, _leave_ctrl_c_to_the_parent)
     try:
         yield pool
     except BaseException:
@@ -37,10 +41,10 @@ def on_dask(address: str) -> Iterator[Executor]:
     try:
         from distributed import Client
     except ImportError:
-        raise CkptError("--scheduler needs Dask. In the project's folder, run: pip install '.[dask]'") from None
+        raise CkptError("--scheduler needs Dask", hint="Run: pip install 'ckptinspect[dask]'") from None
     try:
         client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError):
-        raise CkptError(f"{address}: no Dask scheduler answers there. Check the address.") from None
+        raise CkptError("no Dask scheduler answers there", where=address, hint="Check the address.") from None
     with client:
         yield client.get_executor(pure=False)

@@ -1,24 +1,17 @@
-"""A team's own limits, from `ckptinspect.toml`, `[tool.ckptinspect]` or flags."""
+"""A team's own limits, and checking the settings that they come from."""
 
-from __future__ import annotations
-
-import os
-import re
 from collections.abc import Collection, Mapping
 from math import isfinite
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from ckptinspect.checks.rules import RULES, SEVERITIES
 from ckptinspect.errors import CkptError
-from ckptinspect.formats import dtypes
-from ckptinspect.storage.location import PathLike
-from ckptinspect.storage.paths import location_of
-from ckptinspect.text import decode_text, parse_bytes, parse_count, suggestion
+from ckptinspect.model import dtypes
+from ckptinspect.rules import Rule, Severity
+from ckptinspect.text import parse_bytes, parse_count, suggestion
 
-POLICY_NAME, PROJECT_NAME = "ckptinspect.toml", "pyproject.toml"
-_LIMITS = ("max-bytes", "max-params", "max-overhead")
-_KEYS = (*_LIMITS, "scopes", "allowed-dtypes", "require", "forbid", "severity", "ignore", "strict")
+LIMIT_KEYS = ("max-bytes", "max-params", "max-overhead")
+_KEYS = (*LIMIT_KEYS, "scopes", "allowed-dtypes", "require", "forbid", "severity", "ignore", "strict")
+_EVERY_RULE = "*"
 
 
 class Budget(NamedTuple):
@@ -29,111 +22,78 @@ class Budget(NamedTuple):
     max_params: int | None
     max_overhead: float | None
 
+    @property
+    def sets_a_limit(self) -> bool:
+        return self.max_bytes is not None or self.max_params is not None or self.max_overhead is not None
+
 
 class Ignore(NamedTuple):
+    """Silences a rule, or every rule, for the names that `glob` matches or else for all."""
+
     rule: str
     glob: str | None
 
 
 class Policy(NamedTuple):
+    """The settings, checked. The default is what `audit` does without any."""
+
     budgets: tuple[Budget, ...] = ()
     allowed_dtypes: tuple[str, ...] = ()
     require: tuple[str, ...] = ()
     forbid: tuple[str, ...] = ()
-    severity: Mapping[str, str] = {}
+    severity: Mapping[Rule, Severity] = {}
     ignore: tuple[Ignore, ...] = ()
     strict: bool = False
 
+    def severity_of(self, rule: Rule) -> Severity:
+        return self.severity.get(rule, rule.severity)
 
-def read_policy(path: PathLike) -> dict[str, Any] | None:
-    """The settings in a file, checked. None for a `pyproject.toml` that has none of ours."""
-    import tomllib
+    def silences(self, rule: Rule) -> bool:
+        return Ignore(rule, None) in self.ignore or Ignore(_EVERY_RULE, None) in self.ignore
 
-    location = location_of(path)
-    try:
-        document = tomllib.loads(decode_text(location.read()).replace("\xa0", " "))
-    except (ValueError, RecursionError) as error:
-        raise CkptError(f"{location}: is not valid TOML: {error}.") from None
-    tools = document.get("tool")
-    if location.name == PROJECT_NAME or (isinstance(tools, dict) and document.keys() == {"tool"}):
-        tools = tools if isinstance(tools, dict) else {}
-        for name in (*document, *(f"tool.{name}" for name in tools.keys() - {"ckptinspect"})):
-            if _resembles_ours(name.removeprefix("tool.")):
-                raise CkptError(f"{location}: [{name}] is not read. Did you mean [tool.ckptinspect]?")
-        if "ckptinspect" not in tools:
-            return None
-        document = tools["ckptinspect"]
-    try:
-        parse_policy(document)
-    except CkptError as error:
-        raise CkptError(f"{location}: {error}") from None
+    def ignored_names(self, rule: Rule) -> list[str]:
+        return [ignore.glob for ignore in self.ignore if ignore.glob and ignore.rule in (rule, _EVERY_RULE)]
+
+
+def normalised(document: Any) -> dict[str, Any]:
+    """The top-level settings, under the usual spelling of their keys."""
     return _table(document, _KEYS, "key")
 
 
-def _resembles_ours(name: str) -> bool:
-    from difflib import SequenceMatcher
-
-    name = name.lower()
-    return ("ckpt" in name and "insp" in name) or SequenceMatcher(None, name, "ckptinspect").ratio() > 0.8
-
-
-def find_policy(start: Path) -> Path | None:
-    """The nearest file with a policy, from `start` up to the top of its repository."""
-    for folder in (start, *start.parents):
-        for path in (folder / POLICY_NAME, folder / PROJECT_NAME):
-            # Someone else's broken pyproject.toml is no concern of ours.
-            text = decode_text(location_of(path).read()) if path.name == PROJECT_NAME and path.is_file() else ""
-            ours = path.name == POLICY_NAME or any(map(_resembles_ours, set(re.findall(r"[\w-]{8,24}", text))))
-            if ours and os.path.lexists(path) and read_policy(path) is not None:
-                return path
-        if (folder / ".git").exists():
-            break
-    return None
-
-
-def policy_of(policy: Mapping[str, Any] | PathLike | None) -> Policy:
-    if policy is None or isinstance(policy, Mapping):
-        return parse_policy(policy or {})
-    return parse_policy(settings_in(policy))
-
-
-def settings_in(path: PathLike) -> dict[str, Any]:
-    if (settings := read_policy(path)) is None:
-        raise CkptError(f"{location_of(path)}: has no [tool.ckptinspect] table. Add one, or name another file.")
-    return settings
-
-
 def parse_policy(document: Any) -> Policy:
-    settings = _table(document, _KEYS, "key")
-    scopes = _table(settings.get("scopes", {}), None, "scopes")
-    budgets = [_budget("", settings), *(_budget(s.strip(), _table(v, _LIMITS, "key")) for s, v in scopes.items())]
-    severity = _table(settings.get("severity", {}), RULES, "rule")
-    if not isinstance(strict := settings.get("strict", False), bool):
+    settings = normalised(document)
+    budgets = [_budget("", settings)]
+    for scope, limits in _table(settings.get("scopes", {}), None, "scope").items():
+        budgets.append(_budget(scope.strip().rstrip("/"), _table(limits, LIMIT_KEYS, "key")))
+    levels = _table(settings.get("severity", {}), list(Rule), "rule")
+    strict = settings.get("strict", False)
+    if not isinstance(strict, bool):
         raise CkptError(f"strict must be true or false, not {strict!r}.")
     if settings.get("allowed-dtypes") in ([], ()):
         raise CkptError("allowed-dtypes is empty. Name some dtypes, or remove the key.")
-    ignores = [text.partition(":") for text in _words(settings, "ignore")]
     return Policy(
-        budgets=tuple(budget for budget in budgets if any(limit is not None for limit in budget[1:])),
-        allowed_dtypes=tuple(_known(name, dtypes.BY_NAME, "dtype") for name in _words(settings, "allowed-dtypes")),
-        require=_words(settings, "require"),
-        forbid=_words(settings, "forbid"),
-        severity={rule: _known(level, SEVERITIES, "severity") for rule, level in severity.items()},
-        ignore=tuple(Ignore(_known(rule, [*RULES, "*"], "rule"), glob.strip() or None) for rule, _, glob in ignores),
+        budgets=tuple(budget for budget in budgets if budget.sets_a_limit),
+        allowed_dtypes=tuple(_known(name, dtypes.BY_NAME, "dtype") for name in _strings(settings, "allowed-dtypes")),
+        require=_strings(settings, "require"),
+        forbid=_strings(settings, "forbid"),
+        severity={Rule(rule): Severity(_known(level, list(Severity), "severity")) for rule, level in levels.items()},
+        ignore=tuple(map(_ignore, _strings(settings, "ignore"))),
         strict=strict,
     )
 
 
 def _known(word: Any, known: Collection[str], what: str) -> str:
+    """The word as we spell it. Its case does not matter, and an underscore can stand for a dash."""
     spelling = str(word).strip().lower()
     for candidate in (spelling, spelling.replace("_", "-")):
         if candidate in known:
             return candidate
-    hint = suggestion(spelling, known) or f" The known ones are {', '.join(known)}."
-    raise CkptError(f"'{word}' is no {what} that a policy knows.{hint}")
+    hint = suggestion(spelling, known) or f" The choices are {', '.join(known)}."
+    raise CkptError(f"Unknown {what} '{word}' in the policy.{hint}")
 
 
 def _table(value: Any, known: Collection[str] | None, what: str) -> dict[str, Any]:
+    """With `known`, its keys must be among those."""
     if not isinstance(value, Mapping):
         raise CkptError(f"Expected a table, and found {value!r}.")
     table = {str(key) if known is None else _known(key, known, what): item for key, item in value.items()}
@@ -142,26 +102,37 @@ def _table(value: Any, known: Collection[str] | None, what: str) -> dict[str, An
     return table
 
 
-def _words(settings: Mapping[str, Any], key: str) -> tuple[str, ...]:
+def _strings(settings: Mapping[str, Any], key: str) -> tuple[str, ...]:
     value = settings.get(key, [])
-    words = [value] if isinstance(value, str) else value
-    if not isinstance(words, list | tuple) or not all(isinstance(word, str) for word in words):
+    strings = [value] if isinstance(value, str) else value
+    if not isinstance(strings, list | tuple) or not all(isinstance(string, str) for string in strings):
         raise CkptError(f"{key} must be a list of strings, not {value!r}.")
-    return tuple(word.strip() for word in words)
+    return tuple(string.strip() for string in strings)
+
+
+def _ignore(text: str) -> Ignore:
+    rule, _, glob = text.partition(":")
+    return Ignore(_known(rule, [*Rule, _EVERY_RULE], "rule"), glob.strip() or None)
 
 
 def _budget(scope: str, settings: Mapping[str, Any]) -> Budget:
-    size, params, overhead = (settings.get(key) for key in _LIMITS)
-    if overhead is not None:
-        try:
-            overhead = float(str(overhead).strip().lower().removesuffix("x"))
-        except ValueError:
-            overhead = -1.0
-        if not isfinite(overhead) or overhead < 0:
-            raise CkptError(f"max-overhead: '{settings['max-overhead']}' is not a ratio such as 1.5.")
+    size = settings.get("max-bytes")
+    parameters = settings.get("max-params")
+    overhead = settings.get("max-overhead")
     return Budget(
-        scope.rstrip("/"),
-        None if size is None else parse_bytes(str(size)),
-        None if params is None else parse_count(str(params)),
-        overhead,
+        scope=scope,
+        max_bytes=None if size is None else parse_bytes(str(size)),
+        max_params=None if parameters is None else parse_count(str(parameters)),
+        max_overhead=None if overhead is None else _parse_ratio(str(overhead)),
     )
+
+
+def _parse_ratio(text: str) -> float:
+    invalid = CkptError(f"max-overhead: '{text}' is not a ratio such as 1.5.")
+    try:
+        ratio = float(text.strip().lower().removesuffix("x"))
+    except ValueError:
+        raise invalid from None
+    if not isfinite(ratio) or ratio < 0:
+        raise invalid
+    return ratio

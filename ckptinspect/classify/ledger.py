@@ -1,23 +1,33 @@
 """What the sources of evidence have found so far. The first verdict on a tensor stands."""
 
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
-from ckptinspect.formats.bundle import VALUE_SUFFIX
-from ckptinspect.formats.dtypes import DIFFERENTIABLE
-from ckptinspect.model import Role
-from ckptinspect.readers.source import Source
+from ckptinspect.model.dtypes import Kind, Shape
+from ckptinspect.model.evidence import Evidence
+from ckptinspect.model.problem import Problem
+from ckptinspect.model.roles import Role
+from ckptinspect.model.source import Source
+from ckptinspect.model.style import Style
 
-Verdict = tuple[Role, str]
+
+class Verdict(NamedTuple):
+    """A tensor's role, and what that rests on."""
+
+    role: Role
+    evidence: Evidence
 
 
 class Ledger:
+    """Each source of evidence writes here, the strongest first. Tensors are named by their stored keys."""
+
     def __init__(self, source: Source) -> None:
         self.source = source
         self.entries = source.entries
         self.verdicts: dict[str, Verdict] = {}
         # Verdicts that hold only if no later source has one.
         self.fallbacks: dict[str, Verdict] = {}
-        # Tensors that the model itself reads, and that so cannot be slots whatever their names.
+        # Tensors that the model itself reads. They cannot be slots, whatever their names.
         self.weights: set[str] = set()
         self.owners: dict[str, str] = {}
         self.slot_names: dict[str, str] = {}
@@ -26,18 +36,25 @@ class Ledger:
         self.devices: dict[str, str] = {}
         self.recorded_sets: dict[str, set[str]] = {}
         self.optimizers: list[str] = []
-        self.style = "tf1"
         # Set by a source that would have seen every slot, so that names need not be guessed at.
         self.slots_are_known = False
+        self._style: Style | None = None
 
-    def decide(self, name: str, role: Role, evidence: str) -> None:
-        self.verdicts.setdefault(name, (role, evidence))
+    # Recording
 
-    def attach(self, name: str, owner: str | None, evidence: str, slot: str = "", role: Role = Role.SLOT) -> None:
+    def decide(self, name: str, role: Role, evidence: Evidence) -> None:
+        if name not in self.verdicts:
+            self.verdicts[name] = Verdict(role, evidence)
+
+    def fall_back(self, name: str, role: Role, evidence: Evidence) -> None:
+        """Record a verdict that any other outranks. It replaces an earlier fallback."""
+        self.fallbacks[name] = Verdict(role, evidence)
+
+    def attach(self, name: str, owner: str | None, evidence: Evidence, slot: str = "", role: Role = Role.SLOT) -> None:
         """Record a slot or an average. A slot shows that its owner trains."""
         if name in self.verdicts or name == owner:
             return
-        self.verdicts[name] = role, evidence
+        self.verdicts[name] = Verdict(role, evidence)
         if slot:
             self.slot_names[name] = slot
         if owner is not None:
@@ -45,25 +62,71 @@ class Ledger:
             if role is Role.SLOT:
                 self.decide(owner, Role.TRAINABLE, evidence)
 
+    def attach_many(self, owners: Mapping[str, str], evidence: Evidence, role: Role) -> None:
+        """`attach` in bulk, for a checkpoint of a million tensors."""
+        verdict = Verdict(role, evidence)
+        owner_verdict = Verdict(Role.TRAINABLE, evidence)
+        for name, owner in owners.items():
+            if name not in self.verdicts:
+                self.verdicts[name] = verdict
+                self.owners[name] = owner
+                if role is Role.SLOT:
+                    self.verdicts.setdefault(owner, owner_verdict)
+
     def add_optimizer(self, name: str) -> None:
         if name not in self.optimizers:
             self.optimizers.append(name)
 
-    def attach_many(self, owners: Mapping[str, str], evidence: str, role: Role) -> None:
-        """`attach` in bulk, for a checkpoint of a million tensors."""
-        decide, verdict, trains = self.verdicts.setdefault, (role, evidence), (Role.TRAINABLE, evidence)
-        for name, owner in owners.items():
-            if decide(name, verdict) is verdict:
-                self.owners[name] = owner
-                if role is Role.SLOT:
-                    decide(owner, trains)
+    def decide_style(self, style: Style) -> None:
+        """As with roles, the first verdict stands."""
+        if self._style is None:
+            self._style = style
+
+    def warn(self, problem: Problem) -> None:
+        self.source.problems.append(problem)
+
+    # Looking up
+
+    @property
+    def style(self) -> Style:
+        """What the evidence showed, or else what the format alone tells."""
+        return self._style or self.source.style
 
     def undecided(self, names: Iterable[str] | None = None) -> list[str]:
-        return [name for name in (self.entries if names is None else names) if name not in self.verdicts]
+        """Among these names, or among all."""
+        if names is None:
+            names = self.entries.names
+        return [name for name in names if name not in self.verdicts]
+
+    def role(self, name: str) -> Role | None:
+        verdict = self.verdicts.get(name)
+        return verdict.role if verdict else None
+
+    def fallback_role(self, name: str) -> Role | None:
+        verdict = self.fallbacks.get(name)
+        return verdict.role if verdict else None
+
+    def has_slots(self) -> bool:
+        return any(verdict.role is Role.SLOT for verdict in self.verdicts.values())
+
+    def shape(self, name: str) -> Shape:
+        return self.entries.shape(name)
+
+    def is_scalar(self, name: str) -> bool:
+        return not self.entries.shape(name)
+
+    def is_integer(self, name: str) -> bool:
+        return self.entries.dtype(name).kind is Kind.INTEGER
 
     def can_train(self, name: str) -> bool:
-        return self.entries[name].dtype in DIFFERENTIABLE
+        return self.entries.dtype(name).is_real_or_complex
 
-    def word(self, name: str) -> str:
-        """What its author called it, as near as we know."""
-        return self.labels.get(name) or name.removesuffix(VALUE_SUFFIX)
+    def plain_name(self, name: str) -> str:
+        """What its author called it, as near as we know, with slashes between its parts."""
+        return self.source.naming.with_slashes(self.labels.get(name) or name)
+
+    def keys_by_plain_name(self) -> dict[str, str]:
+        names = self.entries.names
+        if not self.labels and self.source.naming.is_plain:
+            return dict(zip(names, names, strict=True))
+        return {self.plain_name(name): name for name in names}

@@ -1,62 +1,72 @@
 """Counters, an optimizer's scalars and moving statistics, by the names that frameworks give them."""
 
 import re
+from collections.abc import Collection, Iterable
 
 from ckptinspect.classify import optimizers
-from ckptinspect.classify.keras_layers import STATISTIC
 from ckptinspect.classify.ledger import Ledger
-from ckptinspect.model import Role
+from ckptinspect.classify.weight_names import STATISTIC
+from ckptinspect.model.evidence import Evidence
+from ckptinspect.model.roles import Role
 
-EVIDENCE = "name"
 _COUNTER = re.compile(
     r"(?i)(?:(?:global|train|training|current|cur|last)_?)?(?:step|epoch|iter(?:ation)?)(?:_?(?:counter|count|num))?"
     r"|global_steps|(?:steps|epochs)_(?:done|trained|completed)|save_counter"
 )
 _ALWAYS_OPTIMIZER = re.compile(r"beta[12]_power|current_loss_scale|good_steps|bad_steps")
 _LEARNING_RATE = re.compile(r"(?i)learning_?rate|lr|loss_scale")
-_OPTIMIZER_SCALARS = {s for row in optimizers.OPTIMIZERS.values() for style in row.styles for s in row.scalars(style)}
 # tensor2tensor's running losses, and the averaged losses of TensorFlow's own tutorials.
 _RUNNING_LOSS = re.compile(
     r"^losses_avg/|^train_stats/\w+_steps$|(?:loss|entropy)\w*/(?:avg|ExponentialMovingAverage)$"
 )
 
 
-def read(ledger: Ledger) -> None:
-    has_slots = any(role is Role.SLOT for role, _ in ledger.verdicts.values())
-    words = {name: ledger.word(name) for name in ledger.undecided()}
-    leaves = {name: word.rpartition("/") for name, word in words.items()}
+def read_names(ledger: Ledger) -> None:
+    is_trained = ledger.has_slots() or bool(ledger.optimizers)
+    names = {key: ledger.plain_name(key) for key in ledger.undecided()}
     # Zero-debiased averages: TensorFlow's keep `biased` and `local_step`; Sonnet's `_hidden` and `_counter`.
-    debiased = {scope for scope, _, leaf in leaves.values() if leaf == "local_step"}
-    sonnet = {scope for scope, _, leaf in leaves.values() if leaf in ("_hidden", "hidden")}
-    sonnet &= {scope for scope, _, leaf in leaves.values() if leaf in ("_counter", "counter")}
-    for name, word in words.items():
-        scope, _, leaf = leaves[name]
-        if (scope in debiased and leaf in ("biased", "local_step")) or leaf == "seed_generator_state":
-            role: Role | None = Role.BOOKKEEPING
-        elif scope in sonnet or STATISTIC.search(word):
-            role = Role.STATE
-        elif not ledger.entries[name].shape:
-            role = Role.BOOKKEEPING if word in debiased else _scalar_role(ledger, name, word, has_slots)
-        else:
-            continue
-        if role and not (role is Role.STATE and ledger.fallbacks.get(name, (None,))[0] is Role.STATE):
-            ledger.decide(name, role, EVIDENCE)
+    debiased = _scopes_with(names.values(), ("local_step",))
+    sonnet_averages = _scopes_with(names.values(), ("_hidden", "hidden"))
+    sonnet_averages &= _scopes_with(names.values(), ("_counter", "counter"))
+    for key, name in names.items():
+        scope, _, leaf = name.rpartition("/")
+        if leaf == "seed_generator_state" or (scope in debiased and leaf in ("biased", "local_step")):
+            ledger.decide(key, Role.BOOKKEEPING, Evidence.NAME)
+        elif scope in sonnet_averages or STATISTIC.search(name):
+            # A fallback that says the same rests on better evidence.
+            if ledger.fallback_role(key) is not Role.STATE:
+                ledger.decide(key, Role.STATE, Evidence.NAME)
+        elif ledger.is_scalar(key):
+            role = Role.BOOKKEEPING if name in debiased else _scalar_role(ledger, key, name, is_trained)
+            if role is not None:
+                ledger.decide(key, role, Evidence.NAME)
 
 
-def _scalar_role(ledger: Ledger, name: str, word: str, has_slots: bool) -> Role | None:
-    scope, _, leaf = word.rpartition("/")
-    leaf, floating = re.sub(r"_\d+$", "", leaf), ledger.can_train(name)
-    in_optimizer = any(optimizers.named(part) or part == "optimizer" for part in scope.split("/"))
-    if leaf == "global_step" or _RUNNING_LOSS.search(word):
+def _scopes_with(names: Iterable[str], leaves: Collection[str]) -> set[str]:
+    """The scopes that hold a variable with one of these names."""
+    scopes = set()
+    for name in names:
+        scope, _, leaf = name.rpartition("/")
+        if leaf in leaves:
+            scopes.add(scope)
+    return scopes
+
+
+def _scalar_role(ledger: Ledger, key: str, name: str, is_trained: bool) -> Role | None:
+    """None for a scalar whose name tells nothing."""
+    scope, _, numbered_leaf = name.rpartition("/")
+    leaf = re.sub(r"_\d+$", "", numbered_leaf)
+    if leaf == "global_step" or _RUNNING_LOSS.search(name):
         return Role.BOOKKEEPING
-    if name in ledger.weights and floating:
+    if key in ledger.weights and ledger.can_train(key):
         return None
-    if in_optimizer and (word.rpartition("/")[2] in _OPTIMIZER_SCALARS or leaf in ("iteration", "iterations", "lr")):
+    in_optimizer = any(part == "optimizer" or optimizers.named(part) for part in scope.split("/"))
+    if in_optimizer and (numbered_leaf in optimizers.SCALAR_NAMES or leaf in ("iteration", "iterations", "lr")):
         return Role.OPTIMIZER
     if _ALWAYS_OPTIMIZER.fullmatch(leaf):
         return Role.OPTIMIZER
     if _LEARNING_RATE.fullmatch(leaf):
-        return Role.OPTIMIZER if has_slots or ledger.optimizers else Role.UNKNOWN
-    return (
-        Role.BOOKKEEPING if not floating and _COUNTER.fullmatch(leaf) and "int" in ledger.entries[name].dtype else None
-    )
+        return Role.OPTIMIZER if is_trained else Role.UNKNOWN
+    if _COUNTER.fullmatch(leaf) and ledger.is_integer(key):
+        return Role.BOOKKEEPING
+    return None

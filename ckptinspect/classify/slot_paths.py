@@ -2,36 +2,50 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from ckptinspect.classify import optimizers
 from ckptinspect.classify.ledger import Ledger
-from ckptinspect.model import Role
+from ckptinspect.model.evidence import Evidence
+
+_MOST_WORDS_IN_A_SLOT_NAME = 3
 
 
-class SlotPaths:
-    def __init__(self, ledger: Ledger, weight_names: Mapping[str, str]) -> None:
-        self._ledger = ledger
-        self._by_name: dict[str, list[str]] = defaultdict(list)
-        for key, name in weight_names.items():
-            for spelling in {name, name.replace("/", "_")}:
-                self._by_name[spelling].append(key)
+class _Slot(NamedTuple):
+    owner: str
+    name: str
 
-    def attach_all(self, slot_names: Mapping[str, str], evidence: str) -> bool:
-        """Attach the slots, but only if each one that is no scalar names exactly one weight that it fits."""
-        entries, found = self._ledger.entries, {}
-        for key, name in slot_names.items():
-            for weight_name, slot in _splits(name):
-                owners = self._by_name.get(weight_name, ())
-                shape = entries[key].shape
-                if len(owners) == 1 and (not shape or optimizers.fits(shape, entries[owners[0]].shape)):
-                    found[key] = owners[0], slot
-                    break
-            else:
-                if entries[key].shape:
-                    return False
-        for key, (owner, slot) in found.items():
-            self._ledger.attach(key, owner, evidence, slot, role_of_slot(slot))
-        return bool(found)
+
+def attach_by_names(
+    ledger: Ledger, weight_names: Mapping[str, str], slot_names: Mapping[str, str], evidence: Evidence
+) -> bool:
+    """Attach the slots, but only if each one that is not a scalar names exactly one weight that it fits.
+
+    Both mappings give the variable's own name for each key. Returns whether any slot was attached.
+    """
+    weights: dict[str, list[str]] = defaultdict(list)
+    for key, name in weight_names.items():
+        for spelling in {name, name.replace("/", "_")}:
+            weights[spelling].append(key)
+    found = {}
+    for key, name in slot_names.items():
+        slot = _find_owner(ledger, key, name, weights)
+        if slot is not None:
+            found[key] = slot
+        elif not ledger.is_scalar(key):
+            return False
+    for key, slot in found.items():
+        ledger.attach(key, slot.owner, evidence, slot.name, optimizers.role_of_slot(slot.name))
+    return bool(found)
+
+
+def _find_owner(ledger: Ledger, key: str, name: str, weights: Mapping[str, list[str]]) -> _Slot | None:
+    shape = ledger.shape(key)
+    for weight_name, slot_name in _splits(name):
+        owners = weights.get(weight_name, [])
+        if len(owners) == 1 and (not shape or optimizers.fits(shape, ledger.shape(owners[0]))):
+            return _Slot(owners[0], slot_name)
+    return None
 
 
 def _splits(name: str) -> Iterator[tuple[str, str]]:
@@ -41,9 +55,5 @@ def _splits(name: str) -> Iterator[tuple[str, str]]:
         yield "/".join(parts[start:]), parts[start - 1]  # Adam/m/dense/kernel
         yield "/".join(parts[start:-1]), parts[-1]  # Adam/dense/kernel/m
     words = parts[-1].split("_")
-    for cut in range(len(words) - 1, max(len(words) - 4, 0), -1):
-        yield "_".join(words[:cut]), "_".join(words[cut:])  # adam/dense_kernel_momentum
-
-
-def role_of_slot(slot: str) -> Role:
-    return Role.AVERAGE if optimizers.AVERAGE_WORD.fullmatch(slot) else Role.SLOT
+    for length in range(1, min(_MOST_WORDS_IN_A_SLOT_NAME + 1, len(words))):
+        yield "_".join(words[:-length]), "_".join(words[-length:])  # adam/dense_kernel_momentum

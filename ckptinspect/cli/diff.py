@@ -2,12 +2,10 @@ from typing import Any
 
 import click
 
-from ckptinspect.analysis.difference import diff
-from ckptinspect.classify.inventory import classify
+from ckptinspect.api.looking import diff
+from ckptinspect.choices import Engine
 from ckptinspect.cli import options
 from ckptinspect.cli.output import emit, progress_bar, verdict, warn
-from ckptinspect.readers.expectation import open_side
-from ckptinspect.render.difference import difference_view
 
 
 @click.command("diff")
@@ -15,13 +13,13 @@ from ckptinspect.render.difference import difference_view
 @click.argument("b", type=options.ANY_PATH)
 @click.option("--values", is_flag=True, help="Compare the values too.")
 @click.option("--atol", type=float, default=0.0, help="Values count as equal within atol + rtol * |b|.")
-@click.option("--rtol", type=float, default=0.0, help="See --atol.")
+@click.option("--rtol", type=float, default=0.0, help="The relative tolerance; see --atol.")
 @options.ema
 @options.rename
 @options.filters
 @options.engine
 @options.printing()
-def command(a: str, b: str, engine: str, form: str, out: str | None, force: bool, **wanted: Any) -> None:
+def command(a: str, b: str, engine: Engine, form: str, out: str | None, force: bool, **arguments: Any) -> None:
     """Compare two checkpoints, or one with what a graph restores.
 
     A side may be a .meta or a graph. --rename applies to A. Exits 1 if they differ.
@@ -31,9 +29,14 @@ def command(a: str, b: str, engine: str, form: str, out: str | None, force: bool
       ckptinspect diff pretrained.ckpt new_model.meta
       ckptinspect diff run/model.ckpt-0 run/model.ckpt-900 --values
     """
-    ours, theirs = classify(open_side(a, engine)), classify(open_side(b, engine))
+    from ckptinspect.discovery.graph_files import scan_side
+    from ckptinspect.render.difference import difference_view
+
+    ours = scan_side(a, engine=engine)
+    theirs = scan_side(b, engine=engine)
     with progress_bar("Comparing") as progress:
-        difference = diff(ours, theirs, progress=progress, **wanted)
+        difference = diff(ours, theirs, progress=progress, **arguments)
     warn(difference.warnings)
     with verdict(difference.equal):
-        emit(difference_view(difference), form, out, force, ours.source.inputs + theirs.source.inputs)
+        view = difference_view(difference, ours.naming.separator)
+        emit(view, form, out, force, ours.source.inputs + theirs.source.inputs)

@@ -1,9 +1,8 @@
 import click
 
-from ckptinspect.analysis.usage import du
+from ckptinspect.api.looking import du
 from ckptinspect.cli import options
 from ckptinspect.cli.output import emit, progress_bar
-from ckptinspect.render.usage import usage_view
 from ckptinspect.storage.paths import location_of
 
 
@@ -19,9 +18,14 @@ def command(folders: tuple[str, ...], form: str, out: str | None, force: bool) -
     Example:
       ckptinspect du runs/ exports/
     """
+    from ckptinspect.render.usage import usage_view
+
     with progress_bar("Reading", in_bytes=False) as progress:
         usage = du(*folders, progress=progress)
-    # Every file of a checkpoint starts with its prefix.
-    prefixes = tuple(location_of(row.checkpoint).identity for row in usage.checkpoints) if out else ()
-    inputs = [location_of(out)] if out and location_of(out).identity.startswith(prefixes) else []
+    inputs = []
+    if out:
+        # Every file of a checkpoint starts with its prefix.
+        prefixes = tuple(location_of(row.checkpoint).identity for row in usage.checkpoints)
+        if location_of(out).identity.startswith(prefixes):
+            inputs.append(location_of(out))
     emit(usage_view(usage), form, out, force, inputs)

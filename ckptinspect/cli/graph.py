@@ -2,10 +2,10 @@ from typing import Any
 
 import click
 
-from ckptinspect.analysis.graph_summary import inspect_graph
+from ckptinspect.api.looking import inspect_graph
+from ckptinspect.choices import NodeGrouping
 from ckptinspect.cli import options
 from ckptinspect.cli.output import emit
-from ckptinspect.render.graph import graph_view
 from ckptinspect.storage.paths import location_of
 
 
@@ -13,12 +13,18 @@ from ckptinspect.storage.paths import location_of
 @options.path
 @options.signature
 @click.option("--find", metavar="GLOB", help="List the nodes whose name or op matches.")
-@click.option("--by", type=click.Choice(["op", "scope"]), help="Show where the graph's bytes go.")
-@click.option("--depth", type=options.POSITIVE, default=1, metavar="N", help="Scope levels.")
+@click.option("--by", type=options.choice(NodeGrouping), help="Show where the graph's bytes go.")
+@click.option(
+    "--depth",
+    type=options.POSITIVE,
+    default=1,
+    metavar="N",
+    help="The levels of scope to keep with --by scope. Default: 1.",
+)
 @options.top
 @options.step
 @options.printing()
-def command(path: str, form: str, out: str | None, force: bool, **wanted: Any) -> None:
+def command(path: str, form: str, out: str | None, force: bool, **arguments: Any) -> None:
     """Find a graph's inputs and likely outputs.
 
     PATH is a checkpoint with a .meta, a .pb, a .pbtxt or a SavedModel.
@@ -28,5 +34,7 @@ def command(path: str, form: str, out: str | None, force: bool, **wanted: Any) -
       ckptinspect graph model.ckpt
       ckptinspect graph model.pb --by op --top 10
     """
-    summary = inspect_graph(path, **wanted)
-    emit(graph_view(summary, wanted["find"], wanted["by"]), form, out, force, [location_of(summary.graph)])
+    from ckptinspect.render.graph import graph_view
+
+    summary = inspect_graph(path, **arguments)
+    emit(graph_view(summary, arguments["find"], arguments["by"]), form, out, force, [location_of(summary.graph)])

@@ -6,50 +6,63 @@ import os
 import re
 import signal
 import sys
-from importlib import import_module
 from typing import Any
 
 import click
 
-from ckptinspect import __version__
+from ckptinspect.cli import (
+    audit,
+    diff,
+    du,
+    estimate,
+    export,
+    freeze,
+    graph,
+    ls,
+    merge,
+    report,
+    run,
+    show,
+    size,
+    strip,
+    verify,
+)
+from ckptinspect.cli.output import EXIT_STATUS, print_error
 from ckptinspect.errors import CkptError
-from ckptinspect.text import printable
+from ckptinspect.text import printable, suggestion
+from ckptinspect.version import VERSION
 
-# Each is the `command` of the module of its name, imported when it is used.
+# Under the headings of the help. Each imports its work only when it runs.
 COMMANDS = {
-    "Look": ("ls", "size", "show", "du", "diff", "graph", "report"),
-    "Plan": ("estimate",),
-    "Check": ("verify", "audit"),
-    "Ship": ("strip", "export", "freeze", "merge", "run"),
+    "Look": [ls.command, size.command, show.command, du.command, diff.command, graph.command, report.command],
+    "Plan": [estimate.command],
+    "Check": [verify.command, audit.command],
+    "Ship": [strip.command, export.command, freeze.command, merge.command, run.command],
 }
+COULD_NOT_RUN = 2
+INTERRUPTED = 130
+_SUMMARY_WIDTH = 68
 # A URL's login and query, which click would quote in a usage error.
 _SECRETS = re.compile(r"(://)(?:[^/\s]*@)?([^?\s]*)(?:\?[^\s)']*)?")
-COULD_NOT_RUN, INTERRUPTED = 2, 130
 
 
 class _Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return [name for names in COMMANDS.values() for name in names]
+    """Lists the commands under headings, and reports every failure in one way."""
 
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
-            return None
-        command: click.Command = import_module(f"ckptinspect.cli.{cmd_name}").command
-        return command
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
-        if args[0] not in self.list_commands(ctx) and not args[0].startswith("-") and not ctx.resilient_parsing:
-            from ckptinspect.text import suggestion
-
-            hint = suggestion(args[0], self.list_commands(ctx)) or " To list a checkpoint: ckptinspect ls PATH"
-            ctx.fail(f"No such command '{printable(args[0])}'.{hint}")
+        name = args[0]
+        if name not in self.commands and not name.startswith("-") and not ctx.resilient_parsing:
+            hint = suggestion(name, self.commands) or " To list a checkpoint: ckptinspect ls PATH"
+            ctx.fail(f"No such command '{printable(name)}'.{hint}")
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, names in COMMANDS.items():
-            commands = [(name, self.get_command(ctx, name)) for name in names]
+        for title, commands in COMMANDS.items():
             with formatter.section(title):
-                formatter.write_dl([(f"{name:<8}", c.get_short_help_str(68)) for name, c in commands if c])
+                formatter.write_dl([(f"{c.name:<8}", c.get_short_help_str(_SUMMARY_WIDTH)) for c in commands])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -58,11 +71,11 @@ class _Commands(click.Group):
             finally:
                 sys.stdout.flush()
         except CkptError as error:
-            _complain(str(error))
+            print_error(str(error))
         except click.UsageError as error:
             raise click.UsageError(printable(_SECRETS.sub(r"\1\2", error.format_message())), error.ctx) from None
         except MemoryError:
-            _complain("Out of memory. Ask for less at once, or use a larger machine.")
+            print_error("Out of memory. Ask for less at once, or use a larger machine.")
         except KeyboardInterrupt:
             click.echo("\nInterrupted.", err=True)
             ctx.exit(INTERRUPTED)
@@ -70,21 +83,18 @@ class _Commands(click.Group):
             # Python would try to flush stdout again on its way out.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             if isinstance(error, BrokenPipeError):
-                ctx.exit(ctx.meta.get("status", 0))
-            _complain(f"{error.filename or 'The output cannot be written'}: {error.strerror or error}.")
+                ctx.exit(ctx.meta.get(EXIT_STATUS, 0))
+            print_error(f"{error.filename or 'The output cannot be written'}: {error.strerror or error}.")
         raise click.exceptions.Exit(COULD_NOT_RUN)
-
-
-def _complain(message: str) -> None:
-    click.echo(click.style("error: ", fg=None if os.environ.get("NO_COLOR") else "red") + printable(message), err=True)
 
 
 @click.group(
     cls=_Commands,
+    commands=[command for commands in COMMANDS.values() for command in commands],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Exit codes: 0 done, 1 a check failed or a difference was found, 2 the job could not be done.",
 )
-@click.version_option(__version__, prog_name="ckptinspect")
+@click.version_option(VERSION, prog_name="ckptinspect")
 def cli() -> None:
     """Inspect, size, audit, shrink and freeze TensorFlow and Keras checkpoints.
 

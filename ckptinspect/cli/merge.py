@@ -3,10 +3,9 @@ from typing import Any
 
 import click
 
+from ckptinspect.api.shipping import merge
 from ckptinspect.cli import options
 from ckptinspect.cli.output import emit, warn
-from ckptinspect.deploy.merge import by_prefix, merge
-from ckptinspect.render.deployed import frozen_view
 
 
 @click.command("merge")
@@ -15,7 +14,7 @@ from ckptinspect.render.deployed import frozen_view
 @options.names("--share-input", "share_inputs", help="Feed each model that has this input from one placeholder.")
 @options.pairs("--connect", metavar="OUT=IN", help="Feed one model's output to another's input.")
 @options.form()
-def command(models: tuple[str, ...], form: str, **wanted: Any) -> None:
+def command(models: tuple[str, ...], form: str, **arguments: Any) -> None:
     """Join frozen graphs into one, side by side or in a chain.
 
     Each model's nodes go under its NAME, or its file's stem.
@@ -25,11 +24,17 @@ def command(models: tuple[str, ...], form: str, **wanted: Any) -> None:
       ckptinspect merge age.pb mood.pb --share-input image -o both.pb
       ckptinspect merge a=encoder.pb b=head.pb --connect a/features=b/input -o chain.pb
     """
-    frozen = merge(by_prefix([_named(model) for model in models]), **wanted)
+    from ckptinspect.deploy.merge import by_prefix
+    from ckptinspect.render.deployed import frozen_view
+
+    frozen = merge(by_prefix([_named(model) for model in models]), **arguments)
     warn(frozen.warnings)
     emit(frozen_view(frozen), form)
 
 
 def _named(model: str) -> tuple[str | None, str]:
+    """A file's name or a URL can hold an equals sign too."""
     name, equals, path = model.partition("=")
-    return (name, path) if equals and not os.path.exists(model) and "://" not in name else (None, model)
+    if not equals or os.path.exists(model) or "://" in name:
+        return None, model
+    return name, path

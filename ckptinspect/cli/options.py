@@ -5,13 +5,16 @@ from typing import Any, TypeVar
 
 import click
 
-from ckptinspect.model import SET_ROLES, Role
-from ckptinspect.readers.registry import ENGINES
+from ckptinspect.choices import NATIVE_ENGINE, Ema, Engine, words_of
+from ckptinspect.model.roles import SET_ROLES, Role
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+Pairs = list[tuple[str, str]]
 
 
 def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
+    """Several options as one decorator."""
+
     def add(command: Command) -> Command:
         for option in reversed(options):
             command = option(command)
@@ -20,12 +23,22 @@ def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     return add
 
 
+def choice(literal: object) -> click.Choice[str]:
+    """From one of the `Literal` types of `choices.py`."""
+    return click.Choice(words_of(literal))
+
+
 ANY_PATH = click.Path(readable=False)
 POSITIVE = click.IntRange(min=1)
 
 path = click.argument("path", type=ANY_PATH, default=".")
 step = click.option("--step", type=click.IntRange(min=0), metavar="N", help="Take this step of the run.")
-engine = click.option("--engine", type=click.Choice(ENGINES), default="native", help="Whose reader to use.")
+engine = click.option(
+    "--engine",
+    type=choice(Engine),
+    default=NATIVE_ENGINE,
+    help="Read the values with our own reader, or with TensorFlow's slower one. Default: native.",
+)
 opening = together(step, engine)
 force = click.option("--force", is_flag=True, help="Replace what is at --out.")
 include = click.option("--include", multiple=True, metavar="GLOB", help="Only keys or labels that match.")
@@ -37,19 +50,26 @@ filters = together(
     exclude,
 )
 top = click.option("--top", type=POSITIVE, metavar="N", help="Only the N largest, and a row for the rest.")
-depth = click.option("--depth", type=POSITIVE, metavar="N", help="Scope levels; by default, where the model branches.")
 ema = click.option(
-    "--ema",
-    type=click.Choice(["keep", "use", "drop"]),
-    help="Moving averages: keep them, use them in their owners' place, or drop them.",
+    "--ema", type=choice(Ema), help="Moving averages: keep them, use them in their weights' place, or drop them."
 )
 rename = click.option(
     "--rename", multiple=True, metavar="OLD=NEW", help="Replace a prefix of the names, or a regular expression."
 )
-cast = click.option("--cast", metavar="DTYPE", help="Convert floats to this type.")
-policy = click.option("--policy", type=ANY_PATH, metavar="FILE", help="By default, the nearest ckptinspect.toml.")
-quick = click.option("--quick", is_flag=True, help="Read no values.")
-signature = click.option("--signature", metavar="KEY", help="A SavedModel's signature; by default, serving_default.")
+policy = click.option(
+    "--policy",
+    type=ANY_PATH,
+    metavar="FILE",
+    help="A TOML file of budgets and rule settings. Default: the nearest ckptinspect.toml.",
+)
+quick = click.option("--quick", is_flag=True, help="Read no values, and skip the checks that need them.")
+signature = click.option(
+    "--signature", metavar="KEY", help="The SavedModel signature to use. Default: serving_default."
+)
+
+
+def cast(literal: object) -> Callable[[Command], Command]:
+    return click.option("--cast", metavar="DTYPE", help=f"Convert floats to one of {', '.join(words_of(literal))}.")
 
 
 def form(*more: str) -> Callable[[Command], Command]:
@@ -74,29 +94,33 @@ def _split_names(context: click.Context, option: click.Parameter, texts: tuple[s
 
 
 def names(*spellings: str, help: str) -> Callable[[Command], Command]:
-    """Repeatable, or with commas."""
+    """An option that can be repeated, or given several names with commas."""
     return click.option(*spellings, multiple=True, metavar="NAME", callback=_split_names, help=help)
 
 
-def _split_pairs(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> list[tuple[str, str]]:
-    if wrong := [text for text in texts if not all(text.partition("="))]:
-        raise click.BadParameter(f"'{wrong[0]}' is not of the form {option.metavar}.")
-    return [text.partition("=")[::2] for text in texts]
+def _split_pairs(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Pairs:
+    split = []
+    for text in texts:
+        name, _, value = text.partition("=")
+        if not name or not value:
+            raise click.BadParameter(f"'{text}' is not of the form {option.metavar}.")
+        split.append((name, value))
+    return split
 
 
 def pairs(*spellings: str, metavar: str, help: str) -> Callable[[Command], Command]:
+    """An option of the form NAME=VALUE that can be repeated."""
     return click.option(*spellings, multiple=True, metavar=metavar, callback=_split_pairs, help=help)
 
 
 def executing(*graph_aliases: str) -> Callable[[Command], Command]:
     """For the commands that hand a graph to TensorFlow."""
+    graph_help = "The graph to use in place of the checkpoint's .meta."
     return together(
-        click.option(
-            "--graph", *graph_aliases, "graph", type=ANY_PATH, metavar="FILE", help="The graph, if not the .meta."
-        ),
+        click.option("--graph", *graph_aliases, "graph", type=ANY_PATH, metavar="FILE", help=graph_help),
         signature,
         names("--input-node", "input_nodes", help="Put a placeholder in the place of this node, or of NAME:N."),
-        pairs("--const", metavar="NAME=VALUE", help="Pin an input, such as is_training=false."),
+        pairs("--const", metavar="NAME=VALUE", help="Fix an input's value, as in is_training=false."),
         ema,
         click.option("--allow-unsafe-ops", is_flag=True, help="Allow ops that touch files or call Python."),
         step,

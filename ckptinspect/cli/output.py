@@ -1,4 +1,6 @@
-"""Results to stdout or `--out`; warnings and progress to stderr."""
+"""Results to stdout or `--out`; warnings, errors and progress to stderr."""
+
+from __future__ import annotations
 
 import io
 import os
@@ -6,23 +8,36 @@ import sys
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING
 
 import click
 
 from ckptinspect.progress import Progress
-from ckptinspect.render.columns import View
+from ckptinspect.render.view import View
 from ckptinspect.storage.location import Location
 from ckptinspect.text import printable
 
+if TYPE_CHECKING:
+    import rich.progress
+
 CHECK_FAILED = 1
+# The key under which a command leaves its exit code, in case the reader closes the pipe.
+EXIT_STATUS = "ckptinspect.status"
+NOTHING_PASSES = "No variable passes the filters."
 _QUIET_SECONDS = 0.3
 
 
 def warn(warnings: Iterable[str]) -> None:
-    colour = None if os.environ.get("NO_COLOR") else "yellow"
     for warning in warnings:
-        click.echo(click.style("warning: ", fg=colour) + printable(warning), err=True)
+        _print_to_stderr("warning: ", "yellow", warning)
+
+
+def print_error(message: str) -> None:
+    _print_to_stderr("error: ", "red", message)
+
+
+def _print_to_stderr(label: str, colour: str, message: str) -> None:
+    click.echo(click.style(label, fg=None if os.environ.get("NO_COLOR") else colour) + printable(message), err=True)
 
 
 @contextmanager
@@ -57,7 +72,8 @@ def emit(view: View, form: str, out: str | None = None, force: bool = False, inp
 def verdict(ok: bool) -> Iterator[None]:
     """Exit 1 after printing, even if the reader closes the pipe first."""
     context = click.get_current_context()
-    context.meta["status"] = status = 0 if ok else CHECK_FAILED
+    status = 0 if ok else CHECK_FAILED
+    context.meta[EXIT_STATUS] = status
     yield
     context.exit(status)
 
@@ -65,34 +81,48 @@ def verdict(ok: bool) -> Iterator[None]:
 @contextmanager
 def progress_bar(title: str, *, in_bytes: bool = True) -> Iterator[Progress | None]:
     """On a terminal only, and only once the job has proved slow."""
-    started, bars = time.monotonic(), list[Any]()
-
-    def update(done: int, total: int) -> None:
-        if not bars and time.monotonic() - started > _QUIET_SECONDS:
-            bars.append(_bar(in_bytes))
-            bars[0].add_task(title, total=total)
-            bars[0].start()
-        for bar in bars:
-            bar.update(bar.task_ids[0], completed=done, total=total)
-
+    bar = _LateBar(title, in_bytes)
     try:
-        yield update if sys.stderr.isatty() else None
+        yield bar.update if sys.stderr.isatty() else None
     finally:
-        for bar in bars:
-            bar.stop()
+        bar.stop()
 
 
-def _bar(in_bytes: bool) -> Any:
-    from rich import progress
-    from rich.console import Console
+class _LateBar:
+    """A progress bar that appears after a moment, so that a quick job does not even import it."""
 
-    amounts = [progress.DownloadColumn(binary_units=True), progress.TransferSpeedColumn()]
-    return progress.Progress(
-        "{task.description}",
-        progress.BarColumn(),
-        *(amounts if in_bytes else [progress.MofNCompleteColumn()]),
-        progress.TimeRemainingColumn(),
-        console=Console(stderr=True),
-        transient=True,
-        redirect_stdout=False,
-    )
+    def __init__(self, title: str, in_bytes: bool) -> None:
+        self._title = title
+        self._in_bytes = in_bytes
+        self._started = time.monotonic()
+        self._display: rich.progress.Progress | None = None
+
+    def update(self, done: int, total: int) -> None:
+        if self._display is None and time.monotonic() - self._started > _QUIET_SECONDS:
+            self._display = self._start()
+        if self._display is not None:
+            self._display.update(self._display.task_ids[0], completed=done, total=total)
+
+    def stop(self) -> None:
+        if self._display is not None:
+            self._display.stop()
+
+    def _start(self) -> rich.progress.Progress:
+        from rich import progress
+        from rich.console import Console
+
+        amounts: list[progress.ProgressColumn] = [progress.MofNCompleteColumn()]
+        if self._in_bytes:
+            amounts = [progress.DownloadColumn(binary_units=True), progress.TransferSpeedColumn()]
+        display = progress.Progress(
+            "{task.description}",
+            progress.BarColumn(),
+            *amounts,
+            progress.TimeRemainingColumn(),
+            console=Console(stderr=True),
+            transient=True,
+            redirect_stdout=False,
+        )
+        display.add_task(self._title)
+        display.start()
+        return display

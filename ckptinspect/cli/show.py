@@ -1,11 +1,11 @@
 import click
 
-from ckptinspect.analysis.tensor import show
+from ckptinspect.api.looking import show
+from ckptinspect.api.opening import scan
+from ckptinspect.choices import Engine
 from ckptinspect.cli import options
 from ckptinspect.cli.output import emit, warn
 from ckptinspect.errors import CkptError
-from ckptinspect.render.tensor import tensors_view
-from ckptinspect.scanner import scan
 
 
 @click.command("show")
@@ -19,7 +19,7 @@ def command(
     name: str | None,
     all_values: bool,
     step: int | None,
-    engine: str,
+    engine: Engine,
     form: str,
     out: str | None,
     force: bool,
@@ -34,6 +34,8 @@ def command(
       ckptinspect show runs/bert global_step
       ckptinspect show model.ckpt 'fc1/weights[:2, :4]'
     """
+    from ckptinspect.render.tensor import tensors_view
+
     try:
         checkpoint = scan(path if name else ".", step=step, engine=engine)
     except CkptError:
@@ -43,5 +45,6 @@ def command(
     warn(checkpoint.warnings)
     tensors = show(checkpoint, name or path, all_values=all_values)
     emit(tensors_view(checkpoint, tensors, all_values), form, out, force, checkpoint.source.inputs)
-    if error := next((tensor.error for tensor in tensors if tensor.error), None):
-        raise CkptError(error)
+    for tensor in tensors:
+        if tensor.error:
+            raise CkptError(tensor.error)

@@ -2,11 +2,11 @@ from typing import Any
 
 import click
 
+from ckptinspect.api.opening import scan
+from ckptinspect.api.shipping import strip
+from ckptinspect.choices import Engine
 from ckptinspect.cli import options
 from ckptinspect.cli.output import emit, progress_bar, warn
-from ckptinspect.render.rewritten import stripped_view
-from ckptinspect.rewrite.strip import strip
-from ckptinspect.scanner import scan
 
 
 @click.command("strip")
@@ -19,7 +19,7 @@ from ckptinspect.scanner import scan
 @click.option("--dry-run", is_flag=True, help="Say what would go, and write nothing.")
 @options.opening
 @options.form()
-def command(path: str, step: int | None, engine: str, form: str, **wanted: Any) -> None:
+def command(path: str, step: int | None, engine: Engine, form: str, **arguments: Any) -> None:
     """Write a copy without the optimizer's state.
 
     The copy is the same kind of file, and loads the same way.
@@ -29,8 +29,10 @@ def command(path: str, step: int | None, engine: str, form: str, **wanted: Any) 
       ckptinspect strip runs/bert -o release/model.ckpt
       ckptinspect strip model.keras -o small.keras --ema use
     """
+    from ckptinspect.render.rewritten import stripped_view
+
     checkpoint = scan(path, step=step, engine=engine)
     warn(checkpoint.warnings)
     with progress_bar("Copying") as progress:
-        result = strip(checkpoint, progress=progress, **wanted)
+        result = strip(checkpoint, progress=progress, **arguments)
     emit(stripped_view(result), form)

@@ -2,13 +2,13 @@ from typing import Any
 
 import click
 
-from ckptinspect.checks.run import verify
+from ckptinspect.api.checking import verify
 from ckptinspect.cli.checking import check, shared_options
 
 
 @click.command("verify")
 @shared_options
-def command(**wanted: Any) -> None:
+def command(**arguments: Any) -> None:
     """Check that the bytes are intact.
 
     Exits 1 on damage, and 2 if there is nothing to check.
@@ -18,4 +18,4 @@ def command(**wanted: Any) -> None:
       ckptinspect verify model.ckpt
       ckptinspect verify --recursive s3://models/runs --format junit -o verify.xml
     """
-    check(verify, **wanted)
+    check(verify, **arguments)

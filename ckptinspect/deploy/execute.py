@@ -1,8 +1,6 @@
 """Running a model once."""
 
-import zipfile
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,10 +13,8 @@ from ckptinspect.deploy.node_edits import Array
 from ckptinspect.deploy.request import MAX_NAMES_SHOWN, Request
 from ckptinspect.deploy.weights import read_weights
 from ckptinspect.errors import CkptError
+from ckptinspect.formats.arrays.exporters import save_npz
 from ckptinspect.graphs.ports import Port
-from ckptinspect.model import Checkpoint
-from ckptinspect.rewrite.arrays import stored_name
-from ckptinspect.runtime import require_tensorflow
 from ckptinspect.storage.atomic import staged
 from ckptinspect.storage.location import PathLike
 from ckptinspect.storage.paths import location_of
@@ -48,60 +44,43 @@ class Outputs(NamedTuple):
     notes: list[str]
 
 
-def run(
-    model: Checkpoint | PathLike,
-    feed: Mapping[str, Any] | None = None,
-    *,
-    fetch: Sequence[str] = (),
-    random: bool = False,
-    shapes: Mapping[str, Sequence[int]] | None = None,
-    graph: PathLike | None = None,
-    signature: str | None = None,
-    input_nodes: Sequence[str] = (),
-    const: Mapping[str, Any] | None = None,
-    ema: str | None = None,
-    allow_unsafe_ops: bool = False,
-    out: PathLike | None = None,
-    force: bool = False,
-) -> Outputs:
-    """Execute a frozen graph, SavedModel or checkpoint. A feed is an array, or the path of a `.npy` file."""
-    require_tensorflow("run")
-    feed = feed or {}
-    shapes = shapes or {}
-    opened = Model(model, graph_file=graph, signature=signature, ema=ema)
-    request = Request(
-        outputs=fetch,
-        signature=signature,
-        inputs=list(dict.fromkeys([*feed, *shapes, *input_nodes])),
-        constants=const or {},
-        allow_unsafe_ops=allow_unsafe_ops,
-        for_one_run=True,
-    )
-    inference = assemble(opened, request)
+class Inputs(NamedTuple):
+    """What to feed, by the names that the user gave."""
+
+    # Arrays, or the paths of files that hold them.
+    values: Mapping[str, Any]
+    # The shapes of inputs that are made up.
+    shapes: Mapping[str, Sequence[int]]
+    random: bool
+
+
+def execute(model: Model, request: Request, wanted: Inputs, out: PathLike | None, force: bool) -> Outputs:
+    feed, shapes, random = wanted
+    inference = assemble(model, request)
     loaded = session.load_draft(inference.draft)
-    warnings = opened.warnings() + inference.warnings + _unused_input_warnings(inference, [*feed, *shapes])
+    warnings = model.warnings() + inference.warnings + _unused_input_warnings(inference, [*feed, *shapes])
 
     inputs = [loaded.describe(port) for port in inference.inputs]
     given = {inference.fed[name]: value for name, value in feed.items()}
     given_shapes = {inference.fed[name]: shape for name, shape in shapes.items()}
     if not random:
-        _require_values(opened, inputs, given)
+        _require_values(model, inputs, given)
     feeds = _feeds(inputs, given, given_shapes, warnings)
 
     outputs = [loaded.describe(port) for port in inference.outputs]
-    weights = {f"{name}:0": value for name, value in read_weights(opened, inference.weights)}
+    weights = {f"{name}:0": value for name, value in read_weights(model, inference.weights)}
     fetches = [port.tensor for port in outputs]
-    results = loaded.run(fetches, feeds, init_op=inference.init_op, init_feeds=weights, where=opened.path)
+    results = loaded.run(fetches, feeds, init_op=inference.init_op, init_feeds=weights, where=model.path)
     values = {}
     for port, result in zip(outputs, results, strict=True):
         values[port.name] = np.asarray(result, object if port.dtype == "string" else None)
 
     if out is not None:
         feed_files = [location_of(value) for value in feed.values() if is_path(value)]
-        with staged(out, force=force, inputs=opened.input_files() + feed_files) as path:
-            _write_npz(path, values)
+        with staged(out, force=force, inputs=model.input_files() + feed_files) as path:
+            save_npz(path, {name: _in_native_dtype(value) for name, value in values.items()})
     return Outputs(
-        model=opened.path,
+        model=model.path,
         warnings=warnings,
         inputs=[_with_shape_of(port, feeds[port.tensor]) for port in inputs if port.tensor in feeds],
         outputs=[_with_shape_of(port, values[port.name]) for port in outputs],
@@ -147,13 +126,6 @@ def _feeds(
 
 def _with_shape_of(port: Port, value: Array) -> Port:
     return port._replace(shape=list(value.shape))
-
-
-def _write_npz(path: Path, values: Mapping[str, Array]) -> None:
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, value in values.items():
-            with archive.open(f"{stored_name('npz', name)}.npy", "w", force_zip64=True) as file:
-                np.lib.format.write_array(file, _in_native_dtype(value), allow_pickle=False)
 
 
 def _in_native_dtype(value: Array) -> Array:

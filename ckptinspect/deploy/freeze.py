@@ -1,7 +1,6 @@
 """Writing one `.pb` that holds a graph and its weights."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,8 +15,6 @@ from ckptinspect.deploy.weights import read_weights
 from ckptinspect.errors import CkptError
 from ckptinspect.graphs.nodes import node_name
 from ckptinspect.graphs.ports import Port, is_switch
-from ckptinspect.model import Checkpoint
-from ckptinspect.runtime import require_tensorflow
 from ckptinspect.storage.atomic import staged
 from ckptinspect.storage.location import PathLike
 from ckptinspect.text import format_bytes, some_of
@@ -47,30 +44,8 @@ class Frozen(NamedTuple):
     notes: list[str]
 
 
-def freeze(
-    checkpoint: Checkpoint | PathLike,
-    out: PathLike,
-    *,
-    graph: PathLike | None = None,
-    signature: str | None = None,
-    output_nodes: Sequence[str] = (),
-    input_nodes: Sequence[str] = (),
-    const: Mapping[str, Any] | None = None,
-    ema: str | None = None,
-    allow_unsafe_ops: bool = False,
-    force: bool = False,
-) -> Frozen:
+def freeze(model: Model, request: Request, out: PathLike, force: bool) -> Frozen:
     """Write the graph that the outputs need, with its variables as constants, and check that TensorFlow loads it."""
-    require_tensorflow("freeze")
-    model = Model(checkpoint, graph_file=graph, signature=signature, ema=ema)
-    request = Request(
-        outputs=output_nodes,
-        signature=signature,
-        inputs=input_nodes,
-        constants=const or {},
-        allow_unsafe_ops=allow_unsafe_ops,
-        for_one_run=False,
-    )
     with staged(out, force=force, inputs=model.input_files()) as path:
         inference = assemble(model, request)
         _refuse_if_too_large(model, inference)

@@ -7,14 +7,16 @@ import numpy as np
 
 from ckptinspect.analysis.plan import averages_by_owner, averages_warning
 from ckptinspect.deploy.node_edits import Array
+from ckptinspect.discovery.graph_files import read_graph_file
+from ckptinspect.discovery.opening import open_source
 from ckptinspect.errors import CkptError
 from ckptinspect.graphs.nodes import Graph
 from ckptinspect.graphs.saver import Restored, variable_keys
-from ckptinspect.model import Checkpoint, Entry, dtypes
+from ckptinspect.graphs.source import graph_of
+from ckptinspect.model.checkpoint import Checkpoint
+from ckptinspect.model.disk import Part
 from ckptinspect.model.dtypes import DType, Kind, Shape
-from ckptinspect.readers.graph_file import graph_of, read_graph_file
-from ckptinspect.readers.registry import open_source
-from ckptinspect.scanner import scanned
+from ckptinspect.model.table import Entry
 from ckptinspect.storage.location import Location, PathLike
 from ckptinspect.storage.paths import location_of
 
@@ -37,12 +39,11 @@ class Model:
     """
 
     def __init__(
-        self, path: Checkpoint | PathLike, *, graph_file: PathLike | None, signature: str | None, ema: str | None
+        self, checkpoint: Checkpoint, *, graph_file: PathLike | None, signature: str | None, ema: str | None
     ) -> None:
-        checkpoint = scanned(path)
         self.graph = _open_graph(checkpoint, graph_file, signature)
         self.path = checkpoint.path
-        self.has_saved_values = not _is_frozen_graph(checkpoint) or ema == "use"
+        self.has_saved_values = not checkpoint.source.holds_constants or ema == "use"
         self._checkpoint = checkpoint
         self._graph_file = graph_file
         self._ema = ema
@@ -66,7 +67,7 @@ class Model:
 
     def asset_files(self) -> dict[str, Location]:
         """The files in a SavedModel's `assets` folder, by name."""
-        return {file.location.name: file.location for file in self._checkpoint.source.files if file.part == "assets"}
+        return {file.location.name: file.location for file in self._checkpoint.source.files if file.part is Part.ASSETS}
 
     def variable_keys(self) -> dict[str, Restored]:
         """For each variable node whose value is saved, where it is."""
@@ -77,45 +78,33 @@ class Model:
 
     def saved_tensor(self, key: str) -> SavedTensor:
         entry = self._entries[key]
-        return SavedTensor(_dtype_of(entry), entry.shape, entry.bytes)
+        return SavedTensor(entry.dtype, entry.shape, entry.bytes)
 
     def key_to_read(self, key: str) -> str:
         """The key of a variable's moving average if the averages are to be used, and otherwise its own."""
         return self._averages.get(key, key)
 
     def read(self, key: str) -> Array:
-        return _as_array(self._checkpoint.source.get_tensor(key), _dtype_of(self._entries[key]))
+        return _as_array(self._checkpoint.source.get_tensor(key), self._entries[key].dtype)
 
 
 def read_array_file(path: PathLike, input_name: str) -> Array:
     """The array in a file that is named like the input, or else the only array in it."""
-    source = open_source(path)
-    names = [input_name] if source.has_tensor(input_name) else list(source.entries)
-    if len(names) == 1:
-        (name,) = names
-        dtype = _dtype_of(source.entries[name])
-        if "pickle" not in dtype.name:
-            return _as_array(source.get_tensor(name), dtype)
+    with open_source(path) as source:
+        names = [input_name] if input_name in source.entries else source.entries.names
+        if len(names) == 1 and source.entries.dtype(names[0]).kind is not Kind.UNKNOWN:
+            return _as_array(source.get_tensor(names[0]), source.entries.dtype(names[0]))
     cause = f"does not hold exactly one plain array to feed {input_name}"
     raise CkptError(cause, where=source.location, hint="Save one with numpy.save.")
 
 
 def _open_graph(checkpoint: Checkpoint, graph_file: PathLike | None, signature: str | None) -> Graph:
-    if not checkpoint.source.has_values:
-        raise checkpoint.source.no_values()
+    checkpoint.source.require_values()
     if graph_file is None:
         return graph_of(checkpoint.source, signature)
-    if _is_frozen_graph(checkpoint):
+    if checkpoint.source.holds_constants:
         raise CkptError("is a graph itself", where=checkpoint.path, hint="With --graph, give a checkpoint.")
     return read_graph_file(graph_file)
-
-
-def _is_frozen_graph(checkpoint: Checkpoint) -> bool:
-    return checkpoint.format == "frozen-graph"
-
-
-def _dtype_of(entry: Entry) -> DType:
-    return dtypes.named(str(entry.dtype))
 
 
 def _as_array(value: object, dtype: DType) -> Array:

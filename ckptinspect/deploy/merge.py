@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from ckptinspect.deploy.draft import exceeds_protobuf_limit, mark_outputs
 from ckptinspect.deploy.freeze import Frozen
 from ckptinspect.deploy.merged_graph import MergedGraph
+from ckptinspect.discovery.graph_files import read_graph_file
 from ckptinspect.errors import CkptError
 from ckptinspect.graphs.lookup_tables import TABLE_INIT_OPS
 from ckptinspect.graphs.nodes import VARIABLE_OPS, Graph
 from ckptinspect.graphs.ports import inputs_of, port
-from ckptinspect.readers.graph_file import read_graph_file
 from ckptinspect.storage.atomic import staged
 from ckptinspect.storage.location import PathLike
 from ckptinspect.storage.paths import location_of
@@ -23,15 +23,13 @@ _INVALID_IN_STEM = re.compile(r"^[^A-Za-z0-9]+|[^A-Za-z0-9_.-]")
 
 
 def merge(
-    models: Sequence[PathLike] | Mapping[str, PathLike],
+    files: Mapping[str, PathLike],
     out: PathLike,
-    *,
-    share_inputs: Sequence[str] = (),
-    connect: Sequence[tuple[str, str]] = (),
-    force: bool = False,
+    share_inputs: Sequence[str],
+    connect: Sequence[tuple[str, str]],
+    force: bool,
 ) -> Frozen:
-    """Write several frozen graphs as one, each under a prefix: its key, or else its file's stem."""
-    files = dict(models) if isinstance(models, Mapping) else by_prefix([(None, path) for path in models])
+    """Write several frozen graphs as one, each under its key as a prefix."""
     if len(files) < 2:
         raise CkptError("merge needs at least two graphs.")
     merged = MergedGraph({prefix: _read_frozen_graph(prefix, path) for prefix, path in files.items()})

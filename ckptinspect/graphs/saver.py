@@ -16,8 +16,8 @@ from ckptinspect.graphs.nodes import (
     origin,
     output_index,
 )
-from ckptinspect.model import Entry
 from ckptinspect.model.dtypes import Shape
+from ckptinspect.model.table import Entry
 from ckptinspect.protos.dtype_numbers import dtype_of
 from ckptinspect.protos.slices import Box, Span, in_a_row, shape_of_a_row
 from ckptinspect.protos.tensorflow_pb2 import NodeDef

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
 from math import prod
 from typing import TYPE_CHECKING, Any
 
@@ -63,7 +64,7 @@ class DType:
         """Whether we can read its values as numbers."""
         return self.width > 0 or self.decode is not None
 
-    @property
+    @cached_property
     def is_real_or_complex(self) -> bool:
         """Only such values can train, or be NaN."""
         return self.kind in (Kind.FLOAT, Kind.COMPLEX, Kind.QUANTIZED)
@@ -77,7 +78,7 @@ class DType:
         elements = count_elements(shape)
         return self.bytes_for(elements) if self.block_bytes else None
 
-    @property
+    @cached_property
     def numpy(self) -> np.dtype[Any]:
         """NumPy's type for a plain type or strings. TensorFlow's `qint8` and its like are plain integers."""
         import numpy as np
@@ -94,11 +95,11 @@ class DType:
         found: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
         return found
 
-    def to_array(self, data: bytes) -> Array:
+    def to_array(self, data: bytes | bytearray) -> Array:
         """The elements in some whole blocks, as a flat array."""
         import numpy as np
 
-        return self.decode(data) if self.decode else np.frombuffer(data, self.numpy)
+        return self.decode(bytes(data)) if self.decode else np.frombuffer(data, self.numpy)
 
     def swap_bytes(self, data: bytes) -> bytes:
         """Between big-endian and little-endian."""

@@ -4,11 +4,15 @@ import json
 import os
 from typing import IO, Any
 from urllib.parse import quote
-from xml.etree import ElementTree
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from ckptinspect import __version__
-from ckptinspect.checks.rules import ERROR, RULES, WARNING, Finding, Report, Result
+from ckptinspect.checks.findings import Finding, Report, Result
+from ckptinspect.rules import Rule
 from ckptinspect.text import printable
+from ckptinspect.version import VERSION
+
+# Each count of a JUnit suite, and the path of the elements that it counts.
+_SUITE_COUNTS = {"tests": "testcase", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}
 
 
 def _text(finding: Finding) -> str:
@@ -16,34 +20,39 @@ def _text(finding: Finding) -> str:
 
 
 def write_junit(report: Report, file: IO[str]) -> None:
-    """A suite for each checkpoint and a case for each finding. A clean checkpoint has one case, which passes."""
-    root = ElementTree.Element("testsuites", name="ckptinspect")
-    for result in report.results:
-        name = printable(result.checkpoint)
-        suite = ElementTree.SubElement(root, "testsuite", name=name)
-        for finding in result.findings:
-            case = ElementTree.SubElement(suite, "testcase", name=finding.rule, classname=name)
-            fails = finding.severity == ERROR or (report.strict and finding.severity == WARNING)
-            details = {"type": finding.severity, "message": printable(finding.message)} if fails else {}
-            body = ElementTree.SubElement(case, "failure" if fails else "system-out", details)
-            body.text = "\n".join([f"{finding.severity}: {_text(finding)}", *map(printable, finding.variables)])
-        for rule, reason in result.skipped:
-            case = ElementTree.SubElement(suite, "testcase", name=rule, classname=name)
-            ElementTree.SubElement(case, "failure" if report.strict else "skipped", message=printable(reason))
-        if not len(suite):
-            ElementTree.SubElement(suite, "testcase", name="all rules", classname=name)
-        counts = {"tests": "testcase", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}
-        suite.attrib |= {key: str(len(suite.findall(path))) for key, path in counts.items()}
-    for key in ("tests", "failures", "errors"):
-        root.set(key, str(sum(int(suite.attrib[key]) for suite in root)))
-    ElementTree.indent(root)
-    file.write(ElementTree.tostring(root, "us-ascii", xml_declaration=True).decode() + "\n")
+    root = Element("testsuites", name="ckptinspect")
+    root.extend([_suite(result, strict=report.strict) for result in report.results])
+    for count in ("tests", "failures", "errors"):
+        root.set(count, str(sum(int(suite.attrib[count]) for suite in root)))
+    indent(root)
+    file.write(tostring(root, "us-ascii", xml_declaration=True).decode() + "\n")
+
+
+def _suite(result: Result, *, strict: bool) -> Element:
+    """With a case for each finding. A clean checkpoint has one case, which passes."""
+    name = printable(result.checkpoint)
+    suite = Element("testsuite", name=name)
+    for finding in result.findings:
+        case = SubElement(suite, "testcase", name=finding.rule, classname=name)
+        if finding.severity.fails(strict=strict):
+            body = SubElement(case, "failure", type=finding.severity, message=printable(finding.message))
+        else:
+            body = SubElement(case, "system-out")
+        body.text = "\n".join([f"{finding.severity}: {_text(finding)}", *map(printable, finding.variables)])
+    for skip in result.skipped:
+        case = SubElement(suite, "testcase", name=skip.rule, classname=name)
+        SubElement(case, "failure" if strict else "skipped", message=printable(skip.reason))
+    if not result.findings and not result.skipped:
+        SubElement(suite, "testcase", name="all rules", classname=name)
+    for count, path in _SUITE_COUNTS.items():
+        suite.set(count, str(len(suite.findall(path))))
+    return suite
 
 
 def write_sarif(report: Report, file: IO[str]) -> None:
     rules = [
-        {"id": name, "shortDescription": {"text": rule.summary}, "defaultConfiguration": {"level": rule.severity}}
-        for name, rule in RULES.items()
+        {"id": rule, "shortDescription": {"text": rule.summary}, "defaultConfiguration": {"level": rule.severity}}
+        for rule in Rule
     ]
     results = [
         {
@@ -58,15 +67,15 @@ def write_sarif(report: Report, file: IO[str]) -> None:
     skips = [
         {
             "level": "error" if report.strict else "note",
-            "message": {"text": _unlinked(f"Skipped: {reason}")},
-            "associatedRule": {"id": rule},
+            "message": {"text": _unlinked(f"Skipped: {skip.reason}")},
+            "associatedRule": {"id": skip.rule},
             "locations": [_location(result, ())],
         }
         for result in report.results
-        for rule, reason in result.skipped
+        for skip in result.skipped
     ]
     run = {
-        "tool": {"driver": {"name": "ckptinspect", "version": __version__, "rules": rules}},
+        "tool": {"driver": {"name": "ckptinspect", "version": VERSION, "rules": rules}},
         "invocations": [{"executionSuccessful": report.complete, "toolExecutionNotifications": skips}],
         "results": results,
     }
@@ -79,14 +88,21 @@ def _unlinked(text: str) -> str:
 
 
 def _location(result: Result, variables: tuple[str, ...]) -> dict[str, Any]:
-    uri = result.files[0]
-    if "://" not in uri:
-        relative = os.path.relpath(uri) if os.path.abspath(uri).startswith(os.getcwd() + os.sep) else uri
-        uri = ("file:///" if os.path.isabs(relative) else "") + relative.replace(os.sep, "/").lstrip("/")
+    uri = quote(_uri_of(result.files[0]), "/:@", errors="backslashreplace")
     return {
-        "physicalLocation": {"artifactLocation": {"uri": quote(uri, "/:@", errors="backslashreplace")}},
+        "physicalLocation": {"artifactLocation": {"uri": uri}},
         "logicalLocations": [{"name": name, "kind": "variable"} for name in dict.fromkeys(map(printable, variables))],
     }
+
+
+def _uri_of(path: str) -> str:
+    """Relative where it can be, since that is how CI systems find a file in the repository."""
+    if "://" in path:
+        return path
+    if os.path.abspath(path).startswith(os.getcwd() + os.sep):
+        path = os.path.relpath(path)
+    with_slashes = path.replace(os.sep, "/").lstrip("/")
+    return f"file:///{with_slashes}" if os.path.isabs(path) else with_slashes
 
 
 WRITERS = {"junit": write_junit, "sarif": write_sarif}

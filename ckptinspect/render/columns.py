@@ -1,19 +1,17 @@
 """One description of the columns, for the terminal and for CSV."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from ckptinspect.model import Role
+from ckptinspect.model.roles import Role
 from ckptinspect.text import format_bytes, format_shape
-
-if TYPE_CHECKING:
-    from ckptinspect.render.screen import Screen
 
 Row = Mapping[str, Any]
 
 # A long listing repeats a few sizes and shapes.
-_bytes_text, _shape_text = lru_cache(1024)(format_bytes), lru_cache(1024)(format_shape)
+_bytes_text = lru_cache(1024)(format_bytes)
+_shape_text = lru_cache(1024)(format_shape)
 
 ROLE_STYLES = {
     Role.TRAINABLE: "green",
@@ -28,15 +26,20 @@ ROLE_STYLES = {
 
 
 class Column(NamedTuple):
-    """In a narrow terminal a `spare` column is left out, and the `folds` one gives up its width."""
+    """How one key of each row is shown."""
 
     key: str
     title: str
     show: Callable[[Any], str] = str
     right: bool = False
+    # What stands for None.
     unknown: str = ""
+    # A style for each text that has one.
     styles: Mapping[Any, str] = {}
+    # In a narrow terminal, this column gives up its width. Its names are then split at `separator`.
     folds: bool = False
+    separator: str = "/"
+    # In a narrow terminal, this column is left out.
     spare: bool = False
 
 
@@ -62,12 +65,3 @@ def shape(key: str = "shape") -> Column:
 
 def role() -> Column:
     return text("role", styles=ROLE_STYLES)
-
-
-class View(NamedTuple):
-    """A result in each of its forms: the JSON object, the CSV rectangle, and the drawing for a terminal."""
-
-    document: Callable[[], Any]
-    fields: Sequence[str]
-    rows: Callable[[], Iterable[Row]]
-    draw: Callable[["Screen"], None]

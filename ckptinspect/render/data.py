@@ -4,17 +4,20 @@ import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import islice
-from json.encoder import encode_basestring_ascii as quoted
+from json.encoder import encode_basestring_ascii
 from math import isfinite
 from typing import IO, Any
 
-from ckptinspect.formats import spreadsheet
-from ckptinspect.model import Variable
+from ckptinspect import spreadsheet
+from ckptinspect.model.variable import Variable
 from ckptinspect.render.columns import Row
 from ckptinspect.text import format_shape, printable
 
 SCHEMA_VERSION = 1
-_BATCH_ROWS = 20_000
+_CSV_BATCH_ROWS = 20_000
+_JSON_BATCH_ROWS = 1000
+# The other fields of a variable take few values, even in a large listing.
+_NAME_FIELDS = ("name", "label", "scope")
 
 
 def plain(value: Any) -> Any:
@@ -25,53 +28,63 @@ def plain(value: Any) -> Any:
         return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item) for item in value]
-    return str(value) if isinstance(value, float) and not isfinite(value) else value
+    if isinstance(value, float) and not isfinite(value):
+        return str(value)
+    return value
 
 
 def write_json(document: Any, file: IO[str]) -> None:
-    """One row to a line. An iterator's rows are JSON text already, and are written as they come."""
+    """A record or a mapping, with one row of each list to a line. An iterator's rows are JSON text already."""
     encode = json.JSONEncoder(check_circular=False).encode
+    members = document if isinstance(document, Mapping) else document._asdict()
     file.write(f'{{\n  "schema": {SCHEMA_VERSION}')
-    for key, value in (document if isinstance(document, Mapping) else document._asdict()).items():
+    for key, value in members.items():
         file.write(f",\n  {encode(key)}: ")
-        if not isinstance(value, Iterator) and not (isinstance(value, list) and value):
+        if isinstance(value, Iterator):
+            _write_rows(value, file)
+        elif isinstance(value, list) and value:
+            _write_rows(map(encode, plain(value)), file)
+        else:
             file.write(encode(plain(value)))
-            continue
-        rows, separator = value if isinstance(value, Iterator) else map(encode, plain(value)), "\n    "
-        file.write("[")
-        while batch := list(islice(rows, 1000)):
-            file.write(separator + ",\n    ".join(batch))
-            separator = ",\n    "
-        file.write("\n  ]")
     file.write("\n}\n")
 
 
-def variable_lines(variables: Iterable[Variable]) -> Iterator[str]:
-    """Each as JSON. Most of a row repeats in a large listing, so each run of repeating fields is encoded once."""
+def _write_rows(rows: Iterator[str], file: IO[str]) -> None:
+    file.write("[")
+    separator = "\n    "
+    while batch := list(islice(rows, _JSON_BATCH_ROWS)):
+        file.write(separator + ",\n    ".join(batch))
+        separator = ",\n    "
+    file.write("\n  ]")
 
-    @cache
-    def members(first: int, values: tuple[Any, ...]) -> str:
-        return json.dumps(dict(zip(Variable._fields[first:], values, strict=False)))[1:-1]
 
-    for row in variables:
-        name, owner = quoted(row.name), "null" if row.slot_of is None else quoted(row.slot_of)
-        yield (
-            f'{{"name": {name}, "label": {name if row.label == row.name else quoted(row.label)}, '
-            f'{members(2, row[2:9])}, "scope": {quoted(row.scope)}, "slot_of": {owner}, {members(11, row[11:])}}}'
-        )
+def variable_lines(variables: Sequence[Variable]) -> Iterator[str]:
+    """Each as JSON. They are encoded a column at a time, which is several times faster than a row at a time."""
+    template = "{" + ", ".join(f'"{field}": %s' for field in Variable._fields) + "}"
+    columns = zip(*variables, strict=True)
+    encoded = [_encoded(field, column) for field, column in zip(Variable._fields, columns, strict=False)]
+    return map(template.__mod__, zip(*encoded, strict=True))
+
+
+def _encoded(field: str, column: Iterable[Any]) -> Iterable[str]:
+    if field in _NAME_FIELDS:
+        return map(encode_basestring_ascii, column)
+    if field == "slot_of":
+        return ("null" if owner is None else encode_basestring_ascii(owner) for owner in column)
+    return map(cache(json.dumps), column)
 
 
 def write_csv(fields: Sequence[str], rows: Iterable[Row], file: IO[str]) -> None:
     import pandas as pd
 
-    pending, first = iter(rows), True
-    while (batch := list(islice(pending, _BATCH_ROWS))) or first:
+    pending = iter(rows)
+    is_first = True
+    while (batch := list(islice(pending, _CSV_BATCH_ROWS))) or is_first:
+        cells = [[_cell(key, row.get(key)) for key in fields] for row in batch]
         # As objects, integers stay integers beside an empty cell.
-        frame = pd.DataFrame(
-            [[_cell(key, row.get(key)) for key in fields] for row in batch], columns=list(fields), dtype=object
-        )
-        frame.to_csv(file, index=False, header=first, lineterminator="\n")
-        first = False
+        frame = pd.DataFrame(cells, columns=list(fields), dtype=object)
+        frame.to_csv(file, index=False, header=is_first, lineterminator="\n")
+        is_first = False
 
 
 def _cell(key: str, value: Any) -> Any:

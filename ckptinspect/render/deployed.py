@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ckptinspect.graphs.ports import Port
-from ckptinspect.render.columns import View
 from ckptinspect.render.graph import draw_ports
 from ckptinspect.render.tensor import array_text, json_values
+from ckptinspect.render.view import View
 from ckptinspect.text import format_bytes, format_shape, plural
 
 if TYPE_CHECKING:

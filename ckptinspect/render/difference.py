@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ckptinspect.analysis.difference import Difference, Lone, Pair
-from ckptinspect.model import OPTIMIZER_ROLES
+from ckptinspect.analysis.difference import Change, Difference, Pair
+from ckptinspect.model.roles import OPTIMIZER_ROLES, Role
 from ckptinspect.render import columns
-from ckptinspect.render.columns import View
+from ckptinspect.render.view import View
 from ckptinspect.text import format_bytes, format_shape, natural_key, plural, some_of
 
 if TYPE_CHECKING:
@@ -17,10 +16,22 @@ if TYPE_CHECKING:
 
 _FIELDS = ("change", *(field for field in Pair._fields if field != "changes"))
 _STYLES = {"added": "green", "removed": "red", "reshaped": "yellow", "retyped": "yellow"}
-_WORDS = {"shape": "reshaped", "dtype": "retyped", "values": "moved"}
+_MEASURES = {"max_abs": "largest", "mean_abs": "mean", "relative_norm": "relative"}
 
 
-def difference_view(difference: Difference) -> View:
+class _StructureRow(NamedTuple):
+    """A variable that is added, removed, reshaped or retyped, with its type on each side."""
+
+    label: str
+    role: Role
+    change: str
+    a: str
+    b: str
+
+
+def difference_view(difference: Difference, separator: str) -> View:
+    """`separator` divides the names of the first side."""
+
     def rows() -> Iterator[dict[str, Any]]:
         yield from (row._asdict() | {"change": "removed"} for row in difference.removed)
         yield from (row._asdict() | {"change": "added"} for row in difference.added)
@@ -31,17 +42,14 @@ def difference_view(difference: Difference) -> View:
         screen.say(("A  ", "dim"), (difference.a, "bold"))
         screen.say(("B  ", "dim"), (difference.b, "bold"))
         _draw_rename(screen, difference)
-        _draw_structure(screen, difference)
+        _draw_structure(screen, difference, separator)
         if difference.values_compared:
-            _draw_values(screen, difference)
+            _draw_values(screen, difference, separator)
         if not difference.equal and any(row.bytes != row.other_bytes for row in difference.sizes):
             _draw_sizes(screen, difference)
         screen.say()
-        if (
-            difference.b.endswith((".meta", ".pbtxt"))
-            and not difference.values_compared
-            and (difference.added or difference.changed or difference.renamed)
-        ):
+        is_against_a_graph = difference.b.endswith((".meta", ".pbtxt")) and not difference.values_compared
+        if is_against_a_graph and (difference.added or difference.changed or difference.renamed):
             screen.say("B's Saver cannot restore A as it is: it wants what is added, renamed or changed.")
         screen.say((_verdict(difference), "bold"))
 
@@ -52,8 +60,13 @@ def _verdict(difference: Difference) -> str:
     if difference.equal:
         what = "and values" if difference.values_compared else "(--values compares the values too)"
         return f"Equal: {plural(len(difference.unchanged), 'variable')}, in names, shapes, dtypes {what}."
-    counts = [f"{len(getattr(difference, kind)):,} {kind}" for kind in ("removed", "added", "changed", "renamed")]
-    return f"Different: {', '.join(count for count in counts if not count.startswith('0 '))}."
+    counts = {
+        "removed": len(difference.removed),
+        "added": len(difference.added),
+        "changed": len(difference.changed),
+        "renamed": len(difference.renamed),
+    }
+    return f"Different: {', '.join(f'{count:,} {kind}' for kind, count in counts.items() if count)}."
 
 
 def _draw_rename(screen: Screen, difference: Difference) -> None:
@@ -64,55 +77,63 @@ def _draw_rename(screen: Screen, difference: Difference) -> None:
         screen.say(difference.fix or f"--rename '{difference.rename}'", indent=2, wrap=False)
 
 
-def _draw_structure(screen: Screen, difference: Difference) -> None:
-    def form(dtype: str, shape: tuple[int, ...]) -> str:
+def _structure_rows(difference: Difference) -> Iterator[_StructureRow]:
+    def type_text(dtype: str, shape: tuple[int, ...]) -> str:
         return f"{dtype} {format_shape(shape)}"
 
-    found: list[tuple[Lone | Pair, dict[str, str]]] = []
-    found += [(row, {"change": "removed", "a": form(row.dtype, row.shape)}) for row in difference.removed]
-    found += [(row, {"change": "added", "b": form(row.dtype, row.shape)}) for row in difference.added]
+    for row in difference.removed:
+        yield _StructureRow(row.label, row.role, "removed", type_text(row.dtype, row.shape), "")
+    for row in difference.added:
+        yield _StructureRow(row.label, row.role, "added", "", type_text(row.dtype, row.shape))
     for pair in difference.changed:
-        if pair.changes != ("values",):
-            sides = {"a": form(pair.dtype, pair.shape), "b": form(pair.other_dtype, pair.other_shape)}
-            found.append((pair, {"change": _WORDS[pair.changes[0]], **sides}))
-    model = sorted((f for f in found if f[0].role not in OPTIMIZER_ROLES), key=lambda f: natural_key(f[0].label))
-    if model:
-        screen.say()
-        change = columns.text("change", styles=_STYLES)
-        screen.table(
-            [
-                columns.text("label", "variable", folds=True),
-                change,
-                columns.text("a", "in A"),
-                columns.text("b", "in B"),
-            ],
-            ({"label": row.label, **cells} for row, cells in model),
-        )
-    leftovers = sorted((f for f in found if f[0].role in OPTIMIZER_ROLES), key=lambda f: f[1]["change"])
-    for kind, group in groupby(leftovers, lambda f: f[1]["change"]):
-        labels = [row.label for row, _ in group]
-        screen.say()
-        screen.say(f"Optimizer state, which inference does not need: {len(labels):,} {kind} ({some_of(labels)}).")
+        if pair.changes != (Change.VALUES,):
+            change = "reshaped" if Change.SHAPE in pair.changes else "retyped"
+            other = type_text(pair.other_dtype, pair.other_shape)
+            yield _StructureRow(pair.label, pair.role, change, type_text(pair.dtype, pair.shape), other)
 
 
-def _draw_values(screen: Screen, difference: Difference) -> None:
-    def weights(pairs: Sequence[Pair]) -> list[Pair]:
-        return [pair for pair in pairs if pair.role not in OPTIMIZER_ROLES and pair.differing is not None]
+def _draw_structure(screen: Screen, difference: Difference, separator: str) -> None:
+    rows = list(_structure_rows(difference))
+    in_model = [row for row in rows if row.role not in OPTIMIZER_ROLES]
+    if in_model:
+        table = [
+            columns.text("label", "variable", folds=True, separator=separator),
+            columns.text("change", styles=_STYLES),
+            columns.text("a", "in A"),
+            columns.text("b", "in B"),
+        ]
+        in_model.sort(key=lambda row: natural_key(row.label))
+        screen.say()
+        screen.table(table, (row._asdict() for row in in_model))
+    for change in sorted(_STYLES):
+        labels = [row.label for row in rows if row.change == change and row.role in OPTIMIZER_ROLES]
+        if labels:
+            screen.say()
+            screen.say(f"Optimizer state, which inference does not need: {len(labels):,} {change} ({some_of(labels)}).")
 
-    moved = [pair for pair in weights(difference.changed) if pair.differing]
-    if moved:
+
+def _measured_weights(pairs: Sequence[Pair]) -> list[Pair]:
+    return [pair for pair in pairs if pair.role not in OPTIMIZER_ROLES and pair.differing is not None]
+
+
+def _draw_values(screen: Screen, difference: Difference, separator: str) -> None:
+    changed = [pair for pair in _measured_weights(difference.changed) if pair.differing]
+    if changed:
+        label = columns.text("label", "moved", folds=True, separator=separator)
+        measures = [columns.number(key, title, "{:.3g}".format, unknown="-") for key, title in _MEASURES.items()]
         screen.say()
-        titles = {"max_abs": "largest", "mean_abs": "mean", "relative_norm": "relative"}
-        measures = [columns.number(key, title, "{:.3g}".format, unknown="-") for key, title in titles.items()]
-        rows = (pair._asdict() for pair in moved)
-        screen.table([columns.text("label", "moved", folds=True), *measures, columns.count("differing")], rows)
-    if state := sum(bool(pair.differing) for pair in difference.changed if pair.role in OPTIMIZER_ROLES):
-        screen.say(f"{plural(state, 'tensor')} of optimizer state moved{' too' * bool(moved)}.")
-    if not difference.equal and (still := weights(difference.unchanged)):
-        restless = {pair.scope for pair in moved}
-        names = dict.fromkeys(p.label if p.scope in restless or not p.scope else f"{p.scope}/*" for p in still)
+        screen.table([label, *measures, columns.count("differing")], (pair._asdict() for pair in changed))
+    changed_state = [pair for pair in difference.changed if pair.role in OPTIMIZER_ROLES and pair.differing]
+    if changed_state:
+        ending = "moved too" if changed else "moved"
+        screen.say(f"{plural(len(changed_state), 'tensor')} of optimizer state {ending}.")
+    unchanged = _measured_weights(difference.unchanged)
+    if unchanged and not difference.equal:
+        # A scope in which nothing changed is one row.
+        changed_scopes = {"", *(pair.scope for pair in changed)}
+        names = [pair.label if pair.scope in changed_scopes else f"{pair.scope}{separator}*" for pair in unchanged]
         screen.say()
-        screen.table([columns.text("label", "did not move")], ({"label": name} for name in names))
+        screen.table([columns.text("label", "did not move")], ({"label": name} for name in dict.fromkeys(names)))
 
 
 def _draw_sizes(screen: Screen, difference: Difference) -> None:
@@ -120,11 +141,12 @@ def _draw_sizes(screen: Screen, difference: Difference) -> None:
         return {"role": role, "a": before, "b": after, "change": after - before}
 
     def signed(size: int) -> str:
-        return "+" * (size > 0) + format_bytes(size)
+        return f"+{format_bytes(size)}" if size > 0 else format_bytes(size)
 
+    sizes = difference.sizes
     screen.say()
     screen.table(
         [columns.role(), columns.size("a", "in A"), columns.size("b", "in B"), columns.number("change", None, signed)],
-        (row(*sizes) for sizes in difference.sizes),
-        row("total", sum(s.bytes for s in difference.sizes), sum(s.other_bytes for s in difference.sizes)),
+        (row(change.role, change.bytes, change.other_bytes) for change in sizes),
+        row("total", sum(change.bytes for change in sizes), sum(change.other_bytes for change in sizes)),
     )

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 from ckptinspect.analysis.graph_summary import Constant, GraphSummary, NodeGroup
 from ckptinspect.graphs.ports import FEEDER_OPS, Port
 from ckptinspect.render import columns
-from ckptinspect.render.columns import Row, View
+from ckptinspect.render.columns import Row
+from ckptinspect.render.view import View
 from ckptinspect.text import plural, some_of
 
 if TYPE_CHECKING:

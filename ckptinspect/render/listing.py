@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ckptinspect.formats.bundle import VALUE_SUFFIX
-from ckptinspect.model import Checkpoint, Role, Variable, total_bytes
+from ckptinspect.model.checkpoint import Checkpoint
+from ckptinspect.model.evidence import GUESSES
+from ckptinspect.model.roles import Role
+from ckptinspect.model.scopes import Scope, scope_tree
+from ckptinspect.model.variable import Variable, total_bytes
 from ckptinspect.render import columns
-from ckptinspect.render.columns import Row, View
+from ckptinspect.render.columns import Column, Row
 from ckptinspect.render.data import variable_lines
-from ckptinspect.text import natural_key, plural
+from ckptinspect.render.view import View
+from ckptinspect.text import natural_key, plural, remainder_label
 
 if TYPE_CHECKING:
     from ckptinspect.render.screen import Screen
 
+# The middle of a long key of TensorFlow 2, which a terminal is spared.
 _SLOT_PATH = re.compile(r"/\.OPTIMIZER_SLOT/.*/")
 _FACTS = (columns.shape(), columns.text("dtype"), columns.count("elements"), columns.size("bytes"), columns.role())
 _LONG = (
@@ -27,10 +33,14 @@ _LONG = (
 )
 
 
-def draw_title(screen: Screen, checkpoint: Checkpoint) -> None:
+def description_of(checkpoint: Checkpoint) -> str:
     source = checkpoint.source
+    return f"{source.description}; load it with {source.loader}" if source.loader else source.description
+
+
+def draw_title(screen: Screen, checkpoint: Checkpoint) -> None:
     screen.say((checkpoint.path, "bold"))
-    screen.say((source.description + (f"; load it with {source.loader}" if source.loader else ""), "dim"))
+    screen.say((description_of(checkpoint), "dim"))
     screen.say()
 
 
@@ -38,12 +48,6 @@ def listing_view(
     checkpoint: Checkpoint, shown: Sequence[Variable], rest: Sequence[Variable], *, long: bool, tree: bool
 ) -> View:
     """`rest` is what `--top` cut off, which a table sums up in a row of its own."""
-
-    first = "label" if not tree and any(variable.label != variable.name for variable in shown) else "name"
-
-    def rows() -> Iterator[dict[str, Any]]:
-        fields = Variable._fields
-        return (dict(zip(fields, variable, strict=True)) for variable in shown)
 
     def document() -> dict[str, Any]:
         return {
@@ -55,68 +59,76 @@ def listing_view(
             "variables": variable_lines(shown),
         }
 
-    def body(screen: Screen) -> Iterator[Row]:
-        if tree:
-            yield from _branches(screen, _nest(shown), None)
-        for row in () if tree else rows():
-            if screen.is_terminal and not long:
-                row["name"] = _SLOT_PATH.sub(screen.glyphs("/…/"), row["name"].removesuffix(VALUE_SUFFIX))
-            row["label"] = row["label"].removesuffix(VALUE_SUFFIX)
-            yield row
-        if rest:
-            yield _totals(first, f"({len(rest):,} more)", rest)
-
     def draw(screen: Screen) -> None:
         draw_title(screen, checkpoint)
-        names = [columns.text(first, folds=not tree), *[columns.text("name", spare=not long)] * (first == "label")]
+        name_columns = [columns.text("name")] if tree else _name_columns(checkpoint, shown, long=long)
+        key = name_columns[0].key
+        rows = _tree_rows(screen, checkpoint, shown) if tree else _flat_rows(screen, checkpoint, shown, long=long)
+        if rest:
+            rows.append(_totals(key, remainder_label(len(rest)), rest))
         everything = [*shown, *rest]
-        footer = _totals(first, plural(len(everything), "tensor"), everything)
-        screen.table([*names, *_FACTS, *(_LONG if long else ())], body(screen), footer)
-        by_role = {role: [v for v in everything if v.role is role] for role in Role}
-        parts = [f"{len(members):,} {role}" for role, members in by_role.items() if members]
-        guessed = sum(v.evidence in ("name", "assumed") for v in everything)
-        if parts:
-            screen.say((", ".join(parts) + (f"; {guessed:,} by name or assumed" if guessed else ""), "dim"))
+        footer = _totals(key, plural(len(everything), "tensor"), everything)
+        screen.table([*name_columns, *_FACTS, *(_LONG if long else ())], rows, footer)
+        if everything:
+            screen.say((_role_counts(everything), "dim"))
 
-    return View(document, Variable._fields, rows, draw)
+    return View(document, Variable._fields, lambda: map(Variable._asdict, shown), draw)
 
 
-def _totals(column: str, name: str, variables: Sequence[Variable]) -> dict[str, Any]:
+def _name_columns(checkpoint: Checkpoint, variables: Sequence[Variable], *, long: bool) -> list[Column]:
+    separator = checkpoint.naming.separator
+    if all(variable.label == variable.name for variable in variables):
+        return [columns.text("name", folds=True, separator=separator)]
+    return [columns.text("label", folds=True, separator=separator), columns.text("name", spare=not long)]
+
+
+def _flat_rows(screen: Screen, checkpoint: Checkpoint, variables: Sequence[Variable], *, long: bool) -> list[Row]:
+    tidy = checkpoint.naming.tidy
+    shortens_keys = screen.is_terminal and not long
+    rows: list[Row] = []
+    for variable in variables:
+        row = variable._asdict()
+        row["label"] = tidy(variable.label)
+        if shortens_keys:
+            row["name"] = _SLOT_PATH.sub(screen.glyphs("/…/"), tidy(variable.name))
+        rows.append(row)
+    return rows
+
+
+def _totals(column: str, name: str, variables: Sequence[Variable]) -> Row:
     elements = sum([variable.elements for variable in variables])
     return {column: name, "elements": elements, "bytes": total_bytes(variables)}
 
 
-class _Node:
-    def __init__(self) -> None:
-        self.children: dict[str, _Node] = {}
-        self.variable: Variable | None = None
-        self.elements = self.bytes = 0
+def _role_counts(variables: Sequence[Variable]) -> str:
+    counts = Counter([variable.role for variable in variables])
+    text = ", ".join(f"{counts[role]:,} {role}" for role in Role if counts[role])
+    guessed = sum(1 for variable in variables if variable.evidence in GUESSES)
+    return f"{text}; {guessed:,} by name or assumed" if guessed else text
 
 
-def _nest(variables: Sequence[Variable]) -> _Node:
-    root = _Node()
-    for variable in variables:
-        node = root
-        for part in variable.label.removesuffix(VALUE_SUFFIX).split("/", 64):
-            node = node.children.get(part) or node.children.setdefault(part, _Node())
-            node.elements += variable.elements
-            node.bytes += variable.bytes or 0
-        if node.variable:  # two keys that differ only in their suffix
-            node = node.children.setdefault(variable.name, _Node())
-        node.variable = variable
-    return root
+def _tree_rows(screen: Screen, checkpoint: Checkpoint, variables: Sequence[Variable]) -> list[Row]:
+    rows = [checkpoint.source.entries.row_of[variable.name] for variable in variables]
+    root = scope_tree(checkpoint, rows, [checkpoint.naming.tidy(variable.label) for variable in variables])
+    unnamed = [checkpoint.variables[row]._asdict() for row in root.own_rows]
+    return [*unnamed, *_branches(screen, checkpoint, root, "")]
 
 
-def _branches(screen: Screen, parent: _Node, indent: str | None) -> Iterator[Row]:
-    names = sorted(parent.children, key=natural_key)
-    for name in names:
-        node, last = parent.children[name], name == names[-1]
-        while not node.variable and len(node.children) == 1:
-            ((part, node),) = node.children.items()
-            name = f"{name}/{part}"
-        guide = "" if indent is None else screen.glyphs(indent + ("└ " if last else "├ "))
-        if node.variable:
-            yield node.variable._asdict() | {"name": guide + name}
-        else:
-            yield {"name": f"{guide}{name}/", "elements": node.elements, "bytes": node.bytes}
-        yield from _branches(screen, node, "" if indent is None else indent + ("  " if last else "│ "))
+def _branches(screen: Screen, checkpoint: Checkpoint, parent: Scope, indent: str) -> Iterator[Row]:
+    """A chain of scopes with one child each is one row. The top level has no guide lines."""
+    children = sorted(parent.children, key=lambda child: natural_key(child.name))
+    for child in children:
+        is_last = child is children[-1]
+        guide = ""
+        child_indent = ""
+        if parent.depth:
+            guide = screen.glyphs(indent + ("└ " if is_last else "├ "))
+            child_indent = indent + ("  " if is_last else "│ ")
+        scope = child.first_fork()
+        name = guide + scope.path_below(parent)
+        # There are several only where two keys differ in no more than their ending.
+        for row in scope.own_rows:
+            yield checkpoint.variables[row]._asdict() | {"name": name}
+        if not scope.own_rows:
+            yield _totals("name", name + checkpoint.naming.separator, checkpoint.variables_at(scope.rows))
+        yield from _branches(screen, checkpoint, scope, child_indent)

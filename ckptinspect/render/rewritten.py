@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ckptinspect.analysis.groups import combined
 from ckptinspect.render import columns
-from ckptinspect.render.columns import View
+from ckptinspect.render.view import View
 from ckptinspect.text import format_bytes, plural, some_of
 
 if TYPE_CHECKING:
@@ -17,49 +17,67 @@ if TYPE_CHECKING:
 
 
 def stripped_view(result: Stripped) -> View:
-    def rows() -> Iterator[dict[str, Any]]:
-        guessed = set(result.dropped_by_name)
-        yield from ({"name": name, "action": "dropped", "by_name": name in guessed} for name in result.dropped)
-        yield from ({"name": name, "action": "averaged"} for name in result.averaged)
-        yield from ({"name": old, "action": "renamed", "to": new} for old, new in result.renamed.items())
-
     def draw(screen: Screen) -> None:
         screen.say((result.checkpoint, "bold"))
         screen.say()
-        if result.dry_run and (result.dropped or result.renamed or result.averaged):
-            table = [columns.text("name", folds=True), columns.text("action"), columns.text("to")]
-            screen.table(table[: 2 + bool(result.renamed)], rows())
-            screen.say()
-        if result.groups:
-            title = "would drop" if result.dry_run else "dropped"
-            table = [
-                columns.text("key", title, styles=columns.ROLE_STYLES),
-                columns.count("variables"),
-                columns.size("bytes"),
-            ]
-            screen.table(table, (row._asdict() for row in result.groups), combined("total", result.groups)._asdict())
-            screen.say()
-        else:
-            screen.say("It holds nothing to drop.")
-        if result.dropped_by_name:
-            names = result.dropped_by_name
-            screen.say(f"On the evidence of their names alone: {some_of(names)}. --keep GLOB overrides that.")
-        if result.averaged:
-            screen.say(f"Averages take the place of {plural(len(result.averaged), 'weight')}.")
-        if result.renamed:
-            screen.say(f"{plural(len(result.renamed), 'key')} renamed.")
-        for note in result.notes:
+        if result.dry_run:
+            _draw_actions(screen, result)
+        _draw_dropped(screen, result)
+        for note in [*_change_notes(result), *result.notes]:
             screen.say(note)
-        after = "about " * result.dry_run + format_bytes(result.out_bytes)
-        sizes = f"{format_bytes(result.disk_bytes)} before, {after} after"
-        screen.say((f"Nothing written: {sizes}." if result.dry_run else f"Wrote {result.out}: {sizes}.", "bold"))
+        before = format_bytes(result.disk_bytes)
+        after = format_bytes(result.out_bytes)
+        if result.dry_run:
+            screen.say((f"Nothing written: {before} before, about {after} after.", "bold"))
+        else:
+            screen.say((f"Wrote {result.out}: {before} before, {after} after.", "bold"))
 
-    return View(lambda: result, ["name", "action", "to", "by_name"], rows, draw)
+    return View(lambda: result, ["name", "action", "to", "by_name"], lambda: _actions(result), draw)
+
+
+def _actions(result: Stripped) -> Iterator[dict[str, Any]]:
+    guessed = set(result.dropped_by_name)
+    yield from ({"name": name, "action": "dropped", "by_name": name in guessed} for name in result.dropped)
+    yield from ({"name": name, "action": "averaged"} for name in result.averaged)
+    yield from ({"name": old, "action": "renamed", "to": new} for old, new in result.renamed.items())
+
+
+def _draw_actions(screen: Screen, result: Stripped) -> None:
+    actions = list(_actions(result))
+    if not actions:
+        return
+    table = [columns.text("name", folds=True), columns.text("action")]
+    if result.renamed:
+        table.append(columns.text("to"))
+    screen.table(table, actions)
+    screen.say()
+
+
+def _draw_dropped(screen: Screen, result: Stripped) -> None:
+    if not result.groups:
+        screen.say("It holds nothing to drop.")
+        return
+    title = "would drop" if result.dry_run else "dropped"
+    table = [columns.text("key", title, styles=columns.ROLE_STYLES), columns.count("variables"), columns.size("bytes")]
+    screen.table(table, (group._asdict() for group in result.groups), combined("total", result.groups)._asdict())
+    screen.say()
+
+
+def _change_notes(result: Stripped) -> Iterator[str]:
+    if result.dropped_by_name:
+        yield f"On the evidence of their names alone: {some_of(result.dropped_by_name)}. --keep GLOB overrides that."
+    if result.averaged:
+        yield f"Averages take the place of {plural(len(result.averaged), 'weight')}."
+    if result.renamed:
+        yield f"{plural(len(result.renamed), 'key')} renamed."
 
 
 def exported_view(result: Exported) -> View:
+    def rows() -> list[dict[str, str]]:
+        return [{"name": key, "to": name} for key, name in result.names.items()]
+
     def draw(screen: Screen) -> None:
         size = f"{plural(len(result.names), 'tensor')}, {format_bytes(result.disk_bytes)}"
         screen.say((f"Wrote {result.out}: {size}.", "bold"))
 
-    return View(lambda: result, ["name", "to"], lambda: ({"name": k, "to": v} for k, v in result.names.items()), draw)
+    return View(lambda: result, ["name", "to"], rows, draw)

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import sys
+from math import ceil
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ckptinspect.analysis.tensor import EDGE_ITEMS, Statistics, Tensor
-from ckptinspect.analysis.values import Array
-from ckptinspect.model import Checkpoint
+from ckptinspect.analysis.tensor_details import EDGE_ITEMS, Statistics, Tensor
+from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.render import columns
-from ckptinspect.render.columns import View
 from ckptinspect.render.listing import draw_title
+from ckptinspect.render.view import View
 from ckptinspect.text import decode_name, format_bytes, format_shape, plural
 
 if TYPE_CHECKING:
+    from ckptinspect.model.dtypes import Array
     from ckptinspect.render.screen import Screen
 
 _BAR_CELLS = 30
@@ -27,12 +28,6 @@ def tensors_view(checkpoint: Checkpoint, tensors: list[Tensor], all_values: bool
         described = [_document(tensor) for tensor in tensors]
         return {"checkpoint": checkpoint.path, "warnings": checkpoint.warnings, "variables": described}
 
-    def rows() -> list[dict[str, Any]]:
-        return [
-            t.variable._asdict() | {"slice": t.slice} | (t.statistics._asdict() if t.statistics else {})
-            for t in tensors
-        ]
-
     def draw(screen: Screen) -> None:
         draw_title(screen, checkpoint)
         for tensor in tensors:
@@ -40,10 +35,16 @@ def tensors_view(checkpoint: Checkpoint, tensors: list[Tensor], all_values: bool
                 screen.say()
             _draw_facts(screen, tensor)
             _draw_statistics(screen, tensor)
+            _draw_histogram(screen, tensor)
             _draw_values(screen, tensor, all_values)
 
     fields = ["name", "label", "dtype", "shape", "elements", "bytes", "role", "slice", *Statistics._fields]
-    return View(document, fields, rows, draw)
+    return View(document, fields, lambda: map(_row, tensors), draw)
+
+
+def _row(tensor: Tensor) -> dict[str, Any]:
+    statistics = tensor.statistics._asdict() if tensor.statistics else {}
+    return tensor.variable._asdict() | {"slice": tensor.slice} | statistics
 
 
 def _document(tensor: Tensor) -> dict[str, Any]:
@@ -113,19 +114,22 @@ def _draw_statistics(screen: Screen, tensor: Tensor) -> None:
     if tensor.statistics and tensor.shape:
         screen.say()
         moments = [columns.number(name, None, short, unknown="-") for name in ("min", "max", "mean", "std")]
-        counts = columns.count("zeros"), columns.count("nan", "NaN"), columns.count("inf", "Inf")
+        counts = [columns.count("zeros"), columns.count("nan", "NaN"), columns.count("inf", "Inf")]
         screen.table([*moments, *counts], [tensor.statistics._asdict()])
-    if tensor.histogram and sum(row.elements for row in tensor.histogram) > 2 * len(tensor.histogram):
-        tallest = max(row.elements for row in tensor.histogram)
-        screen.say()
-        edges = [columns.number(key, title, "{:.4g}".format) for key, title in (("low", "from"), ("high", "to"))]
-        screen.table(
-            [*edges, columns.count("elements"), columns.text("bar", "", spare=True)],
-            (
-                row._asdict() | {"bar": screen.glyphs("█" * -(-_BAR_CELLS * row.elements // tallest))}
-                for row in tensor.histogram
-            ),
-        )
+
+
+def _draw_histogram(screen: Screen, tensor: Tensor) -> None:
+    counts = [row.elements for row in tensor.histogram]
+    # A handful of values is easier to read as it is.
+    if sum(counts) <= 2 * len(counts):
+        return
+    rows = []
+    for row in tensor.histogram:
+        bar = "█" * ceil(_BAR_CELLS * row.elements / max(counts))
+        rows.append(row._asdict() | {"bar": screen.glyphs(bar)})
+    edges = [columns.number("low", "from", "{:.4g}".format), columns.number("high", "to", "{:.4g}".format)]
+    screen.say()
+    screen.table([*edges, columns.count("elements"), columns.text("bar", "", spare=True)], rows)
 
 
 def _draw_values(screen: Screen, tensor: Tensor, all_values: bool) -> None:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from ckptinspect.analysis.usage import Run, Stored, Usage
+from ckptinspect.analysis.usage import Stored, Usage
 from ckptinspect.render import columns
-from ckptinspect.render.columns import View
+from ckptinspect.render.view import View
 from ckptinspect.text import format_bytes, plural
 
 if TYPE_CHECKING:
@@ -17,31 +17,20 @@ _SIZES = (
     columns.size("weight_bytes", "weights"),
     columns.size("optimizer_bytes", "optimizer"),
 )
+_CHECKPOINT_COLUMNS = (
+    columns.text("checkpoint", folds=True),
+    columns.count("step", unknown=""),
+    columns.text("modified", "date (UTC)", show=lambda timestamp: timestamp.partition("T")[0]),
+    *_SIZES,
+    columns.text("mark", "", styles={"!": "red"}),
+)
+_RUN_TOTALS = (columns.count("checkpoints", "steps"), *_SIZES, columns.size("reclaimable_bytes", "to free"))
 
 
 def usage_view(usage: Usage) -> View:
-    def rows() -> list[dict[str, Any]]:
-        return [row._asdict() for row in usage.checkpoints]
-
     def draw(screen: Screen) -> None:
         if usage.checkpoints:
-            marked = [row | {"mark": "!" if row["error"] else ""} for row in rows()]
-            date = columns.text("modified", "date (UTC)", show=lambda text: text[:10])
-            step, mark = columns.count("step", unknown=""), columns.text("mark", "", styles={"!": "red"})
-            screen.table([columns.text("checkpoint", folds=True), step, date, *_SIZES, mark], marked)
-            screen.say()
-            totals = {field: sum(getattr(run, field) for run in usage.runs) for field in Run._fields[1:]}
-            screen.table(
-                [
-                    columns.text("run", folds=True),
-                    columns.count("checkpoints", "steps"),
-                    *_SIZES,
-                    columns.size("reclaimable_bytes", "to free"),
-                ],
-                (run._asdict() for run in usage.runs),
-                {"run": "total", **totals},
-            )
-            screen.say()
+            _draw_tables(screen, usage)
         sentence = f"{plural(len(usage.checkpoints), 'checkpoint')}, {format_bytes(usage.disk_bytes)} on disk."
         if usage.reclaimable_bytes:
             sentence += f" Stripping all but the latest of each run would free {format_bytes(usage.reclaimable_bytes)}."
@@ -52,4 +41,13 @@ def usage_view(usage: Usage) -> View:
         for notice in usage.notices:
             screen.say((f"{notice.kind} ", "yellow"), f"{notice.path}: {notice.message}")
 
-    return View(lambda: usage, Stored._fields, rows, draw)
+    return View(lambda: usage, Stored._fields, lambda: map(Stored._asdict, usage.checkpoints), draw)
+
+
+def _draw_tables(screen: Screen, usage: Usage) -> None:
+    screen.table(_CHECKPOINT_COLUMNS, (row._asdict() | {"mark": "!" if row.error else ""} for row in usage.checkpoints))
+    screen.say()
+    runs = [run._asdict() for run in usage.runs]
+    totals = {column.key: sum(run[column.key] for run in runs) for column in _RUN_TOTALS}
+    screen.table([columns.text("run", folds=True), *_RUN_TOTALS], runs, {"run": "total", **totals})
+    screen.say()

@@ -1,116 +1,129 @@
-"""A checkpoint's weights, for tools that know nothing of TensorFlow."""
+"""A checkpoint's weights as plain arrays, for tools that know nothing of its format."""
 
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ckptinspect.analysis.plan import Item, averages_warning, plan
+from ckptinspect.analysis.plan import averages_warning, plan
+from ckptinspect.choices import ExportFormat, words_of
 from ckptinspect.errors import CkptError
-from ckptinspect.model import Checkpoint, Role
+from ckptinspect.formats.registry import format_named
+from ckptinspect.formats.writers import names_a_folder
+from ckptinspect.model import dtypes
+from ckptinspect.model.checkpoint import Checkpoint
+from ckptinspect.model.dtypes import Kind
+from ckptinspect.model.plan import Item
+from ckptinspect.model.roles import Role
+from ckptinspect.model.selector import Filters
+from ckptinspect.model.variable import total_bytes
 from ckptinspect.progress import Meter, Progress
-from ckptinspect.readers.source import Source
-from ckptinspect.rules import Rule
-from ckptinspect.scanner import scanned
-from ckptinspect.storage.atomic import output_path, staged
+from ckptinspect.rewrite.soundness import require_sound
+from ckptinspect.storage.atomic import output_path
 from ckptinspect.storage.location import PathLike
 from ckptinspect.text import some_of
+from ckptinspect.values.casting import OutputValues
 
-TARGETS = ("safetensors", "npz", "npy")
-CASTS = ("float16", "bfloat16", "float32", "float64")
+_FOLDER_FORMAT = "npy"
+_MOST_NAMED = 50
 
 
 class Exported(NamedTuple):
+    """The result of `export`. `names` leads from each stored key to its name in the result."""
+
     checkpoint: str
     out: str
     format: str
     warnings: list[str]
     disk_bytes: int
-    # From each stored key to its name in the result.
     names: dict[str, str]
     skipped: list[str]
 
 
+class ExportOptions(NamedTuple):
+    """The arguments of `export` that decide what the result holds."""
+
+    to: str | None
+    keys: bool
+    filters: Filters
+    ema: str | None
+    rename: Sequence[str]
+    cast: str | None
+    skip_unsupported: bool
+
+
 def export(
-    checkpoint: Checkpoint | PathLike,
-    out: PathLike,
-    *,
-    to: str | None = None,
-    keys: bool = False,
-    sets: Sequence[str] = (),
-    roles: Sequence[str] = (),
-    include: Sequence[str] = (),
-    exclude: Sequence[str] = (),
-    ema: str | None = None,
-    rename: Sequence[str] = (),
-    cast: str | None = None,
-    skip_unsupported: bool = False,
-    force: bool = False,
-    progress: Progress | None = None,
+    checkpoint: Checkpoint, out: PathLike, options: ExportOptions, *, force: bool, progress: Progress | None
 ) -> Exported:
-    """Write the `inference` set, or what the filters choose, under labels or, with `keys`, stored keys."""
-    from ckptinspect.rewrite.arrays import Values, obstacle, stored_name
+    format = format_named(options.to or _format_for(out))
+    assert format.exporter is not None
+    exporter = format.exporter()
+    target = output_path(out)
+    require_sound(checkpoint.source)
+    items = _choose(checkpoint, options)
+    meter = Meter(progress, total_bytes(item.variable for item in items))
+    values = OutputValues(checkpoint.source, dtypes.named(options.cast) if options.cast else None, meter)
+    warnings = checkpoint.warnings + averages_warning(checkpoint, options.ema)
 
-    kind, target = _kind(out, to), output_path(out)
-    if cast not in (None, *CASTS):
-        raise CkptError(f"Cannot cast to '{cast}'. The choices are {', '.join(CASTS)}.")
-    checkpoint = scanned(checkpoint)
-    source = checkpoint.source
-    require_values(source)
-    for pattern in (*include, *exclude):
-        checkpoint.find(pattern)
-    chosen = checkpoint.select(sets or (() if roles else ["inference"]), roles, include, exclude)
-    if ema == "keep" and not (sets or roles):
-        chosen += checkpoint.select((), [Role.AVERAGE], include, exclude)
-    items = plan(checkpoint, chosen, ema=ema, rename=rename, by_label=not keys, exclude=exclude)
-    values = Values(source, cast, Meter(progress, sum(item.variable.bytes or 0 for item in items)))
-    unfit = {item.name: reason for item in items if (reason := obstacle(kind, values, item))}
-    named = some_of((f"{name} ({reason})" for name, reason in unfit.items()), 50)
-    if unfit and not skip_unsupported:
-        widen = "--cast float32 widens floats, and " if any("float" in reason for reason in unfit.values()) else ""
-        raise CkptError(f"{checkpoint.path}: {kind} cannot hold {named}. {widen}--skip-unsupported leaves them out.")
-    written = [item._replace(name=stored_name(kind, item.name)) for item in items if item.name not in unfit]
+    obstacles = {item.name: exporter.obstacle(values, item) for item in items}
+    skipped = [item for item in items if obstacles[item.name]]
+    if skipped:
+        names = some_of((f"{item.name} ({obstacles[item.name]})" for item in skipped), _MOST_NAMED)
+        if not options.skip_unsupported:
+            hint = "--skip-unsupported leaves them out."
+            if any(values.dtype(item).kind is Kind.FLOAT for item in skipped):
+                hint = f"--cast float32 widens floats, and {hint}"
+            raise CkptError(f"{format.name} cannot hold {names}", where=checkpoint.path, hint=hint)
+        warnings.append(f"Left out: {names}.")
+
+    items = [item for item in items if not obstacles[item.name]]
+    written = [item._replace(name=exporter.stored_name(item.name)) for item in items]
     if not written:
-        raise CkptError(f"{checkpoint.path}: nothing is left to export. Check the filters; --set global takes all.")
+        hint = "Check the filters; --set global takes all."
+        raise CkptError("nothing is left to export", where=checkpoint.path, hint=hint)
     if len({item.name for item in written}) < len(written):
-        raise CkptError(f"{checkpoint.path}: two names become one in {kind}. Give one another with --rename.")
-    warnings = checkpoint.warnings + averages_warning(checkpoint, ema) + [f"Left out: {named}."] * bool(unfit)
-    if escaped := [item.name for item in written if "%" in item.name and "%" not in item.variable.label]:
-        warnings.append(f"Names that are no safe paths are percent-encoded: {some_of(escaped)}.")
-    write_arrays(target, kind, source, written, cast, force, values.meter)
-    size = sum(file.stat().st_size for file in (target, *target.rglob("*")) if file.is_file())
-    names = {item.variable.name: item.name for item in written}
-    return Exported(checkpoint.path, str(target), kind, warnings, size, names, list(unfit))
+        hint = "Give one another with --rename."
+        raise CkptError(f"two names become one in {format.name}", where=checkpoint.path, hint=hint)
+    escaped = [new.name for old, new in zip(items, written, strict=True) if new.name != old.name]
+    if escaped:
+        warnings.append(f"Names that are not safe paths are percent-encoded: {some_of(escaped)}.")
+
+    exporter.write(target, values, written, force)
+    return Exported(
+        checkpoint=checkpoint.path,
+        out=str(target),
+        format=format.name,
+        warnings=warnings,
+        disk_bytes=sum(file.stat().st_size for file in (target, *target.rglob("*")) if file.is_file()),
+        names={item.variable.name: item.name for item in written},
+        skipped=[item.name for item in skipped],
+    )
 
 
-def require_values(source: Source) -> None:
-    """Refuses what the copying itself would miss: an absent shard's unlisted tensors, and a zip's checksums."""
-    if not source.has_values:
-        raise source.no_values()
-    for problem in source.problems:
-        if problem.rule == Rule.MISSING_SHARD and not problem.variables:
-            raise problem.as_error()
-    for problem in source.check_container():
-        raise problem.as_error()
+def _choose(checkpoint: Checkpoint, options: ExportOptions) -> list[Item]:
+    """The inference set, unless a set or a role is asked for."""
+    filters = options.filters
+    # A pattern that matches nothing is an error.
+    for pattern in (*filters.include, *filters.exclude):
+        checkpoint.find(pattern)
+    if filters.sets or filters.roles:
+        rows = list(checkpoint.select_rows(filters))
+    else:
+        rows = list(checkpoint.select_rows(filters._replace(sets=["inference"])))
+        if options.ema == "keep":
+            rows += checkpoint.select_rows(filters._replace(roles=[Role.AVERAGE]))
+    chosen = checkpoint.variables_at(rows)
+    return plan(
+        checkpoint, chosen, ema=options.ema, rename=options.rename, by_label=not options.keys, exclude=filters.exclude
+    )
 
 
-def write_arrays(
-    out: Path, kind: str, source: Source, items: Sequence[Item], cast: str | None, force: bool, meter: Meter
-) -> None:
-    from ckptinspect.rewrite.arrays import WRITERS, Values
-
-    own = {out / f"{item.name}.npy" for item in items} if kind == "npy" and out.is_dir() else None
-    if own is not None and any(file not in own for file in out.rglob("*") if not file.is_dir()):
-        raise CkptError(f"{out}: is a folder that holds other things, and is never replaced. Choose a new name.")
-    with staged(out, force=force, inputs=source.inputs, folder=kind == "npy") as path:
-        WRITERS[kind](path, Values(source, cast, meter), items)
-
-
-def _kind(out: PathLike, to: str | None) -> str:
-    text = os.fsdecode(out)
-    suffix = Path(text).suffix.lower().removeprefix(".")
-    is_folder = text.endswith(("/", os.sep)) or Path(text).is_dir()
-    kind = to or ("npy" if is_folder else suffix if suffix in ("safetensors", "npz") else None)
-    if kind is None or kind not in TARGETS:
-        raise CkptError(f"{text}: end the name in .safetensors, .npz or /, or pass --to {'|'.join(TARGETS)}.")
-    return kind
+def _format_for(out: PathLike) -> str:
+    if names_a_folder(out):
+        return _FOLDER_FORMAT
+    name = Path(out).name.lower()
+    for candidate in words_of(ExportFormat):
+        if name.endswith(format_named(candidate).suffixes):
+            return candidate
+    hint = f"End it in .safetensors, .npz or /, or pass --to {'|'.join(words_of(ExportFormat))}."
+    raise CkptError("the name does not tell the format", where=os.fsdecode(out), hint=hint)

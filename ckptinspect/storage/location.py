@@ -73,6 +73,12 @@ class Location(ABC):
         """This path with `suffix` appended. Unlike pathlib's method, it does not replace an extension."""
         return self.sibling(self.name + suffix)
 
+    def path_below(self, folder: Location) -> str:
+        """This path as seen from a folder that it was reached from, through `child`."""
+        if folder.path == ".":
+            return self.path
+        return self.path.removeprefix(folder.path).lstrip("/\\")
+
     def is_file(self) -> bool:
         info = self.info()
         return info is not None and not info.is_dir

@@ -3,7 +3,8 @@ from collections import Counter
 import pytest
 
 from ckptinspect import estimate, scan, size
-from ckptinspect.classify.optimizers import OPTIMIZERS, named
+from ckptinspect.classify.optimizer_table import OPTIMIZERS
+from ckptinspect.classify.optimizers import named
 from tests.optimizer_zoo import CHOICES, CONTAINERS, Choice, save_with
 from tests.support import FIXTURES, RUN
 
@@ -31,9 +32,9 @@ def test_each_optimizer_is_predicted_to_the_byte_and_then_recognised(tmp_path, c
         assert set(in_use) == {row.checkpoint_bytes}
 
 
-def test_the_zoo_has_every_optimizer_in_the_table():
+def test_the_table_has_every_optimizer_that_the_libraries_ship():
     shipped = {(named(choice.name), choice.style) for choice in CHOICES}
-    assert shipped <= {(row.name, style) for row in OPTIMIZERS.values() for style in row.styles}
+    assert shipped <= {(row.name, style) for row in OPTIMIZERS.values() for style in row.layouts}
 
 
 @pytest.mark.parametrize(

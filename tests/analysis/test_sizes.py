@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import pytest
 import tensorflow as tf
 
@@ -20,8 +18,8 @@ def assert_every_byte_is_accounted_for(path):
         sizes = size(checkpoint, **options)
         assert [sum(group[field] for group in sizes.groups) for field in (1, 2, 3)] == list(sizes.sets["global"][:3])
         assert all(sum(group.bytes_by_role.values()) == group.bytes for group in sizes.groups)
-    on_disk = sum(Path(file.location.path).stat().st_size for file in checkpoint.source.files)
-    assert sum(part.bytes for part in sizes.disk) == sizes.disk_bytes == on_disk
+    # The contract suite compares the total with the folder itself.
+    assert sum(part.bytes for part in sizes.disk) == sizes.disk_bytes
 
 
 @pytest.mark.parametrize("fixture", EVERY_FIXTURE)

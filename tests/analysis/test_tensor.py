@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import basic_indices
 
 from ckptinspect import CkptError, scan, show
-from ckptinspect.analysis import values
 from ckptinspect.storage.location import LocalPath
+from ckptinspect.values import blocks
 from tests.support import EVERY_FIXTURE, FIXTURES, RUN, flip, noise, save, shard_of
 
 CUBE = noise(9, 8, 7)
@@ -26,7 +26,7 @@ def spelt(index):
 @given(basic_indices(CUBE.shape), st.sampled_from([16, 256, 1 << 20]))
 def test_slices_equal_numpys(cube, index, chunk):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(values, "CHUNK_BYTES", chunk)
+        patch.setattr(blocks, "CHUNK_BYTES", chunk)
         (tensor,) = show(cube, f"w[{spelt(index)}]", all_values=True)
     assert tensor.values.shape == CUBE[index].shape
     np.testing.assert_array_equal(tensor.values, CUBE[index])
@@ -72,7 +72,7 @@ def test_a_weight_shows_its_slots(cli_json):
         ("fc1/wieghts", "Did you mean fc1/weights"),
         ("head/biases[10]", "outside the shape"),
         ("head/biases[0, 0]", "more axes"),
-        ("head/biases[a]", "no index"),
+        ("head/biases[a]", "not an index"),
     ],
 )
 def test_bad_names(name, message):

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from ckptinspect import audit, du, verify
-from ckptinspect.checks import run
+from ckptinspect.checks import batch
 from tests.support import FIXTURES, copied, flip, process, shard_of
 
 
@@ -71,7 +71,7 @@ def test_processes_give_the_same_report(cli, store):
 
 
 def test_a_large_checkpoint_is_spread_by_shard(store, monkeypatch):
-    monkeypatch.setattr(run, "SPREAD_BYTES", 0)
+    monkeypatch.setattr(batch, "SPLIT_BYTES", 0)
     jobs = []
 
     class Watched(ThreadPoolExecutor):
@@ -81,7 +81,7 @@ def test_a_large_checkpoint_is_spread_by_shard(store, monkeypatch):
 
     with Watched() as executor:
         assert audit(store / "averaged", executor=executor) == audit(store / "averaged")
-    assert jobs == ["examine", "sweep_part", "sweep_part", "examine"]
+    assert jobs == ["examine_or_split", "sweep_shard", "sweep_shard", "examine"]
 
 
 def test_dask_gives_the_same_report_from_another_folder(cli, store, cluster, monkeypatch):
@@ -110,7 +110,7 @@ def test_a_worker_that_is_killed_part_way(store, cluster, tmp_path, monkeypatch)
     from distributed import Client
 
     cloudpickle.register_pickle_by_value(sys.modules[__name__])
-    monkeypatch.setattr(run, "SPREAD_BYTES", 0)
+    monkeypatch.setattr(batch, "SPLIT_BYTES", 0)
     with Client(cluster) as client:
         executor = client.get_executor(pure=False)
         submit = executor.submit

@@ -1,7 +1,7 @@
 import pytest
 
 from ckptinspect import CkptError, audit
-from ckptinspect.checks.policy import policy_of
+from ckptinspect.checks.policy_files import policy_of
 from tests.support import RUN
 
 POLICY = """\

@@ -11,9 +11,8 @@ import tensorflow as tf
 import tf_keras
 
 from ckptinspect import audit, strip
-from ckptinspect.checks.rules import INTEGRITY, RULES
-from ckptinspect.formats import dtypes
-from ckptinspect.model import limits
+from ckptinspect.model import dtypes, limits
+from ckptinspect.rules import INTEGRITY_RULES, Rule
 from fixtures.make import dense, tf1_graph, v1
 from tests.support import EVERY_FIXTURE, FIXTURES, RUN, copied, noise, save, save_graph, shard_of
 
@@ -313,11 +312,11 @@ def test_rule(tmp_path, monkeypatch, name, bad):
     (result,) = audit(make(tmp_path, bad), policy=policy).results
     found = [finding for finding in result.findings if finding.rule == rule]
     assert len(found) == bad and all(finding.fix for finding in found) and not result.skipped
-    assert result.ok is not (bad and RULES[rule].severity == "error")
+    assert result.ok is not (bad and Rule(rule).severity == "error")
 
 
 def test_every_rule_has_a_case():
-    assert {rule for rule, _, _ in CASES.values()} == RULES.keys() - INTEGRITY.keys()
+    assert {rule for rule, _, _ in CASES.values()} == set(Rule) - INTEGRITY_RULES
 
 
 @pytest.mark.parametrize("fixture", EVERY_FIXTURE)
@@ -327,7 +326,7 @@ def test_ordinary_models_are_clean_once_stripped(cli, tmp_path, fixture):
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64", "complex64", "float8_e5m2"])
 def test_nan_and_inf_are_counted_and_placed_in_every_float_dtype(tmp_path, dtype):
-    array = np.zeros((700, 1000), dtypes.numpy_dtype(dtype))
+    array = np.zeros((700, 1000), dtypes.named(dtype).numpy)
     array[650, 3], array[699, 0], array[699, 1] = np.inf, np.nan, np.nan
     finding = audit(tensors(tmp_path, w=array)).results[0].findings[0]
     assert "w (2 NaN and 1 Inf, first at [650, 3])" in finding.message

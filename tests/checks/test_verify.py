@@ -11,8 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ckptinspect import load_checkpoint, verify
-from ckptinspect.formats import protos
-from ckptinspect.formats.table import write_table
+from ckptinspect.formats.tensorflow.sorted_table import Table, write_table
+from ckptinspect.protos.messages import shape_message
+from ckptinspect.protos.tensorflow_pb2 import BundleEntryProto, BundleHeaderProto
 from tests.support import COMMAND, EVERY_FIXTURE, FIXTURES, RUN, copied, corpus_cases, flip, noise, save, shard_of
 
 WEIGHTS = {f"w{number}": noise(40, 40, seed=number) for number in range(8)}
@@ -26,9 +27,11 @@ def findings(path, **options):
 
 def with_entries(prefix, edit):
     """Rewrite an index with sound checksums around unsound entries."""
-    records = {name: protos.parse("BundleEntryProto", raw) for name, raw in load_checkpoint(prefix).records.items()}
+    data = Path(f"{prefix}.index").read_bytes()
+    stored = Table(lambda at, size: data[at : at + size], len(data)).records()
+    records = {key.decode(): BundleEntryProto.FromString(raw) for key, raw in stored if key}
     edit(records)
-    header = protos.new("BundleHeaderProto", num_shards=1).SerializeToString()
+    header = BundleHeaderProto(num_shards=1).SerializeToString()
     with open(f"{prefix}.index", "wb") as file:
         write_table(file, [(b"", header), *((name.encode(), r.SerializeToString()) for name, r in records.items())])
 
@@ -149,10 +152,8 @@ def test_nothing_to_check_is_exit_2(cli, tmp_path):
 @pytest.mark.skipif(not Path("/proc/self/fd").exists(), reason="watches the process through /proc")
 def test_ctrl_c_stops_a_scan(tmp_path):
     prefix = save(tmp_path / "model", {"w": noise(2)})
-    huge = protos.shape_message([1 << 38]).SerializeToString()
-    with_entries(
-        prefix, lambda records: records["w"].MergeFrom(protos.new("BundleEntryProto", shape=huge, size=1 << 40))
-    )
+    huge = shape_message([1 << 38]).SerializeToString()
+    with_entries(prefix, lambda records: records["w"].MergeFrom(BundleEntryProto(shape=huge, size=1 << 40)))
     with shard_of(prefix).open("r+b") as file:
         file.truncate(1 << 40)  # sparse, and far too long to finish
     with subprocess.Popen([*COMMAND, "verify", prefix], stderr=subprocess.PIPE, text=True) as scan:

@@ -5,9 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ckptinspect.errors import DamagedError
-from ckptinspect.formats import bundle, checksum, dtypes, protos
-from ckptinspect.formats.table import Table, write_table
-from ckptinspect.protos import slices
+from ckptinspect.formats.tensorflow import bundle_values, checksum
+from ckptinspect.formats.tensorflow.sorted_table import Table, write_table
+from ckptinspect.model import dtypes
+from ckptinspect.protos import dtype_numbers, slices, tensorflow_pb2
 
 
 def test_checksum_vector():
@@ -24,8 +25,8 @@ def test_a_table_reads_back(records):
 
 @given(st.lists(st.binary(max_size=200)))
 def test_strings_read_back_with_their_checksum(values):
-    data, crc = bundle.encode_strings(values)
-    assert bundle.decode_strings(data, len(values)) == (values, crc)
+    encoded = bundle_values.encode_strings(values)
+    assert bundle_values.decode_strings(encoded.data, len(values)) == (values, encoded.data, encoded.crc)
 
 
 def test_slice_key_as_tensorflow_writes_it():
@@ -46,7 +47,7 @@ def test_slices_must_tile(boxes, whole):
 @pytest.mark.parametrize("shape", [(-1,), (2**40, 2**40), (1,) * 255])
 def test_impossible_shapes(shape):
     with pytest.raises(DamagedError):
-        dtypes.byte_size("float32", shape)
+        dtypes.FLOAT32.size_of(shape)
 
 
 def test_dtypes_are_tensorflows():
@@ -54,9 +55,9 @@ def test_dtypes_are_tensorflows():
     from tensorflow.core.framework.types_pb2 import DataType
 
     for name, number in DataType.items():
-        if 0 < number < dtypes.REF_OFFSET:
-            ours = dtypes.BY_NUMBER[number]
-            assert (ours.enum_name, ours.name) == (name, tf.as_dtype(number).name)
+        if number and not name.endswith("_REF"):
+            ours = dtype_numbers.dtype_of(number)
+            assert (dtype_numbers.enum_name(ours), ours.name) == (name, tf.as_dtype(number).name)
 
 
 def test_our_schema_is_part_of_tensorflows():
@@ -90,5 +91,5 @@ def test_our_schema_is_part_of_tensorflows():
         trackable_object_graph_pb2.TrackableObjectGraph,
         checkpoint_state_pb2.CheckpointState,
     ):
-        compare(protos.message_class(message.DESCRIPTOR.name).DESCRIPTOR, message.DESCRIPTOR)
+        compare(getattr(tensorflow_pb2, message.DESCRIPTOR.name).DESCRIPTOR, message.DESCRIPTOR)
     assert len(seen) > 35

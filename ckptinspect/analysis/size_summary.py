@@ -1,0 +1,122 @@
+"""Why a checkpoint is as large as it is, in sentences. They are the `summary` of the result of `size`."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from ckptinspect.classify import optimizers
+from ckptinspect.model.checkpoint import Checkpoint
+from ckptinspect.model.evidence import Evidence
+from ckptinspect.model.roles import INFERENCE_ROLES, OPTIMIZER_ROLES, Role
+from ckptinspect.rules import VALUES_MISSING
+from ckptinspect.text import format_bytes, plural, some_of
+
+
+class Resuming(NamedTuple):
+    """Whether training can go on exactly where it stopped. None if the files do not tell."""
+
+    is_possible: bool | None
+    sentence: str = ""
+
+
+class SizeSummary:
+    """It describes the whole checkpoint."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self._checkpoint = checkpoint
+        self._weights = checkpoint.rows_with_role(*INFERENCE_ROLES)
+        self._slots = checkpoint.rows_with_role(Role.SLOT)
+        self._slots_by_owner = Counter(map(checkpoint.columns.owners.__getitem__, self._slots))
+        self._needed = checkpoint.bytes_of(self._weights)
+        unnamed = (optimizers.LOSS_SCALE, optimizers.UNKNOWN)
+        self._optimizers = [name for name in checkpoint.optimizers if name not in unnamed]
+        self._title = " and ".join(map(optimizers.title, self._optimizers))
+        self._needs_no_slots = bool(self._optimizers) and all(map(optimizers.can_be_slotless, self._optimizers))
+
+    def sentences(self) -> list[str]:
+        sentences = [self._optimizer_cost(), self._average_cost(), self.resuming().sentence, *self._caveats()]
+        return [sentence for sentence in sentences if sentence]
+
+    def _bytes_of(self, *roles: Role) -> int:
+        return self._checkpoint.bytes_of(self._checkpoint.rows_with_role(*roles))
+
+    def _optimizer_cost(self) -> str:
+        if not self._needed:
+            return "It holds no weights."
+        needs = f"the {format_bytes(self._needed)} that inference needs"
+        if self._slots:
+            times = (self._needed + self._bytes_of(*OPTIMIZER_ROLES)) / self._needed
+            title = "SGD with momentum" if self._optimizers == ["sgd"] else self._title
+            verb = "keep" if len(self._optimizers) > 1 else "keeps"
+            return f"{title or 'The optimizer'} {verb} {self._slots_per_weight()}: {times:.1f}x {needs}."
+        if self._needs_no_slots:
+            return f"{self._title} keeps no slots, so it adds nothing to {needs}."
+        if self._optimizers:
+            return f"It was trained with {self._title}, whose slots are not saved beside {needs}."
+        return f"No optimizer slots are saved beside {needs}."
+
+    def _average_cost(self) -> str:
+        averages = self._bytes_of(Role.AVERAGE)
+        if not averages or not self._needed:
+            return ""
+        return f"Moving averages add {format_bytes(averages)}, another {averages / self._needed:.1f}x."
+
+    def _slots_per_weight(self) -> str:
+        counts = self._slots_by_owner
+        if None in counts:
+            return plural(len(self._slots), "slot")
+        table = self._checkpoint.source.entries
+        largest = self._checkpoint.variable(max(self._slots, key=lambda row: table.sizes[row] or 0))
+        has_owners_dtype = largest.dtype == table.dtype(largest.slot_of or "").name
+        noun = "slot" if has_owners_dtype else f"{largest.dtype} slot"
+        fewest = min(counts.values())
+        most = max(counts.values())
+        count = plural(most, noun) if fewest == most else f"{fewest} to {most} {noun}s"
+        if len(counts) == len(self._weights):
+            return f"{count} per weight"
+        return f"{count} per weight, for {len(counts):,} of {len(self._weights):,} weights"
+
+    def resuming(self) -> Resuming:
+        source = self._checkpoint.source
+        if not self._needed or source.holds_constants:
+            return Resuming(False)
+        if any(problem.rule in VALUES_MISSING for problem in source.problems):
+            return Resuming(False, "Training cannot resume from these files: values are missing.")
+        if self._slots:
+            trained = self._checkpoint.rows_with_role(Role.TRAINABLE)
+            without = sum(1 for row in trained if source.entries.names[row] not in self._slots_by_owner)
+            if without and None not in self._slots_by_owner:
+                return Resuming(
+                    None, f"Training can resume, if {plural(without, 'trained weight')} without slots need none."
+                )
+            return Resuming(True, "The state to resume training is here.")
+        if self._needs_no_slots:
+            return Resuming(True, "Training can resume: its optimizer has no other state.")
+        if self._optimizers:
+            return Resuming(False, "Training cannot resume exactly: the optimizer would start afresh.")
+        return Resuming(False, "Training can go on only with a fresh optimizer, or with plain SGD.")
+
+    def _caveats(self) -> list[str]:
+        checkpoint = self._checkpoint
+        notes = []
+        if checkpoint.set_sources["model"] == "recorded":
+            inside = len(set(checkpoint.rows_in_set("model")).intersection(self._weights))
+            if inside < len(self._weights):
+                counts = f"{inside:,} of {len(self._weights):,}"
+                notes.append(f"The graph's model_variables holds only {counts} weights; deploy the inference set.")
+        unknown = checkpoint.rows_with_role(Role.UNKNOWN)
+        if unknown:
+            names = some_of(checkpoint.columns.labels[row] for row in unknown)
+            notes.append(
+                f"Of unknown role, and counted as needed: {names} ({format_bytes(checkpoint.bytes_of(unknown))})."
+            )
+        by_name = self._count(Evidence.NAME, Role.SLOT, Role.AVERAGE)
+        if by_name:
+            notes.append(f"The roles of {plural(by_name, 'tensor')} rest on names and shapes alone.")
+        assumed = self._count(Evidence.ASSUMED, Role.TRAINABLE)
+        if assumed:
+            notes.append(f"Nothing records which weights train, so that is assumed of {assumed:,}.")
+        return notes
+
+    def _count(self, evidence: Evidence, *roles: Role) -> int:
+        column = self._checkpoint.columns.evidence
+        return [column[row] for row in self._checkpoint.rows_with_role(*roles)].count(evidence)

@@ -1,0 +1,159 @@
+"""One tensor: its facts, its slots, its statistics and its values."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from math import prod
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from ckptinspect.errors import CkptError, DamagedError
+from ckptinspect.model.checkpoint import Checkpoint
+from ckptinspect.model.dtypes import Kind
+from ckptinspect.model.source import Source
+from ckptinspect.model.variable import Variable
+from ckptinspect.text import natural_key
+from ckptinspect.values.blocks import take
+from ckptinspect.values.index import Selection, parse_index
+from ckptinspect.values.statistics import ExtremesReducer, HistogramReducer, MomentsReducer, widened
+
+if TYPE_CHECKING:
+    from ckptinspect.model.dtypes import Array
+
+EDGE_ITEMS = 3
+_MOST_SHOWN_WHOLE = 256
+_BINS = 10
+_MOST_NUMPY_AXES = 32
+_NAME_AND_INDEX = re.compile(r"(?s)(?P<name>.+)\[(?P<index>[^][]*)\]\s*")
+
+
+class Statistics(NamedTuple):
+    """The first four leave out NaN and Inf. Complex numbers count by their magnitude."""
+
+    min: float | None
+    max: float | None
+    mean: float | None
+    std: float | None
+    zeros: int
+    nan: int
+    inf: int
+
+
+class Bin(NamedTuple):
+    """One bar of a histogram."""
+
+    low: float
+    high: float
+    elements: int
+
+
+class Tensor(NamedTuple):
+    """A result of `show`. With `abridged`, each long axis of `values` holds its first and last few, around one more."""
+
+    variable: Variable
+    slots: list[Variable]
+    slice: str | None
+    shape: tuple[int, ...]
+    statistics: Statistics | None = None
+    histogram: tuple[Bin, ...] = ()
+    values: Array | None = None
+    abridged: bool = False
+    # Why there are no values: by the nature of the file or type, or through damage.
+    note: str | None = None
+    error: str | None = None
+
+
+def describe_tensors(checkpoint: Checkpoint, name: str, all_values: bool) -> list[Tensor]:
+    pattern, index = _split_index(checkpoint, name)
+    found = sorted(checkpoint.find(pattern), key=lambda variable: natural_key(variable.name))
+    slots: dict[str | None, list[Variable]] = {variable.name: [] for variable in found}
+    for row, owner in enumerate(checkpoint.columns.owners):
+        if owner in slots:
+            slots[owner].append(checkpoint.variable(row))
+    tensors = []
+    for variable in found:
+        try:
+            selection = parse_index(index or "", variable.shape)
+        except CkptError as error:
+            raise CkptError(f"{checkpoint.path}: {variable.label}: {error}") from None
+        tensor = Tensor(variable, slots[variable.name], index, selection.shape)
+        try:
+            tensors.append(_with_values(checkpoint.source, tensor, selection, all_values))
+        except DamagedError as error:
+            tensors.append(tensor._replace(error=str(error)))
+    return tensors
+
+
+def _split_index(checkpoint: Checkpoint, name: str) -> tuple[str, str | None]:
+    """`w[0]` is a slice of `w` if there is one, and otherwise a glob."""
+    match = _NAME_AND_INDEX.fullmatch(name)
+    if match is None or name in checkpoint.source.entries:
+        return name, None
+    stem = match["name"].rstrip()
+    if not checkpoint.rows_matching([stem]) and checkpoint.rows_matching([name]):
+        return name, None
+    return stem, match["index"]
+
+
+def _with_values(source: Source, tensor: Tensor, selection: Selection, all_values: bool) -> Tensor:
+    name = tensor.variable.name
+    dtype = source.entries.dtype(name)
+    if not source.has_values:
+        return tensor._replace(note="A listing holds no values.")
+    if not dtype.has_numbers and dtype.kind is not Kind.STRING:
+        return tensor._replace(note=f"Values of type {dtype} cannot be shown.")
+    if len(tensor.variable.shape) > _MOST_NUMPY_AXES:
+        return tensor._replace(note="NumPy cannot hold so many axes.")
+    if dtype.has_numbers:
+        statistics = _statistics(_real_blocks(source, name, selection))
+        histogram = _histogram(_real_blocks(source, name, selection), statistics)
+        tensor = tensor._replace(statistics=statistics, histogram=histogram)
+
+    shape = selection.shape
+    axes: list[range] | list[list[int]] = selection.axes
+    abridged = not all_values and prod(shape) > _MOST_SHOWN_WHOLE and max(shape) > 2 * EDGE_ITEMS
+    if abridged:
+        axes = [_edges(axis) for axis in selection.axes]
+        shape = tuple(min(length, 2 * EDGE_ITEMS + 1) for length in shape)
+    parts = list(take(source, name, axes))
+    if not parts:
+        parts = [dtype.to_array(b"") if dtype.has_numbers else np.empty(0, object)]
+    return tensor._replace(values=np.concatenate(parts).reshape(shape), abridged=abridged)
+
+
+def _edges(axis: range) -> list[int]:
+    if len(axis) <= 2 * EDGE_ITEMS:
+        return list(axis)
+    return [*axis[: EDGE_ITEMS + 1], *axis[-EDGE_ITEMS:]]
+
+
+def _real_blocks(source: Source, name: str, selection: Selection) -> Iterator[Array]:
+    for block in take(source, name, selection.axes):
+        yield np.abs(widened(block)) if block.dtype.kind == "c" else block
+
+
+def _statistics(blocks: Iterator[Array]) -> Statistics:
+    extremes_reducer = ExtremesReducer()
+    moments_reducer = MomentsReducer()
+    for block in blocks:
+        extremes_reducer.update(block)
+        moments_reducer.update(block)
+    extremes = extremes_reducer.result()
+    moments = moments_reducer.result()
+    return Statistics(extremes.low, extremes.high, moments.mean, moments.std, moments.zeros, extremes.nan, extremes.inf)
+
+
+def _histogram(blocks: Iterator[Array], statistics: Statistics) -> tuple[Bin, ...]:
+    """Empty where the values are too close together to fill separate bins."""
+    if statistics.min is None or statistics.max is None:
+        return ()
+    with np.errstate(all="ignore"):
+        edges = np.linspace(float(statistics.min), float(statistics.max), _BINS + 1)
+        if not (np.diff(edges) > 0).all():
+            return ()
+    reducer = HistogramReducer(edges[0], edges[-1], _BINS)
+    for block in blocks:
+        reducer.update(block)
+    return tuple(Bin(float(edges[n]), float(edges[n + 1]), count) for n, count in enumerate(reducer.result()))

@@ -1,0 +1,170 @@
+"""A model's weights, and the bytes that an optimizer would keep for them."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from math import prod
+from typing import NamedTuple
+
+from ckptinspect.analysis.optimizer_choice import OptimizerChoice, parse_choice
+from ckptinspect.classify import optimizers
+from ckptinspect.classify.optimizer_table import OPTIMIZERS
+from ckptinspect.classify.weight_names import FLOAT8_STATE
+from ckptinspect.model import dtypes
+from ckptinspect.model.checkpoint import Checkpoint
+from ckptinspect.model.dtypes import Kind, Shape
+from ckptinspect.model.evidence import Evidence
+from ckptinspect.model.naming import SLASHES
+from ckptinspect.model.roles import INFERENCE_ROLES, Role
+from ckptinspect.model.source import OptimizerStorage
+from ckptinspect.model.style import Style
+from ckptinspect.model.variable import Variable, total_bytes
+
+_STEP_BYTES = 8
+_SCALAR_BYTES = 4
+
+
+class _WeightKind(NamedTuple):
+    """Weights of one kind get the same slots, and even a huge checkpoint has few kinds."""
+
+    shape: Shape
+    width: int
+    is_embedding: bool
+
+
+class TrainingState:
+    """Made from a checkpoint, or from a count of float32 parameters.
+
+    Args:
+        frozen: The keys of weights that will not train.
+        with_ema: Whether each trained weight will have a moving average.
+    """
+
+    def __init__(self, model: Checkpoint | int, frozen: Collection[str], with_ema: bool) -> None:
+        self.has_shapes = isinstance(model, Checkpoint)
+        if isinstance(model, Checkpoint):
+            variables: Sequence[Variable] = model.variables
+            self.optimizers = model.optimizers
+            self._storage = model.source.optimizer_storage
+            self._naming = model.naming
+        else:
+            variables = [_one_vector(model)]
+            self.optimizers = ()
+            self._storage = OptimizerStorage()
+            self._naming = SLASHES
+        self.weights = [v for v in variables if v.role in INFERENCE_ROLES]
+        self.trained = [v for v in self.weights if v.role is Role.TRAINABLE and v.name not in frozen]
+        self._slots = [v for v in variables if v.role is Role.SLOT]
+        self.weight_bytes = total_bytes(self.weights)
+        self.gradient_bytes = total_bytes(self.trained)
+        self.bookkeeping_bytes = total_bytes(v for v in variables if v.role is Role.BOOKKEEPING)
+        self.float32_elements = sum(v.elements for v in self.weights if v.dtype == dtypes.FLOAT32.name)
+
+        averages = [v for v in variables if v.role is Role.AVERAGE and v.slot_of not in frozen]
+        averaged = {average.slot_of for average in averages}
+        self.average_bytes = total_bytes(averages)
+        # An average without an owner could be any weight's.
+        if with_ema and None not in averaged:
+            self.average_bytes += total_bytes(v for v in self.trained if v.name not in averaged)
+
+        self._kinds: Counter[_WeightKind] = Counter()
+        for weight in self.trained:
+            if self._naming.leaf_of(weight.label) not in FLOAT8_STATE:
+                width = dtypes.named(weight.dtype).width
+                self._kinds[_WeightKind(weight.shape, width, optimizers.is_embedding(weight.label))] += 1
+
+    def served_bytes(self, cast: str | None) -> int:
+        if cast is None:
+            return self.weight_bytes
+        floats = [weight for weight in self.weights if dtypes.named(weight.dtype).kind is Kind.FLOAT]
+        cast_bytes = dtypes.named(cast).bytes_for(sum(weight.elements for weight in floats))
+        return self.weight_bytes - total_bytes(floats) + cast_bytes
+
+    def is_exact(self, choice: OptimizerChoice) -> bool:
+        depends_on_shapes = {*optimizers.FACTORED_SLOTS, optimizers.MUON_VELOCITY}
+        return self.has_shapes or depends_on_shapes.isdisjoint(choice.slots)
+
+    def optimizer_bytes(self, choice: OptimizerChoice) -> int:
+        scalars: Sequence[str] = choice.scalars
+        if self._saves_list_only(choice.style):
+            scalars = [scalar for scalar in scalars if scalar in ("iter", "momentum_cache")]
+        return self._slot_bytes(choice) + sum(_STEP_BYTES if name == "iter" else _SCALAR_BYTES for name in scalars)
+
+    def loss_scale_bytes(self, choice: OptimizerChoice) -> int:
+        """What wrapping the optimizer adds to a checkpoint."""
+        # A counter and the scale. In Keras 3 the wrapper has a step and a learning rate as well.
+        own = _STEP_BYTES + _SCALAR_BYTES
+        if choice.style is Style.KERAS3:
+            own *= 2
+        elif self._saves_list_only(choice.style):
+            own = 0
+        return own + self.optimizer_bytes(choice) if self._repeats_inner(choice.style) else own
+
+    def _saves_list_only(self, style: Style) -> bool:
+        """Keras 2 writes only the optimizer's list of weights to HDF5, without its settings and stubs."""
+        return self._storage.list_only and style in (Style.KERAS2, Style.KERAS2_LEGACY)
+
+    def _repeats_inner(self, style: Style) -> bool:
+        return self._storage.repeats_inner and style in (Style.KERAS2, Style.KERAS3)
+
+    def _slot_bytes(self, choice: OptimizerChoice) -> int:
+        slots = choice.slots
+        if not self.has_shapes:
+            # Large matrices are nearly all of a large model, and what they need is a lower bound.
+            if any(slot in optimizers.FACTORED_SLOTS for slot in slots):
+                return 0
+            return self.gradient_bytes * sum(1 for slot in slots if slot != optimizers.MUON_VELOCITY)
+        has_stubs = not self._saves_list_only(choice.style)
+        size = 0
+        for kind, count in self._kinds.items():
+            for slot in slots:
+                shape = optimizers.slot_shape(slot, kind.shape, is_embedding=kind.is_embedding, has_stubs=has_stubs)
+                if shape is None:
+                    continue
+                is_stub = slot in optimizers.FACTORED_SLOTS and not shape
+                size += count * (_SCALAR_BYTES if is_stub else prod(shape) * kind.width)
+        return size
+
+    def optimizers_in_use(self, style: Style) -> list[OptimizerChoice]:
+        return [self._variant_in_use(name, style) for name in self.optimizers if name in OPTIMIZERS]
+
+    def _variant_in_use(self, name: str, style: Style) -> OptimizerChoice:
+        """The options under which the optimizer keeps as many slots as the checkpoint has for most weights."""
+        if not OPTIMIZERS[name].layouts:
+            return replace(parse_choice("momentum", style), label=name)  # each of these keeps one slot
+        plain = parse_choice(name, style)
+        usual_count = self._usual_slot_count(plain.style)
+        slot_names = {self._naming.leaf_of(slot.label) for slot in self._slots}
+
+        def misfit(variant: OptimizerChoice) -> tuple[bool, int, int]:
+            return len(variant.slots) != usual_count, len(variant.options), -len(slot_names.intersection(variant.slots))
+
+        return min(plain.variants(), key=misfit)
+
+    def _usual_slot_count(self, style: Style) -> int:
+        """0 where several optimizers share the slots."""
+        if not self._slots or len(set(self.optimizers) - {optimizers.LOSS_SCALE}) != 1:
+            return 0
+        slots_by_owner = Counter(slot.slot_of for slot in self._slots)
+        [(count, _)] = Counter(slots_by_owner.values()).most_common(1)
+        is_doubled = optimizers.LOSS_SCALE in self.optimizers and self._repeats_inner(style)
+        return count // 2 if is_doubled else count
+
+
+def _one_vector(count: int) -> Variable:
+    return Variable(
+        name="",
+        label="",
+        dtype=dtypes.FLOAT32.name,
+        shape=(count,),
+        elements=count,
+        bytes=dtypes.FLOAT32.bytes_for(count),
+        stored_bytes=None,
+        role=Role.TRAINABLE,
+        sets=(),
+        scope="",
+        slot_of=None,
+        evidence=Evidence.ASSUMED,
+        device=None,
+        shard=None,
+    )

@@ -1,0 +1,98 @@
+"""The calls that pass or fail checkpoints."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from ckptinspect.api.arguments import CheckpointOrPath, refuse_step, require_choice
+from ckptinspect.choices import Engine
+from ckptinspect.model.checkpoint import Checkpoint
+from ckptinspect.progress import Progress
+from ckptinspect.storage.location import PathLike
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    from ckptinspect.api.results import Report
+
+
+def verify(
+    *paths: CheckpointOrPath,
+    quick: bool = False,
+    recursive: bool = False,
+    step: int | None = None,
+    engine: Engine = "native",
+    executor: Executor | None = None,
+    progress: Progress | None = None,
+) -> Report:
+    """Check that the bytes are intact.
+
+    Args:
+        paths: Paths or `Checkpoint`s. Default: the current folder.
+        quick: Read no values, and so check no checksums.
+        recursive: Check every checkpoint under the folders.
+        step: The step to take of each run.
+        engine: `"tensorflow"` reads the values with TensorFlow's own reader.
+        executor: Do the work on this pool of processes or this cluster.
+        progress: Called with the amount done and the total: bytes for one checkpoint, and otherwise checkpoints.
+
+    Returns:
+        A `Report`, which is true only if every checkpoint passed. Damage is a finding, and not an error.
+
+    Raises:
+        CkptError: One path was given, and it cannot be checked at all. Among several, such a path is a failed
+            result, and the report's `complete` is false.
+
+    Example:
+        assert verify("release/model.ckpt")
+    """
+    from ckptinspect.checks.batch import check_all
+    from ckptinspect.checks.examine import Options
+
+    _check_arguments(paths, step, engine)
+    options = Options(None, quick, engine)
+    return check_all(paths or ["."], options, recursive=recursive, step=step, executor=executor, progress=progress)
+
+
+def audit(
+    *paths: CheckpointOrPath,
+    policy: Mapping[str, Any] | PathLike | None = None,
+    strict: bool = False,
+    quick: bool = False,
+    recursive: bool = False,
+    step: int | None = None,
+    engine: Engine = "native",
+    executor: Executor | None = None,
+    progress: Progress | None = None,
+) -> Report:
+    """Check that checkpoints should ship: all of `verify`, and the rules on values, size, graphs and code.
+
+    Args:
+        policy: A TOML file, or its settings as a dict. None is searched for.
+        strict: Fail on warnings and on skipped rules too.
+        paths, quick, recursive, step, engine, executor, progress: As for `verify`.
+
+    Returns:
+        A `Report`, which is true only if every checkpoint passed.
+
+    Raises:
+        CkptError: The policy is invalid, or as for `verify`.
+
+    Example:
+        assert audit("export", policy={"max-bytes": "500MB"}, strict=True)
+    """
+    from ckptinspect.checks.batch import check_all
+    from ckptinspect.checks.examine import Options
+    from ckptinspect.checks.policy_files import policy_of
+
+    _check_arguments(paths, step, engine)
+    settings = policy_of(policy)
+    options = Options(settings._replace(strict=strict or settings.strict), quick, engine)
+    return check_all(paths or ["."], options, recursive=recursive, step=step, executor=executor, progress=progress)
+
+
+def _check_arguments(paths: tuple[CheckpointOrPath, ...], step: int | None, engine: str) -> None:
+    require_choice(engine, Engine, "engine")
+    if any(isinstance(path, Checkpoint) for path in paths):
+        refuse_step(step)

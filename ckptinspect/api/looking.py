@@ -1,0 +1,303 @@
+"""The calls that describe checkpoints."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ckptinspect.api.arguments import (
+    CheckpointOrPath,
+    Strings,
+    as_path,
+    opened,
+    refuse_step,
+    require_choice,
+    require_positive,
+)
+from ckptinspect.choices import Ema, EstimateCast, Grouping, NodeGrouping, StyleName
+from ckptinspect.errors import CkptError
+from ckptinspect.model.checkpoint import Checkpoint
+from ckptinspect.model.selector import as_list, filters_of
+from ckptinspect.model.style import Style
+from ckptinspect.progress import Progress
+from ckptinspect.storage.location import PathLike
+from ckptinspect.text import parse_count
+
+if TYPE_CHECKING:
+    from ckptinspect.api.results import Difference, Estimates, GraphSummary, Sizes, Tensor, Usage
+
+
+def size(
+    checkpoint: CheckpointOrPath = ".",
+    *,
+    by: Grouping | None = None,
+    depth: int | None = None,
+    top: int | None = None,
+    sets: Strings = (),
+    roles: Strings = (),
+    include: Strings = (),
+    exclude: Strings = (),
+    step: int | None = None,
+) -> Sizes:
+    """Explain a checkpoint's size: its sets, the optimizer's cost, and its files.
+
+    Args:
+        checkpoint: A `Checkpoint`, or a path for `scan`.
+        by: Also break the size down into groups, which sum to the `global` set.
+        depth: The levels of scope to keep with `by="scope"`. Default: down to where the model branches.
+        top: Keep this many groups, and add up the others in one more.
+        sets, roles, include, exclude: Narrow the sets and the groups, as in `Checkpoint.select`.
+        step: The step to take, if the path is a run.
+
+    Raises:
+        CkptError: The checkpoint cannot be opened, or an argument is invalid.
+
+    Example:
+        for group in size("runs/bert", by="scope", top=5).groups:
+            print(group.key, group.bytes)
+    """
+    from ckptinspect.analysis.sizes import measure
+
+    require_choice(by, Grouping, "grouping")
+    require_positive(depth=depth, top=top)
+    filters = filters_of(sets, roles, include, exclude)
+    with opened(checkpoint, step) as scanned:
+        return measure(scanned, filters, by, depth, top)
+
+
+def show(checkpoint: CheckpointOrPath, name: str, *, all_values: bool = False, step: int | None = None) -> list[Tensor]:
+    """Describe tensors: their slots, statistics, histogram and values.
+
+    Args:
+        checkpoint: A `Checkpoint`, or a path for `scan`.
+        name: A key, a label or a glob. With a NumPy index at its end, only that slice is read and described.
+        all_values: Return every value. By default a large tensor gives only the ends of each axis.
+        step: The step to take, if the path is a run.
+
+    Returns:
+        A `Tensor` for each match. A damaged one has an `error` in place of values.
+
+    Raises:
+        NotFoundError: `name` matches nothing.
+
+    Example:
+        (corner,) = show("model.ckpt", "fc1/weights[:2, :4]")
+    """
+    from ckptinspect.analysis.tensor_details import describe_tensors
+
+    with opened(checkpoint, step) as scanned:
+        return describe_tensors(scanned, name, all_values)
+
+
+def diff(
+    a: CheckpointOrPath,
+    b: CheckpointOrPath,
+    *,
+    values: bool = False,
+    atol: float = 0.0,
+    rtol: float = 0.0,
+    ema: Ema | None = None,
+    rename: Strings = (),
+    sets: Strings = (),
+    roles: Strings = (),
+    include: Strings = (),
+    exclude: Strings = (),
+    progress: Progress | None = None,
+) -> Difference:
+    """Compare two checkpoints, from `a` to `b`.
+
+    Args:
+        a, b: Each a `Checkpoint` or a path. A `.meta` or a graph with variables stands for what it will restore.
+        values: Compare the values too, and not only names, shapes and dtypes.
+        atol, rtol: Values count as equal within `atol + rtol * abs(b)`. Either one implies `values`.
+        ema: On each side that has moving averages, `"use"` them in their weights' place or `"drop"` them.
+        rename: Rules `OLD=NEW` for the names of `a`. OLD is a prefix or a regular expression.
+        sets, roles, include, exclude: Compare only these variables, as in `Checkpoint.select`.
+        progress: Called with the bytes done and the total.
+
+    Returns:
+        A `Difference`, whose `equal` is the verdict.
+
+    Raises:
+        CkptError: A side cannot be opened, or there is nothing to compare.
+
+    Example:
+        assert diff("run/model.ckpt-900", "release/model.ckpt", values=True, sets="inference").equal
+    """
+    from ckptinspect.analysis.difference import Comparison
+    from ckptinspect.discovery.graph_files import scan_side
+
+    require_choice(ema, Ema, "choice for ema")
+    if not (atol >= 0 and rtol >= 0):  # this way round, NaN fails too
+        raise CkptError("atol and rtol must be 0 or more.")
+    filters = filters_of(sets, roles, include, exclude)
+    with opened(a, open_path=scan_side) as first, opened(b, open_path=scan_side) as second:
+        comparison = Comparison(first, second, ema, as_list(rename))
+        if any(filters):
+            comparison.narrow(filters)
+        if values or atol or rtol:
+            return comparison.of_values(atol, rtol, progress)
+        return comparison.of_structure()
+
+
+def du(*folders: CheckpointOrPath, progress: Progress | None = None) -> Usage:
+    """Find every checkpoint under some folders, and total them by run. Nothing is deleted.
+
+    Args:
+        folders: The folders to search, or single checkpoints. Default: the current folder.
+        progress: Called with the number of checkpoints done and the total.
+
+    Raises:
+        CkptError: A folder does not exist, or cannot be listed.
+
+    Example:
+        print(du("runs").reclaimable_bytes)
+    """
+    from ckptinspect.analysis.usage import disk_usage
+
+    return disk_usage([as_path(folder) for folder in folders or ["."]], progress)
+
+
+def estimate(
+    checkpoint: CheckpointOrPath | None = None,
+    *,
+    params: int | str | None = None,
+    optimizers: Strings = (),
+    style: StyleName | None = None,
+    with_ema: bool = False,
+    cast: EstimateCast | None = None,
+    mixed_precision: bool = False,
+    frozen: Strings = (),
+    max_to_keep: int | None = None,
+    step: int | None = None,
+) -> Estimates:
+    """Predict the size of a checkpoint, and of training, under each optimizer.
+
+    Args:
+        checkpoint: A `Checkpoint` or a path, whose weights are taken. Default: the current folder.
+        params: A count of float32 parameters, such as `"7B"`, in place of a checkpoint.
+        optimizers: Names with any variants, such as `"adam+amsgrad"`. Default: the common ones, and the one in use.
+        style: Whose layout of optimizers to assume. Default: the checkpoint's own, or else Keras 3's.
+        with_ema: Add a moving average of each trained weight.
+        cast: The type that floats are cast to for inference.
+        mixed_precision: Train in mixed float16, with a loss scale.
+        frozen: Keys, labels or globs of weights that will not train.
+        max_to_keep: Also give the disk that this many checkpoints take.
+        step: The step to take, if the path is a run.
+
+    Raises:
+        CkptError: The checkpoint cannot be opened, or an argument is invalid.
+
+    Example:
+        (adam,) = estimate(params="7B", optimizers="adam").estimates
+    """
+    from ckptinspect.analysis.estimates import Scenario, predict
+
+    require_choice(cast, EstimateCast, "dtype to cast to")
+    require_choice(style, StyleName, "style")
+    require_positive(max_to_keep=max_to_keep)
+    scenario = Scenario(
+        optimizers=as_list(optimizers),
+        style=None if style is None else Style(style),
+        with_ema=with_ema,
+        cast=cast,
+        mixed_precision=mixed_precision,
+        frozen=as_list(frozen),
+        max_to_keep=max_to_keep,
+    )
+    if params is None:
+        with opened(checkpoint or ".", step) as scanned:
+            return predict(scanned, scenario)
+    if checkpoint is not None or scenario.frozen:
+        raise CkptError("--params takes the place of a checkpoint, and has no names for --frozen. Give one of them.")
+    count = parse_count(params) if isinstance(params, str) else params
+    if count < 1:
+        raise CkptError(f"'{params}' is not a count of parameters. Give one such as 125M or 7B.")
+    return predict(count, scenario)
+
+
+def inspect_graph(
+    path: CheckpointOrPath = ".",
+    *,
+    signature: str | None = None,
+    find: str | None = None,
+    by: NodeGrouping | None = None,
+    depth: int = 1,
+    top: int | None = None,
+    step: int | None = None,
+) -> GraphSummary:
+    """Find a graph's inputs and likely outputs, without running it.
+
+    Args:
+        path: A `.meta`, `.pb` or `.pbtxt` file, a SavedModel, or a checkpoint with a graph beside it.
+        signature: The SavedModel signature to describe. Default: `serving_default`, or else the first by name.
+        find: Also list the nodes whose name or op matches this glob, or contains this word. Case is ignored.
+        by: Also add up the nodes' bytes by `"op"` or by `"scope"`, and list the largest constants.
+        depth: The levels of scope to keep with `by="scope"`.
+        top: Keep this many groups, and add up the others in one more.
+        step: The step to take, if the path is a run.
+
+    Raises:
+        CkptError: There is no readable graph at `path`, or an argument is invalid.
+
+    Example:
+        print([output.name for output in inspect_graph("model.ckpt").outputs])
+    """
+    from ckptinspect.analysis.graph_summary import summarise_graph
+    from ckptinspect.discovery.graph_files import open_graph
+    from ckptinspect.graphs.source import graph_of
+
+    require_choice(by, NodeGrouping, "grouping")
+    require_positive(depth=depth, top=top)
+    if isinstance(path, Checkpoint):
+        refuse_step(step)
+        graph = graph_of(path.source, signature)
+    else:
+        graph = open_graph(path, step, signature)
+    return summarise_graph(graph, signature, find, by, depth, top)
+
+
+def report(
+    checkpoint: CheckpointOrPath,
+    out: PathLike,
+    *,
+    policy: Mapping[str, Any] | PathLike | None = None,
+    quick: bool = False,
+    force: bool = False,
+    progress: Progress | None = None,
+    step: int | None = None,
+) -> Path:
+    """Write the summary, a treemap, the variables, the estimates and the audit's findings as one offline page.
+
+    Args:
+        checkpoint: A `Checkpoint`, or a path for `scan`.
+        out: The HTML file to write.
+        policy, quick: As for `audit`.
+        force: Replace a file that is at `out`.
+        progress: Called with the bytes done and the total.
+        step: The step to take, if the path is a run.
+
+    Returns:
+        The path of the page.
+
+    Raises:
+        CkptError: The checkpoint cannot be opened, or the page cannot be written.
+
+    Example:
+        report("runs/bert", "report.html")
+    """
+    from ckptinspect.analysis.estimates import Scenario, predict
+    from ckptinspect.analysis.sizes import measure
+    from ckptinspect.checks.examine import Options, examine
+    from ckptinspect.checks.policy_files import policy_of
+    from ckptinspect.model.selector import Filters
+    from ckptinspect.render.report import report_page
+    from ckptinspect.storage.atomic import output_path, staged
+
+    options = Options(policy_of(policy), quick)
+    with opened(checkpoint, step) as scanned, staged(out, force=force, inputs=scanned.source.inputs) as path:
+        audited = examine(scanned, options, progress=progress)
+        page = report_page(scanned, measure(scanned, Filters()), predict(scanned, Scenario()), audited)
+        path.write_text(page, "utf-8")
+    return output_path(out)

@@ -1,0 +1,48 @@
+"""Opening a checkpoint."""
+
+from ckptinspect.api.reader import CheckpointReader
+from ckptinspect.choices import Engine
+from ckptinspect.discovery import opening
+from ckptinspect.model.checkpoint import Checkpoint
+from ckptinspect.storage.location import PathLike
+
+
+def scan(path: PathLike = ".", *, step: int | None = None, engine: Engine = "native") -> Checkpoint:
+    """List and classify a checkpoint. Only its metadata is read.
+
+    Args:
+        path: A prefix, any of a checkpoint's files, a folder, a state file, a saved listing or a URL.
+        step: The step to take, if `path` is a run. Default: the one that its state file names, or else the highest.
+        engine: `"tensorflow"` reads the values with TensorFlow's own reader.
+
+    Returns:
+        A `Checkpoint`, which the other calls take in place of a path.
+
+    Raises:
+        NotFoundError: There is no checkpoint at `path`.
+        DamagedError: Its files are too damaged to list.
+        ForeignError: The file is in a format that we do not read.
+
+    Example:
+        with scan("runs/bert") as checkpoint:
+            slots = checkpoint.select(roles="slot")
+    """
+    return opening.scan(path, step, engine)
+
+
+def load_checkpoint(ckpt_dir_or_file: PathLike) -> CheckpointReader:
+    """A stand-in for `tf.train.load_checkpoint` that reads every format, without importing TensorFlow.
+
+    Args:
+        ckpt_dir_or_file: Any path that `scan` takes.
+
+    Returns:
+        A reader with the methods of TensorFlow's.
+
+    Raises:
+        CkptError: As from `scan`.
+
+    Example:
+        kernel = load_checkpoint("runs/bert").get_tensor("bert/pooler/dense/kernel")
+    """
+    return CheckpointReader(opening.open_source(ckpt_dir_or_file))

@@ -1,0 +1,18 @@
+"""The types that the public calls return."""
+
+from ckptinspect.analysis.difference import Difference as Difference
+from ckptinspect.analysis.estimates import Estimate as Estimate
+from ckptinspect.analysis.estimates import Estimates as Estimates
+from ckptinspect.analysis.graph_summary import GraphSummary as GraphSummary
+from ckptinspect.analysis.groups import Group as Group
+from ckptinspect.analysis.sizes import Sizes as Sizes
+from ckptinspect.analysis.tensor_details import Tensor as Tensor
+from ckptinspect.analysis.usage import Usage as Usage
+from ckptinspect.checks.findings import Finding as Finding
+from ckptinspect.checks.findings import Report as Report
+from ckptinspect.checks.findings import Result as Result
+from ckptinspect.checks.findings import Skipped as Skipped
+from ckptinspect.deploy.execute import Outputs as Outputs
+from ckptinspect.deploy.freeze import Frozen as Frozen
+from ckptinspect.rewrite.export import Exported as Exported
+from ckptinspect.rewrite.strip import Stripped as Stripped

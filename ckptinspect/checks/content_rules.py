@@ -1,0 +1,46 @@
+"""Rules about what a checkpoint holds, which need no values."""
+
+from collections.abc import Iterator, Sequence
+
+from ckptinspect.checks.context import Context, check
+from ckptinspect.checks.hits import Hit, Hits, listed, single
+from ckptinspect.model.roles import OPTIMIZER_ROLES, Role
+from ckptinspect.rules import STALE_STATE_PROBLEMS, Rule
+from ckptinspect.text import format_bytes
+
+
+@check(Rule.OPTIMIZER_STATE)
+def optimizer_state(context: Context) -> Iterator[Hits]:
+    checkpoint = context.checkpoint
+    table = context.source.entries
+
+    def describe(hits: Sequence[Hit]) -> str:
+        size = sum([table.size(hit.name) for hit in hits])
+        share = size / (checkpoint.bytes_of(range(len(table))) or 1)
+        return (
+            f"Optimizer state takes {format_bytes(size)} ({size:,} bytes, {share:.0%}), which inference does not need."
+        )
+
+    hits = [Hit(variable.name, variable.label) for variable in checkpoint.with_role(*OPTIMIZER_ROLES)]
+    yield Hits(hits, describe, context.command("strip", "-o OUT"))
+
+
+@check(Rule.AVERAGED_WEIGHTS)
+def averaged_weights(context: Context) -> Iterator[Hits]:
+    hits = [Hit(variable.name, variable.label) for variable in context.checkpoint.with_role(Role.AVERAGE)]
+    sentence = "Moving averages, which may be the weights to serve, are kept in {count}"
+    yield listed(sentence, "tensor", hits, context.command("strip", "--ema use -o OUT"))
+
+
+@check(Rule.STALE_STATE)
+def stale_state(context: Context) -> Iterator[Hits]:
+    for problem in context.source.problems:
+        if problem.rule in STALE_STATE_PROBLEMS:
+            yield single(problem.message, problem.fix)
+
+
+@check(Rule.FLOAT64_WEIGHTS)
+def float64_weights(context: Context) -> Iterator[Hits]:
+    hits = [Hit(weight.name, weight.label) for weight in context.weights if weight.dtype == "float64" and weight.shape]
+    fix = context.command("export", "--cast float32 -o OUT.safetensors")
+    yield listed("float64, which is twice the size of float32, is used for {count}", "weight", hits, fix)

@@ -1,0 +1,101 @@
+"""What a check gets to look at, and how it is tied to its rule."""
+
+from __future__ import annotations
+
+import shlex
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from typing import NamedTuple
+
+from ckptinspect.checks.hits import Hits, Skip
+from ckptinspect.checks.policy import Policy
+from ckptinspect.errors import AccessError, DamagedError
+from ckptinspect.graphs.nodes import Graph
+from ckptinspect.graphs.source import GraphSource, graphs_of
+from ckptinspect.model.checkpoint import Checkpoint
+from ckptinspect.model.roles import INFERENCE_ROLES
+from ckptinspect.model.variable import Variable
+from ckptinspect.rules import Rule
+from ckptinspect.storage.location import Location
+from ckptinspect.text import plural
+from ckptinspect.values.statistics import Extremes
+
+
+class CannotRun(Exception):
+    """Ends a check, which is then reported as skipped for this reason."""
+
+
+class Measured(NamedTuple):
+    """Variables with the extremes of their values, and a `Skip` if some could not be read."""
+
+    found: list[tuple[Variable, Extremes]]
+    skips: list[Skip]
+
+
+class Context:
+    """One checkpoint under audit. `extremes` are by key, and None if no values were read."""
+
+    def __init__(self, checkpoint: Checkpoint, extremes: Mapping[str, Extremes] | None, policy: Policy) -> None:
+        self.checkpoint = checkpoint
+        self.source = checkpoint.source
+        self.policy = policy
+        self._extremes = extremes
+
+    @cached_property
+    def weights(self) -> list[Variable]:
+        return self.checkpoint.with_role(*INFERENCE_ROLES)
+
+    def command(self, name: str, arguments: str = "") -> str:
+        """A command on this checkpoint, to print as a fix."""
+        return f"ckptinspect {name} {shlex.quote(self.checkpoint.path)} {arguments}".rstrip()
+
+    def measure(self, variables: Iterable[Variable]) -> Measured:
+        """Those that hold floats. Raises `CannotRun` if there are some, and no values were read."""
+        table = self.source.entries
+        floats = [variable for variable in variables if table.dtype(variable.name).is_real_or_complex]
+        if not floats:
+            return Measured([], [])
+        if self._extremes is None:
+            raise CannotRun("--quick reads no values." if self.source.has_values else "A listing holds no values.")
+        found = [(variable, self._extremes[variable.name]) for variable in floats if variable.name in self._extremes]
+        if len(found) == len(floats):
+            return Measured(found, [])
+        return Measured(found, [Skip(f"The values of {plural(len(floats) - len(found), 'tensor')} could not be read.")])
+
+    @property
+    def graph_file(self) -> Location | None:
+        return self.source.graph_file if isinstance(self.source, GraphSource) else None
+
+    @property
+    def is_servable(self) -> bool:
+        """Whether its graph is served as it is, as a SavedModel's is."""
+        return isinstance(self.source, GraphSource) and self.source.is_servable
+
+    @property
+    def graphs(self) -> list[Graph]:
+        """Raises `CannotRun` if they cannot be read."""
+        if self._graphs is None:
+            raise CannotRun("The graph cannot be read.")
+        return self._graphs
+
+    @cached_property
+    def _graphs(self) -> list[Graph] | None:
+        try:
+            return graphs_of(self.source)
+        except (DamagedError, AccessError):
+            return None
+
+
+Check = Callable[[Context], Iterable[Hits | Skip]]
+CHECKS: dict[Rule, list[Check]] = defaultdict(list)
+
+
+def check(rule: Rule) -> Callable[[Check], Check]:
+    """Makes the function a check of this rule, which `audit` then runs."""
+
+    def add(function: Check) -> Check:
+        CHECKS[rule].append(function)
+        return function
+
+    return add

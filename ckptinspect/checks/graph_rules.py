@@ -1,0 +1,201 @@
+"""Rules about the graph that comes with a checkpoint."""
+
+from collections.abc import Iterator
+from weakref import WeakKeyDictionary
+
+from ckptinspect.analysis.graph_summary import largest_constants
+from ckptinspect.checks.context import Context, check
+from ckptinspect.checks.hits import Hit, Hits, Skip, listed, single
+from ckptinspect.errors import DamagedError
+from ckptinspect.graphs.file_names import without_foreign_files
+from ckptinspect.graphs.lookup_tables import empty_tables
+from ckptinspect.graphs.nodes import PLACEHOLDER_OPS, Graph, node_name
+from ckptinspect.graphs.outputs import rank_outputs
+from ckptinspect.graphs.ports import FEEDER_OPS, init_ops, inputs_of, is_switch, signature_ports, signatures
+from ckptinspect.graphs.saver import SAVE_OPS, Restored, restore_roots, restored
+from ckptinspect.graphs.training_ops import training_on_path
+from ckptinspect.graphs.unsafe_ops import CHECKPOINT_OP, is_unsafe
+from ckptinspect.model import dtypes, limits
+from ckptinspect.model.disk import Part
+from ckptinspect.model.dtypes import Kind
+from ckptinspect.model.variable import total_bytes
+from ckptinspect.protos.tensorflow_pb2 import NodeDef
+from ckptinspect.rules import Rule
+from ckptinspect.text import format_bytes, format_shape, some_of
+
+_BIG_CONSTANT_BYTES = 1 << 20
+# A training loop, an evaluator and an exporter may each have a Saver of their own.
+_MOST_SAVERS = 3
+_MOST_SAVERS_COMPARED = 50
+_SAVE_AGAIN = "Save the model again."
+# Several rules need a graph's outputs, which are slow to find. An entry goes when its graph does.
+_OUTPUTS: WeakKeyDictionary[Graph, list[str]] = WeakKeyDictionary()
+
+
+@check(Rule.MISSING_VARIABLE)
+def missing_variable(context: Context) -> Iterator[Hits | Skip]:
+    keys = []
+    try:
+        keys += context.source.declared_keys()
+    except DamagedError as error:
+        yield Skip(str(error))
+    keys += [item.key for item in _restored(context)]
+    hits = [Hit(key, key) for key in dict.fromkeys(keys) if key not in context.source.entries]
+    yield listed("The checkpoint lacks {count} that its model restores", "variable", hits, _how_to_compare(context))
+
+
+@check(Rule.SHAPE_MISMATCH)
+def shape_mismatch(context: Context) -> Iterator[Hits]:
+    hits = {}
+    for item in _restored(context):
+        entry = context.source.entries.get(item.key)
+        if entry is None:
+            continue
+        dtype = dtypes.named(item.dtype)
+        if dtype.kind is Kind.UNKNOWN:
+            dtype = entry.dtype
+        if item.shape not in (None, entry.shape) or dtype != entry.dtype:
+            sides = f"{entry.dtype} {format_shape(entry.shape)} saved, {dtype} {format_shape(item.shape)} expected"
+            hits[item.key] = Hit(item.key, f"{item.key} ({sides})")
+    sentence = "The graph expects another shape or dtype for {count}"
+    yield listed(sentence, "variable", hits.values(), _how_to_compare(context))
+
+
+def _restored(context: Context) -> list[Restored]:
+    """A bare `graph.pbtxt` does not say which Saver wrote the checkpoint, so the one that fits best is taken."""
+    if context.source.holds_constants:
+        return []
+
+    def misfit(items: list[Restored]) -> int:
+        return len({item.key for item in items}.symmetric_difference(context.source.entries))
+
+    found = []
+    for graph in context.graphs:
+        roots = [] if graph.meta.saver_def.restore_op_name else restore_roots(graph)[:_MOST_SAVERS_COMPARED]
+        savers = [restored(graph, root) for root in roots] or [restored(graph)]
+        found += min(savers, key=misfit)
+    return found
+
+
+def _how_to_compare(context: Context) -> str:
+    if context.graph_file is None or context.is_servable:
+        return _SAVE_AGAIN
+    return context.command("diff", str(context.graph_file))
+
+
+@check(Rule.SWOLLEN_META)
+def swollen_meta(context: Context) -> Iterator[Hits]:
+    for file in context.source.files:
+        if file.part is not Part.TRAINING_GRAPH:
+            continue
+        graph = context.graphs[0]
+        name = file.location.name
+        big = [constant for constant in largest_constants(graph) if constant.bytes >= _BIG_CONSTANT_BYTES]
+        hits = [Hit(constant.name, f"{constant.name} ({format_bytes(constant.bytes)})") for constant in big]
+        yield listed(f"{name} is swollen by {{count}}", "constant", hits, "Feed large arrays through placeholders.")
+        savers = {node.rpartition("/")[0] for node in graph.named(SAVE_OPS)}
+        if len(savers) > _MOST_SAVERS:
+            yield single(f"{name} holds {len(savers)} Savers.", "Create the Saver once, outside the training loop.")
+
+
+def _outputs(graph: Graph) -> list[str]:
+    if graph not in _OUTPUTS:
+        _OUTPUTS[graph] = _find_outputs(graph)
+    return _OUTPUTS[graph]
+
+
+def _find_outputs(graph: Graph) -> list[str]:
+    tensors = []
+    for signature in signatures(graph):
+        _, ports = signature_ports(graph, signature)
+        tensors += [port.tensor for port in ports if port.tensor]
+    if signatures(graph) or graph.meta.object_graph_def.nodes:
+        return tensors
+    ranking = rank_outputs(graph)
+    return ranking.clear or ranking.candidates[:1]
+
+
+@check(Rule.UNSAFE_OP)
+def unsafe_op(context: Context) -> Iterator[Hits]:
+    hits = []
+    for graph in context.graphs:
+        harmless = without_foreign_files(graph)
+        unsafe = [node for node in _nodes_that_may_run(graph) if is_unsafe(node) and node.name not in harmless]
+        hits += [Hit(node.name, f"{node.name} ({node.op})") for node in unsafe]
+    fix = "Run it only if you trust its author. `ckptinspect freeze` keeps only what the outputs need."
+    yield listed("The graph touches files or calls Python in {count}", "node", dict.fromkeys(hits), fix)
+
+
+def _nodes_that_may_run(graph: Graph) -> Iterator[NodeDef]:
+    """All but the ops with which Savers and warm starts read and write checkpoints, when they are asked to."""
+    yield from graph.with_functions(graph.ancestors([*map(node_name, _outputs(graph)), *init_ops(graph)]))
+    saver = graph.meta.saver_def
+    saver_nodes = graph.ancestors([node_name(saver.save_tensor_name), node_name(saver.restore_op_name)])
+    saver_functions = graph.called_by(graph.nodes[name] for name in saver_nodes)
+    on_request = list(graph.nodes.values())
+    for name, function in graph.functions.items():
+        if name in saver_functions:
+            on_request.extend(function.node_def)
+        else:
+            yield from function.node_def
+    yield from (node for node in on_request if not CHECKPOINT_OP.fullmatch(node.op))
+
+
+def _serving_graphs(context: Context) -> list[Graph]:
+    """The first graph, unless it is for training."""
+    return [graph for graph in context.graphs[:1] if "train" not in graph.meta.meta_info_def.tags]
+
+
+@check(Rule.TRAINING_OPS)
+def training_ops(context: Context) -> Iterator[Hits]:
+    for graph in _serving_graphs(context):
+        outputs = _outputs(graph)
+        hits = [Hit(name, name) for name in training_on_path(graph, outputs).always]
+        sentence = f"Computing {some_of(outputs)} always runs the updates, dropout or batch statistics of {{count}}"
+        fix = "Unless it is stateful on purpose, build the graph in inference mode, and freeze that with --graph."
+        yield listed(sentence, "node", hits, fix)
+
+
+@check(Rule.TRAINING_SWITCH)
+def training_switch(context: Context) -> Iterator[Hits]:
+    for graph in _serving_graphs(context):
+        training = training_on_path(graph, _outputs(graph))
+        pins = " ".join(f"--const {name}=VALUE" for name in training.switches[:3] or ["NAME"])
+        sentence = f"{some_of(training.switches) or 'A condition'} can switch on the updates or dropout of {{count}}"
+        hits = [Hit(name, name) for name in training.gated]
+        yield listed(sentence, "node", hits, context.command("freeze", f"{pins} -o OUT.pb"))
+
+
+@check(Rule.NO_INPUT)
+def no_input(context: Context) -> Iterator[Hits]:
+    for graph in _serving_graphs(context):
+        outputs = _outputs(graph)
+        inputs = inputs_of(graph, outputs)
+        if any(port.op in PLACEHOLDER_OPS and not is_switch(port) for port in inputs):
+            continue
+        feeders = [port.name for port in inputs if port.op in FEEDER_OPS]
+        has_layers = any(graph.ops[name] in ("MatMul", "Conv2D") for name in graph.ancestors(map(node_name, outputs)))
+        if feeders:
+            origin = f"takes its data from {some_of(feeders)}"
+        elif has_layers and not inputs:
+            origin = "makes its own data"
+        else:
+            continue
+        fix = context.command("freeze", f"--input-node {feeders[0] if feeders else 'NAME'} -o OUT.pb")
+        yield single(f"{node_name(outputs[0])} {origin}, so there is no input to feed.", fix)
+
+
+@check(Rule.UNINITIALIZED_TABLE)
+def uninitialized_table(context: Context) -> Iterator[Hits]:
+    for graph in _serving_graphs(context):
+        roots = init_ops(graph) if context.is_servable else None
+        hits = [Hit(name, name) for name in empty_tables(graph, _outputs(graph), roots)]
+        yield listed("Nothing initializes {count}", "table", hits, "Export it again with tf.tables_initializer() kept.")
+
+
+@check(Rule.FROZEN_SIZE)
+def frozen_size(context: Context) -> Iterator[Hits]:
+    size = total_bytes(context.weights)
+    if size > limits.MESSAGE_BYTES and context.graph_file is not None:
+        message = f"Frozen, its {format_bytes(size)} of weights would exceed the 2 GB limit of a protobuf."
+        yield single(message, "Serve it as a SavedModel, which keeps its weights apart.")

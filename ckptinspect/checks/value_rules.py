@@ -1,0 +1,183 @@
+"""Rules about the values of tensors."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from ckptinspect.checks.context import Context, check
+from ckptinspect.checks.hits import Hit, Hits, Skip, listed
+from ckptinspect.classify.weight_names import MOVING_MEAN, MOVING_VARIANCE
+from ckptinspect.errors import DamagedError
+from ckptinspect.model.dtypes import Kind
+from ckptinspect.model.roles import Role
+from ckptinspect.model.source import Source
+from ckptinspect.model.variable import Variable
+from ckptinspect.rules import Rule
+from ckptinspect.text import format_bytes, format_shape, some_of
+from ckptinspect.values.blocks import blocks
+from ckptinspect.values.statistics import Extremes
+
+# The least value that rounds to infinity in float16.
+_FLOAT16_LIMIT = 65520.0
+_LARGE_BYTES = 256 << 10
+_MOST_TWINS_COMPARED = 8
+# Weights that start as one value, or stay so.
+_MAY_BE_CONSTANT = re.compile(r"(?i)bias|beta|gamma|alpha|mask|lora_\w*b\b|moving_|scale|zero|state")
+_NAMED_LIKE_A_WEIGHT = re.compile(r"(?i)kernel|weight|embedding|(?:^|/)w\d*$")
+_BATCH_NORM_WEIGHT = re.compile(r"/(?:gamma|beta)\b")
+
+
+@check(Rule.NON_FINITE)
+def non_finite(context: Context) -> Iterator[Hits | Skip]:
+    table = context.source.entries
+    variables = context.checkpoint.variables
+    measured = context.measure(variables)
+    hits = []
+    for variable, extremes in measured.found:
+        if extremes.first_non_finite is None:
+            continue
+        # A graph's scalar constants can be infinite on purpose: bounds for clipping, and masks.
+        is_bound = context.source.holds_constants and not variable.shape and not extremes.nan
+        if not is_bound:
+            hits.append(Hit(variable.name, f"{variable.label} ({_non_finite_counts(variable, extremes)})"))
+    yield listed("NaN or Inf in {count}", "tensor", hits, "Go back to a step from before training diverged.")
+    yield from measured.skips
+    unread = [v.label for v, found in zip(variables, table.types, strict=True) if found.dtype.kind is Kind.UNKNOWN]
+    if unread:
+        yield Skip(f"The type of {some_of(unread)} is unknown, so its values are not read.")
+
+
+def _non_finite_counts(variable: Variable, extremes: Extremes) -> str:
+    counts = [f"{count:,} {kind}" for count, kind in ((extremes.nan, "NaN"), (extremes.inf, "Inf")) if count]
+    text = " and ".join(counts)
+    # NumPy cannot index more axes than this.
+    if 0 < len(variable.shape) <= 32 and extremes.first_non_finite is not None:
+        index = np.unravel_index(extremes.first_non_finite, variable.shape)
+        text += f", first at {format_shape([int(place) for place in index])}"
+    return text
+
+
+@check(Rule.NEGATIVE_VARIANCE)
+def negative_variance(context: Context) -> Iterator[Hits | Skip]:
+    candidates = context.weights + context.checkpoint.with_role(Role.AVERAGE)
+    measured = context.measure(variable for variable in candidates if MOVING_VARIANCE.search(variable.label))
+    hits = [Hit(v.name, f"{v.label} ({extremes.low:.3g})") for v, extremes in measured.found if (extremes.low or 0) < 0]
+    yield listed("A negative moving variance, whose root is NaN, in {count}", "tensor", hits, "Use an earlier step.")
+    yield from measured.skips
+
+
+@check(Rule.STALE_BATCH_NORM)
+def stale_batch_norm(context: Context) -> Iterator[Hits | Skip]:
+    statistics = [v for v in context.weights if MOVING_MEAN.search(v.label) or MOVING_VARIANCE.search(v.label)]
+    measured = context.measure(statistics)
+    yield from measured.skips
+    fresh_by_scope = defaultdict(list)
+    for variable, extremes in measured.found:
+        initial = 0 if MOVING_MEAN.search(variable.label) else 1
+        if extremes.low == initial and extremes.high == initial:
+            fresh_by_scope[variable.scope].append(variable)
+    frozen = _frozen_batch_norms(context)
+    stale = [v for scope, fresh in fresh_by_scope.items() if len(fresh) > 1 and scope not in frozen for v in fresh]
+    if not stale:
+        return
+    steps = _steps_trained(context)
+    if steps is None:
+        slots = context.measure(context.checkpoint.with_role(Role.SLOT))
+        yield from slots.skips
+        has_trained = any(extremes.low != extremes.high for _, extremes in slots.found)
+    else:
+        has_trained = steps > 0
+    if has_trained:
+        sentence = "After training, batch-norm statistics are still at 0 and 1 in {count}"
+        fix = "Train with the update ops (UPDATE_OPS, or training=True); inference reads these."
+        yield listed(sentence, "tensor", [Hit(v.name, v.label) for v in stale], fix)
+
+
+def _frozen_batch_norms(context: Context) -> set[str]:
+    """Their scopes. Keras does not update a frozen layer's statistics, on purpose."""
+    if not context.checkpoint.style.is_keras:
+        return set()
+    return {v.scope for v in context.checkpoint.with_role(Role.STATE) if _BATCH_NORM_WEIGHT.search(v.label)}
+
+
+def _steps_trained(context: Context) -> int | None:
+    """By the checkpoint's own counters."""
+    counters = []
+    for variable in context.checkpoint.with_role(Role.BOOKKEEPING, Role.OPTIMIZER):
+        is_integer = context.source.entries.dtype(variable.name).kind is Kind.INTEGER
+        if is_integer and not variable.shape and ("step" in variable.label or "iter" in variable.label):
+            counters.append(variable.name)
+    try:
+        return max((int(context.source.get_tensor(name)) for name in counters), default=None)
+    except DamagedError:
+        return None
+
+
+@check(Rule.CONSTANT_WEIGHTS)
+def constant_weights(context: Context) -> Iterator[Hits | Skip]:
+    measured = context.measure(weight for weight in context.weights if _should_vary(context, weight))
+    hits = []
+    for variable, extremes in measured.found:
+        if extremes.low is not None and extremes.low == extremes.high and extremes.first_non_finite is None:
+            hits.append(Hit(variable.name, f"{variable.label} (all {extremes.low:g})"))
+    fix = "Check that it was restored and trained before saving."
+    yield listed("Every element has the same value in {count}", "weight", hits, fix)
+    yield from measured.skips
+
+
+def _should_vary(context: Context, weight: Variable) -> bool:
+    is_matrix = sum(1 for length in weight.shape if length > 1) > 1
+    is_rnn_state = "/states/" in weight.name
+    if not is_matrix or is_rnn_state or _MAY_BE_CONSTANT.search(_own_name(context, weight)):
+        return False
+    # A graph's own constants include masks and zero states, so there the name must say that it is a weight.
+    return not context.source.holds_constants or _NAMED_LIKE_A_WEIGHT.search(weight.label) is not None
+
+
+def _own_name(context: Context, weight: Variable) -> str:
+    """The last part of its label. PyTorch calls nearly everything `weight`, so there the part before it counts too."""
+    *scopes, leaf = context.checkpoint.naming.with_slashes(weight.label).split("/")
+    return "/".join([*scopes[-1:], leaf]) if leaf == "weight" else leaf
+
+
+@check(Rule.FLOAT16_OVERFLOW)
+def float16_overflow(context: Context) -> Iterator[Hits | Skip]:
+    wide = [weight for weight in context.weights if weight.dtype in ("float32", "float64", "bfloat16")]
+    measured = context.measure(weight for weight in wide if weight.shape or weight.role is Role.TRAINABLE)
+    hits = []
+    for variable, extremes in measured.found:
+        peak = max(-(extremes.low or 0), extremes.high or 0)
+        if peak >= _FLOAT16_LIMIT:
+            hits.append(Hit(variable.name, f"{variable.label} ({peak:.3g})"))
+    fix = "Cast to bfloat16 instead, or leave them as they are."
+    yield listed("Values exceed float16's limit of 65504 in {count}", "weight", hits, fix)
+    yield from measured.skips
+
+
+@check(Rule.DUPLICATE_TENSOR)
+def duplicate_tensor(context: Context) -> Iterator[Hits | Skip]:
+    large = [v for v in context.checkpoint.variables if (v.bytes or 0) >= _LARGE_BYTES and v.role is not Role.AVERAGE]
+    measured = context.measure(large)
+    # Only tensors with the same type and extremes need comparing.
+    originals: dict[object, list[Variable]] = defaultdict(list)
+    hits = []
+    for variable, extremes in measured.found:
+        if extremes.low == extremes.high:
+            continue  # fresh slots are all alike
+        alike = originals[variable.dtype, variable.shape, extremes]
+        twins = (other for other in alike[:_MOST_TWINS_COMPARED] if _same_values(context.source, variable, other))
+        twin = next(twins, None)
+        if twin is None:
+            alike.append(variable)
+        else:
+            hits.append(Hit(variable.name, f"{variable.label} = {twin.label} ({format_bytes(variable.bytes)})"))
+    fix = "Tie the weights, so that they are saved once."
+    yield listed("The same values are stored again in {count}", "tensor", hits, fix)
+    yield from measured.skips
+
+
+def _same_values(source: Source, one: Variable, other: Variable) -> bool:
+    pairs = zip(blocks(source, one.name), blocks(source, other.name), strict=True)
+    return all(block.tobytes() == other_block.tobytes() for block, other_block in pairs)

@@ -1,0 +1,1 @@
+"""What a path means, and opening it. This package loops over the formats, and knows none of them."""

@@ -1,0 +1,235 @@
+"""From whatever path a user has at hand to the one checkpoint that it means."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ckptinspect.discovery import folder as folders
+from ckptinspect.discovery.steps import RunAndStep, by_step, run_of, split_step, step_of
+from ckptinspect.errors import CkptError, DamagedError, ForeignError, NotFoundError
+from ckptinspect.formats.base import Rank, Target
+from ckptinspect.formats.finder import Members
+from ckptinspect.formats.foreign import refuse_foreign_folder
+from ckptinspect.formats.probe import Probe
+from ckptinspect.formats.registry import FORMATS, RUN_INDEXES, identify
+from ckptinspect.formats.run_index import Followed, RunIndex
+from ckptinspect.model.problem import Problem
+from ckptinspect.rules import Caveat
+from ckptinspect.storage.location import Location
+from ckptinspect.text import natural_key, some_of, suggestion
+
+_MOST_FOLDERS_LOOKED_IN = 200
+
+
+class IndexFile(NamedTuple):
+    """A run's index, such as TensorFlow's state file, and where it lies."""
+
+    kind: RunIndex
+    file: Location
+
+    def follow(self, beside: Sequence[Target]) -> Followed:
+        newest = max(beside, key=by_step, default=None)
+        return self.kind.follow(self.file, newest.location if newest else None, _checkpoint_at)
+
+
+def index_in(folder: Location) -> IndexFile | None:
+    for kind in RUN_INDEXES:
+        if folder.child(kind.file_name).is_file():
+            return IndexFile(kind, folder.child(kind.file_name))
+    return None
+
+
+def index_among(folder: Location, members: Members) -> IndexFile | None:
+    """For a folder that has been listed."""
+    for kind in RUN_INDEXES:
+        if kind.file_name in members and not members[kind.file_name].is_dir:
+            return IndexFile(kind, folder.child(kind.file_name))
+    return None
+
+
+def locate(path: Location, step: int | None = None) -> Target:
+    """Raises `NotFoundError` if the path means no checkpoint, and `CkptError` if it could mean several."""
+    target = _found_by_name(path)
+    if target is not None:
+        return _at_step(target, step)
+    if path.is_file():
+        probe = Probe(path)
+        index = _as_index(probe)
+        if index is not None:
+            return _in_folder(path.parent, step, index)
+        return _at_step(Target(identify(probe), path), step)
+    # HTTP has no folders, only the files that a folder would hold.
+    if path.is_dir() or (path.remote and index_in(path) is not None):
+        return _in_folder(path, step, index_in(path))
+    steps = steps_of_run(path.parent, path.name.rstrip("-*."))
+    if steps:
+        return _choose(steps, path.parent, step)
+    raise _why_absent(path)
+
+
+def steps_of_run(folder: Location, run: str) -> list[Target]:
+    members = folder.listing()
+    found = folders.checkpoints_in(folder, members) + folders.numbered_folders(folder, members)
+    return [target for target in found if run_of(target) == run]
+
+
+def _found_by_name(path: Location) -> Target | None:
+    for format in FORMATS:
+        location = format.finder.find(path)
+        if location is not None:
+            return Target(format, location)
+    return None
+
+
+def _checkpoint_at(path: Location) -> Target | None:
+    """For the path in a run's index."""
+    target = _found_by_name(path)
+    if target is None and path.is_file():
+        try:
+            return Target(identify(Probe(path)), path)
+        except CkptError:
+            return Target(None, path)
+    return target
+
+
+def _as_index(probe: Probe) -> IndexFile | None:
+    """An index stands for its folder. One with the usual name does so even if it is damaged."""
+    for kind in RUN_INDEXES:
+        has_its_name = probe.location.name == kind.file_name
+        if (has_its_name and not _holds_a_checkpoint(probe)) or kind.recognises(probe):
+            return IndexFile(kind, probe.location)
+    return None
+
+
+def _holds_a_checkpoint(probe: Probe) -> bool:
+    try:
+        return identify(probe).rank is not None
+    except (DamagedError, ForeignError):
+        return False
+
+
+def _at_step(target: Target, step: int | None) -> Target:
+    """The target, or the checkpoint of its run that has the step."""
+    place = target.location
+    if step is None or step_of(target) == step:
+        return target._replace(problems=_training_checkpoints_inside(target)) if place.is_dir() else target
+    if place.is_dir() and step_of(target) is None:
+        return _in_folder(place, step, index_in(place))
+    return _choose(steps_of_run(place.parent, run_of(target)), place.parent, step)
+
+
+def _training_checkpoints_inside(target: Target) -> tuple[Problem, ...]:
+    """A model is often exported into the folder that it was trained in."""
+    folder = target.location
+    inside = folders.claim(folder, folder.listing()).targets
+    # A prefix can have the name of a folder, which is then no part of it.
+    if target not in inside:
+        return ()
+    return _passed_over(folder, [other.location.name for other in inside if folders.rank_of(other) is Rank.TRAINING])
+
+
+def _in_folder(folder: Location, step: int | None, index: IndexFile | None) -> Target:
+    members = folder.listing()
+    found = folders.likeliest_in(folder, members)
+    if index is not None and step is not None and not members:
+        found = index.kind.listed(index.file)
+    named, problems = index.follow(found) if index else Followed()
+    if not found:
+        found = [named] if named else folders.numbered_folders(folder, members)
+    if step is not None:
+        in_named_run = [target for target in found if named and run_of(target) == run_of(named)]
+        has_the_step = any(step_of(target) == step for target in in_named_run)
+        return _choose(in_named_run if has_the_step else found, folder, step)
+    if not found:
+        raise _why_empty(folder, members, problems)
+    chosen = named or _choose(found, folder, None)
+    problems += _later_steps(chosen, found)
+    if named is None and folders.rank_of(chosen) is Rank.TRAINING:
+        problems += _passed_over(folder, [name for name in sorted(members) if _is_named_like_a_model(name)])
+    problems += _later_unfinished_steps(chosen, folder, members)
+    return chosen._replace(problems=problems)
+
+
+def _is_later(other: RunAndStep, target: Target) -> bool:
+    return other.run == run_of(target) and (other.step or 0) > by_step(target)
+
+
+def _later_steps(chosen: Target, found: Sequence[Target]) -> tuple[Problem, ...]:
+    later = [target for target in found if _is_later(RunAndStep(run_of(target), step_of(target)), chosen)]
+    if not later or step_of(chosen) is None:
+        return ()
+    newest = max(later, key=by_step)
+    message = f"The state file names {chosen.location.name}, but {newest.location.name} lies beside it."
+    return (Problem(Caveat.LATER_STEP, message, fix=f"Pass --step {step_of(newest)} for that one."),)
+
+
+def _later_unfinished_steps(chosen: Target, folder: Location, members: Members) -> tuple[Problem, ...]:
+    problems = []
+    for remains in folders.remains_in(folder, members):
+        if _is_later(split_step(remains.location.name), chosen):
+            problems.append(Problem(Caveat.LATER_STEP, str(remains.error)))
+    return tuple(problems)
+
+
+def _is_named_like_a_model(name: str) -> bool:
+    return any(name.endswith(format.suffixes) for format in FORMATS if format.rank is Rank.MODEL)
+
+
+def _passed_over(folder: Location, names: list[str]) -> tuple[Problem, ...]:
+    if not names:
+        return ()
+    message = f"{folder}: also holds {some_of(names)}."
+    return (Problem(Caveat.OTHER_CHECKPOINTS, message, fix="Name one to read it instead."),)
+
+
+def _choose(found: Sequence[Target], folder: Location, step: int | None) -> Target:
+    """The one with the step, or else the latest. They must all be of one run."""
+    if step is not None:
+        steps = sorted({number for number in map(step_of, found) if number is not None})
+        if step not in steps:
+            hint = f"The steps there are {some_of(map(str, steps), 12)}." if steps else "No name there has a step."
+            raise NotFoundError(f"has no checkpoint at step {step}", where=folder, hint=hint)
+        found = [target for target in found if step_of(target) == step]
+    # `model` without a step is not a part of the run `model-100`.
+    latest = {(run_of(target), step_of(target) is None): target for target in sorted(found, key=by_step)}
+    candidates = list(latest.values())
+    if len(candidates) == 1:
+        return candidates[0]
+    names = sorted((target.location.name for target in candidates), key=natural_key)
+    are_lone_arrays = all(target.format is not None and not target.format.is_searched for target in candidates)
+    what = "arrays, which are read one at a time" if are_lone_arrays else "several unrelated checkpoints"
+    raise CkptError(f"holds {what}: {some_of(names, 10)}", where=folder, hint="Name one.")
+
+
+def _explained_by_a_format(path: Location) -> CkptError | None:
+    for format in FORMATS:
+        error = format.finder.explain_absence(path)
+        if error is not None:
+            return error
+    return None
+
+
+def _why_absent(path: Location) -> CkptError:
+    path.confirm_absent()
+    error = _explained_by_a_format(path)
+    for kind in RUN_INDEXES:
+        path.child(kind.file_name).confirm_absent()
+    if error is not None:
+        return error
+    claimed = folders.claim(path.parent, path.parent.listing())
+    names = [target.location.name for target in claimed.targets] + list(claimed.rest)
+    hint = suggestion(path.name, names).strip() or "Check the path."
+    return NotFoundError("no such file, folder or checkpoint prefix", where=path, hint=hint)
+
+
+def _why_empty(folder: Location, members: Members, problems: Sequence[Problem]) -> CkptError:
+    error = _explained_by_a_format(folder)
+    if error is not None:
+        return error
+    subfolders = [folder.child(name) for name in sorted(members)[:_MOST_FOLDERS_LOOKED_IN] if members[name].is_dir]
+    listings = {inner: folders.listing_or_nothing(inner) for inner in subfolders}
+    refuse_foreign_folder(folder, set(members).union(*listings.values()))
+    if problems:
+        return NotFoundError(f"{problems[0].message} No checkpoint lies beside it; copy one here.")
+    holding = [inner.name for inner, listing in listings.items() if folders.claim(inner, listing).targets]
+    hint = f"There are some in {some_of(holding, 6)}." if holding else "`ckptinspect du` searches below a folder."
+    return NotFoundError("no checkpoint lies in this folder", where=folder, hint=hint)

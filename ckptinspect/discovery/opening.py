@@ -1,0 +1,66 @@
+"""From a path or a target to an opened source, and from that to a classified checkpoint."""
+
+import sys
+from functools import partial
+from typing import Any
+
+from ckptinspect.choices import NATIVE_ENGINE, Engine, require_one_of, words_of
+from ckptinspect.classify.inventory import classify
+from ckptinspect.discovery.locate import locate
+from ckptinspect.errors import CkptError
+from ckptinspect.formats import registry
+from ckptinspect.formats.base import Format, Target
+from ckptinspect.formats.probe import Probe
+from ckptinspect.model.checkpoint import Checkpoint
+from ckptinspect.model.source import Source
+from ckptinspect.storage.location import LocalPath, Location, PathLike
+from ckptinspect.storage.paths import location_of
+
+_STDIN = "-"
+
+
+def open_target(target: Target, engine: str = NATIVE_ENGINE) -> Source:
+    require_one_of(engine, words_of(Engine), "engine")
+    format = target.format or registry.identify(Probe(target.location))
+    if engine != NATIVE_ENGINE and engine not in format.engines:
+        cause = f"the {engine} engine cannot read the {format.name} format"
+        raise CkptError(cause, where=target.location, hint="Drop --engine.")
+    source: Source = format.engines.get(engine, format.open)(target.location)
+    source.problems[:0] = target.problems
+    return source
+
+
+def open_source(path: PathLike | Location, step: int | None = None, engine: str = NATIVE_ENGINE) -> Source:
+    location = location_of(path)
+    return _read_piped(location) if _is_piped(location) else open_target(locate(location, step), engine)
+
+
+def _is_piped(location: Location) -> bool:
+    return location.path == _STDIN or location.is_pipe()
+
+
+def _read_piped(location: Location) -> Source:
+    if location.path == _STDIN:
+        return registry.read_piped(LocalPath("<stdin>"), sys.stdin.buffer.read())
+    with location.open() as pipe:
+        return registry.read_piped(location, pipe.read())
+
+
+def format_of(source: Source) -> Format[Any]:
+    return registry.format_named(source.format)
+
+
+def classified(source: Source, format: Format[Any] | None = None) -> Checkpoint:
+    """With the evidence of `format`, or else of the source's own."""
+    return classify(source, partial((format or format_of(source)).evidence, source))
+
+
+def scan_target(target: Target, engine: str = NATIVE_ENGINE) -> Checkpoint:
+    checkpoint = classified(open_target(target, engine))
+    checkpoint.reopen = partial(scan_target, target, engine)
+    return checkpoint
+
+
+def scan(path: PathLike | Location, step: int | None = None, engine: str = NATIVE_ENGINE) -> Checkpoint:
+    location = location_of(path)
+    return classified(_read_piped(location)) if _is_piped(location) else scan_target(locate(location, step), engine)

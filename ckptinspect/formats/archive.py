@@ -1,0 +1,78 @@
+"""Zip files, read in place."""
+
+import weakref
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import IO, Self
+
+from ckptinspect.errors import COPY_AGAIN, DamagedError
+from ckptinspect.model import limits
+from ckptinspect.model.problem import Problem
+from ckptinspect.storage.location import CHUNK_BYTES, Location
+
+# A member's own header ends in the lengths of its name and of its extra field, which follow it.
+_LOCAL_HEADER_BYTES = 30
+_NAME_LENGTH = slice(26, 28)
+_EXTRA_LENGTH = slice(28, 30)
+
+
+class Archive:
+    """An open zip, whose errors are our own."""
+
+    def __init__(self, location: Location) -> None:
+        self.location = location
+        file = location.open()
+        self.close = weakref.finalize(self, file.close)
+        with self._reporting("the zip is cut short or damaged"):
+            self._zip = zipfile.ZipFile(file)
+        self.members = {info.filename: info for info in self._zip.infolist() if not info.is_dir()}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @contextmanager
+    def _reporting(self, fault: str) -> Iterator[None]:
+        try:
+            yield
+        except (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError) as error:
+            raise DamagedError(f"{fault} ({error})", where=self.location, hint=COPY_AGAIN) from None
+
+    @contextmanager
+    def open(self, name: str) -> Iterator[IO[bytes]]:
+        """A member, whose CRC is checked when it is read to its end."""
+        with self._reporting(f"its member {name} is damaged"), self._zip.open(self.members[name]) as file:
+            yield file
+
+    def read(self, name: str) -> bytes:
+        if self.members[name].file_size > limits.DECOMPRESSED_BYTES:
+            cause = f"{name} unpacks to more than the limit of {limits.DECOMPRESSED_BYTES >> 20} MiB"
+            raise DamagedError(cause, where=self.location, hint="Unzip it first.")
+        with self.open(name) as file:
+            return file.read()
+
+    def offset_of(self, name: str) -> int | None:
+        """Where a member's bytes start in the file. None if it is compressed."""
+        info = self.members[name]
+        if info.compress_type != zipfile.ZIP_STORED:
+            return None
+        # Opening the member checks its header.
+        with self.open(name):
+            header = self.location.read(info.header_offset, _LOCAL_HEADER_BYTES)
+        name_length = int.from_bytes(header[_NAME_LENGTH], "little")
+        extra_length = int.from_bytes(header[_EXTRA_LENGTH], "little")
+        return info.header_offset + _LOCAL_HEADER_BYTES + name_length + extra_length
+
+    def check(self, names: Iterable[str]) -> Iterator[Problem]:
+        """Read these members against their CRCs."""
+        for name in names:
+            try:
+                with self.open(name) as file:
+                    while file.read(CHUNK_BYTES):
+                        pass
+            except DamagedError as error:
+                yield Problem(error.rule, str(error))

@@ -1,0 +1,194 @@
+"""One HDF5 file, alone or inside a zip. Links and storage that lead to other files are never followed."""
+
+import io
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from math import prod
+from typing import IO, Any, NamedTuple
+
+import h5py
+
+from ckptinspect.errors import COPY_AGAIN, CkptError, DamagedError
+from ckptinspect.formats.archive import Archive
+from ckptinspect.formats.keras.record import AVERAGE_MARK, WEIGHTS_MEMBER
+from ckptinspect.model import dtypes, limits
+from ckptinspect.model.dtypes import DType, Shape
+from ckptinspect.model.table import Entry
+from ckptinspect.storage.location import CHUNK_BYTES, Location, RangeFile
+from ckptinspect.text import decode_name
+
+# Where the superblock says how long the file is, by the superblock's version. Offsets have 8 bytes in practice.
+_VERSION_OFFSET = 8
+_LENGTH_OFFSETS = {0: 40, 1: 44, 2: 28, 3: 28}
+
+
+class Dataset(NamedTuple):
+    """`offset` is set where the values lie in the file as they are, so that h5py is not needed to read them."""
+
+    dtype: DType
+    shape: Shape
+    stored_bytes: int
+    offset: int | None
+
+
+def text_of(value: Any) -> str:
+    return decode_name(value) if isinstance(value, bytes) else str(value)
+
+
+def name_list(group: Any, attribute: str) -> list[str]:
+    """Keras splits a list that exceeds HDF5's limit of 64 kB into `name0`, `name1` and so on."""
+    parts = [attribute] if attribute in group.attrs else [f"{attribute}{n}" for n in range(len(group.attrs))]
+    return [text_of(name) for part in parts if part in group.attrs for name in group.attrs[part]]
+
+
+def child_path(path: str, name: str) -> str:
+    return f"{path}/{name}".lstrip("/")
+
+
+class Hdf5File:
+    """With an `archive`, the file is its weights member.
+
+    Attributes:
+        addresses: Where each group and dataset starts in the file.
+        outside: The links and datasets that lead to other files.
+        averages: The owner of each dataset that `strip` marked as an average.
+    """
+
+    def __init__(self, location: Location, archive: Archive | None = None) -> None:
+        self.location = location
+        self.datasets: dict[str, Dataset] = {}
+        self.groups: dict[str, Any] = {}
+        self.addresses: dict[str, int] = {}
+        self.outside: list[str] = []
+        self.averages: dict[str, str] = {}
+        # Where it starts in the file at `location`. None if it is compressed there.
+        self._start = archive.offset_of(WEIGHTS_MEMBER) if archive else 0
+        self._open(archive)
+        with self.reporting_damage():
+            self._walk()
+
+    def _open(self, archive: Archive | None) -> None:
+        if archive is not None and self._start is None:
+            file: IO[bytes] = io.BytesIO(archive.read(WEIGHTS_MEMBER))
+        else:
+            file = self.location.open()
+        close_file = weakref.finalize(self, file.close)
+        start = self._start or 0
+
+        def read(offset: int, size: int) -> bytes:
+            file.seek(start + offset)
+            return file.read(size)
+
+        size = archive.members[WEIGHTS_MEMBER].file_size if archive else self.location.size
+        if size < _declared_size(read(0, 64)):
+            raise DamagedError("the HDF5 file is cut short", where=self.location, hint=COPY_AGAIN)
+        with self.reporting_damage():
+            self.root = h5py.File(RangeFile(read, size) if start else file, "r")
+        # At the latest on exit: HDF5 crashes if it closes a file after Python has gone.
+        self._closers = (weakref.finalize(self, self.root.close), close_file)
+
+    def close(self) -> None:
+        for close in self._closers:
+            close()
+
+    @contextmanager
+    def reporting_damage(self) -> Iterator[None]:
+        """For calls to h5py, which raises many kinds of error."""
+        try:
+            yield
+        except (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError) as error:
+            cause = f"the HDF5 file is damaged ({str(error)[:100]})"
+            raise DamagedError(cause, where=self.location, hint=COPY_AGAIN) from None
+
+    def _walk(self) -> None:
+        pending = [("", self.root)]
+        seen = {self.root["/"].id}
+        while pending:
+            path, group = pending.pop()
+            self.groups[path] = group
+            if path.count("/") > limits.NESTING:
+                raise ValueError(f"groups nest deeper than the limit of {limits.NESTING}")
+            for name in group.id:
+                key = child_path(path, decode_name(name))
+                link = group.id.links.get_info(name)
+                if link.type == h5py.h5l.TYPE_SOFT:
+                    continue  # it repeats a name within the file, and can pass through an external link
+                if link.type != h5py.h5l.TYPE_HARD:
+                    self.outside.append(key)
+                    continue
+                self.addresses[key] = link.u
+                member = group[name]
+                if isinstance(member, h5py.Dataset):
+                    self._add_dataset(key, member)
+                elif isinstance(member, h5py.Group) and member.id not in seen:
+                    seen.add(member.id)
+                    pending.append((key, member))
+
+    def _add_dataset(self, key: str, dataset: Any) -> None:
+        dtype = _dtype_of(dataset)
+        shape = tuple(dataset.shape or ())
+        if "optimizer" in key and AVERAGE_MARK in dataset.attrs:
+            self.averages[key] = text_of(dataset.attrs[AVERAGE_MARK])
+        if dataset.is_virtual or dataset.external:
+            self.outside.append(key)
+            self.datasets[key] = Dataset(dtype, shape, 0, None)
+            return
+        stored_bytes = dataset.id.get_storage_size()
+        is_plain = stored_bytes == dtype.size_of(shape) and dataset.dtype.byteorder != ">"
+        offset = self._offset_of(dataset, stored_bytes) if is_plain else None
+        self.datasets[key] = Dataset(dtype, shape, stored_bytes, offset)
+
+    def _offset_of(self, dataset: Any, size: int) -> int | None:
+        """None unless it lies in one run of bytes."""
+        own_offset: int | None = dataset.id.get_offset()
+        if self._start is None or own_offset is None or self._start + own_offset + size > self.location.size:
+            return None
+        return self._start + own_offset
+
+    def dataset(self, key: str) -> Any:
+        if key in self.outside:
+            raise CkptError(f"the values of {key} lie in another file, which we do not open", where=self.location)
+        return self.root[key]
+
+    def chunks(self, entry: Entry, start: int, stop: int) -> Iterator[bytes]:
+        """Through h5py, a band of rows at a time."""
+        width = entry.dtype.width
+        row_elements = prod(entry.shape[1:])
+        band_rows = max(CHUNK_BYTES // (row_elements * width), 1)
+        end_row = -(-stop // row_elements)
+        with self.reporting_damage():
+            dataset = self.dataset(entry.name)
+            if row_elements * width > limits.DECOMPRESSED_BYTES or (entry.bytes or 0) > limits.CONSTANT_BYTES:
+                raise ValueError(f"{entry.name} unpacks to more than the limit")
+            for top in range(start // row_elements, end_row, band_rows):
+                band = dataset[top : min(top + band_rows, end_row)] if entry.shape else dataset[...]
+                band_start = top * row_elements
+                data = band.tobytes()[max(start - band_start, 0) * width : (stop - band_start) * width]
+                yield entry.dtype.swap_bytes(data) if dataset.dtype.byteorder == ">" else data
+
+    def strings(self, key: str) -> list[bytes]:
+        with self.reporting_damage():
+            return [bytes(value) for value in self.dataset(key)[...].flat]
+
+
+def _declared_size(superblock: bytes) -> int:
+    """0 if it cannot be told."""
+    version = superblock[_VERSION_OFFSET] if len(superblock) > _VERSION_OFFSET else None
+    if version not in _LENGTH_OFFSETS:
+        return 0
+    offset_bytes = superblock[13:14] if version < 2 else superblock[9:10]
+    start = _LENGTH_OFFSETS[version]
+    return int.from_bytes(superblock[start : start + 8], "little") if offset_bytes == b"\x08" else 0
+
+
+def _dtype_of(dataset: Any) -> DType:
+    stored_type = dataset.dtype
+    if stored_type.kind in "SO":
+        return dtypes.STRING
+    # HDF5 has no bfloat16 or float8, so Keras stores their bytes and names the type in an attribute.
+    if stored_type.kind == "V" and "dtype" in dataset.attrs:
+        named = dtypes.named(text_of(dataset.attrs["dtype"]))
+        if named.width == stored_type.itemsize:
+            return named
+    return dtypes.BY_NAME.get(stored_type.name) or dtypes.unknown(stored_type.name)

@@ -1,0 +1,246 @@
+"""Keras files as sources. Each kind is one or more HDF5 files, with or without a config."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from enum import StrEnum
+from typing import Any
+
+from ckptinspect.errors import ForeignError, damage_in
+from ckptinspect.formats.archive import Archive
+from ckptinspect.formats.finder import files_below
+from ckptinspect.formats.keras import record as names
+from ckptinspect.formats.keras.hdf5 import Hdf5File, child_path, name_list, text_of
+from ckptinspect.formats.keras.record import CONFIG_MEMBER, METADATA_MEMBER, WEIGHTS_MEMBER, KerasRecord
+from ckptinspect.formats.shards import read_shard_index
+from ckptinspect.model.disk import DiskPart, Part
+from ckptinspect.model.naming import SLASHES
+from ckptinspect.model.problem import Problem
+from ckptinspect.model.source import Source
+from ckptinspect.model.table import Entry
+from ckptinspect.rules import Caveat, Rule
+from ckptinspect.storage.lfs import refuse_lfs_pointer
+from ckptinspect.storage.location import Location
+from ckptinspect.text import some_of
+
+_METADATA_HEAD_BYTES = 1 << 16
+
+
+class KerasPart(StrEnum):
+    """The parts of the disk that only Keras's formats have."""
+
+    HDF5 = "HDF5 structure"
+    HDF5_AND_ZIP = "HDF5 and zip structure"
+
+
+class KerasSource(Source):
+    """What the kinds have in common."""
+
+    framing = KerasPart.HDF5
+    optimizer_storage = names.STORAGE
+    keys_are_positional = True
+    # HDF5 can give one dataset two names.
+    shares_storage = True
+    graph_advice = "Load it in Keras and call model.export(folder), then give that folder."
+
+    def __init__(self, location: Location) -> None:
+        super().__init__(location)
+        self.naming = SLASHES
+        self.record = KerasRecord()
+        self.stores: list[Hdf5File] = []
+        self._store_of: dict[str, Hdf5File] = {}
+
+    def _add_store(self, file: Location, archive: Archive | None = None) -> None:
+        refuse_lfs_pointer(file)
+        self.add_file(file, Part.DATA)
+        store = Hdf5File(file, archive)
+        self.stores.append(store)
+        self._store_of.update(dict.fromkeys(store.datasets, store))
+        self.record.averages.update(store.averages)
+        for key in sorted(store.addresses, key=store.addresses.__getitem__):
+            self.record.order.setdefault(key, len(self.record.order))
+        with store.reporting_damage():
+            for path, group in store.groups.items():
+                if _is_vars_group(path) and "name" in group.attrs:
+                    self.record.group_names[path] = text_of(group.attrs["name"])
+                elif path in ("", "model_weights") and {"layer_names", "layer_names0"} & group.attrs.keys():
+                    self._read_legacy_lists(store, path)
+        if store.outside:
+            message = f"{store.location}: {some_of(store.outside)} in it lead to other files, which are not read."
+            self.problems.append(Problem(Rule.OUTSIDE_REFERENCE, message, tuple(store.outside)))
+
+    def _read_legacy_lists(self, store: Hdf5File, path: str) -> None:
+        self.record.is_legacy = True
+        layers = [child_path(path, name) for name in name_list(store.groups[path], "layer_names")]
+        for layer in (*layers, child_path(path, names.TOP_LEVEL_GROUP), names.OPTIMIZER_GROUP):
+            if layer in store.groups:
+                keys = [f"{layer}/{name}" for name in name_list(store.groups[layer], "weight_names")]
+                self.record.weight_names[layer] = [key for key in keys if key in store.datasets]
+                self.record.absent += [key for key in keys if key not in store.datasets]
+
+    def _fill_table(self, *, names_shards: bool = False) -> None:
+        numbers = {store: self.entries.add_file(store.location) for store in self.stores}
+        for key, store in sorted(self._store_of.items()):
+            dtype, shape, stored_bytes, offset = store.datasets[key]
+            with damage_in(store.location):
+                tensor_type = self.entries.type_of(dtype, shape)
+            self.entries.add(
+                key,
+                tensor_type,
+                size=stored_bytes,
+                stored_bytes=stored_bytes,
+                shard=store.location.name if names_shards else None,
+                file=None if offset is None else numbers[store],
+                offset=offset or 0,
+                plain=offset is not None,
+            )
+
+    def _parse_json(self, raw: Any, what: str) -> Any:
+        try:
+            return json.loads(text_of(raw).removeprefix("\ufeff"))
+        except (ValueError, RecursionError):
+            message = f"{self.location}: its {what} is not JSON, so labels and roles come from the weights alone."
+            self.problems.append(Problem(Caveat.UNREADABLE_CONFIG, message))
+            return None
+
+    def _read_config(self, raw_config: bytes | None, raw_metadata: bytes | None) -> None:
+        config = None if raw_config is None else self._parse_json(raw_config, CONFIG_MEMBER)
+        metadata = None if raw_metadata is None else self._parse_json(raw_metadata, METADATA_MEMBER)
+        self.record.model_config = config
+        self.record.training_config = config.get("compile_config") if isinstance(config, dict) else None
+        self.record.version = str(metadata.get("keras_version", "")) if isinstance(metadata, dict) else ""
+
+    def _describe(self, kind: str, call: str) -> None:
+        version = self.record.version
+        self.description = f"{kind}, written by Keras {version}" if version else kind
+        package = "tf_keras" if version.startswith(("1.", "2.")) else "keras"
+        self.loader = f"{package}.{call}"
+
+    def _describe_weights(self, kind: str) -> None:
+        paths = [path for store in self.stores for path in store.groups]
+        if paths and not any(map(_is_vars_group, paths)):
+            self.close()
+            cause = "is an HDF5 file, but Keras did not write it"
+            raise ForeignError(cause, where=self.location, hint="Open it with h5py.")
+        self.format = names.WEIGHTS_NAME
+        self.description = kind
+        self.loader = "Model.load_weights, in the Keras that wrote it"
+        # Only Keras 3 names its groups.
+        if self.record.group_names:
+            self.record.version = "3"
+            self.loader = "keras.Model.load_weights"
+
+    def read_elements(self, entry: Entry, start: int, stop: int) -> Iterator[bytes]:
+        store = self._store_of[entry.name]
+        if store.datasets[entry.name].offset is None:
+            return store.chunks(entry, start, stop)
+        return super().read_elements(entry, start, stop)
+
+    def read_strings(self, entry: Entry) -> list[bytes]:
+        return self._store_of[entry.name].strings(entry.name)
+
+    def dataset(self, name: str) -> Any:
+        return self._store_of[name].dataset(name)
+
+    def declared_keys(self) -> list[str]:
+        return [key for keys in self.record.weight_names.values() for key in keys] + self.record.absent
+
+    def model_configs(self) -> list[Any]:
+        return [self.record.model_config, self.record.training_config]
+
+    def release(self) -> None:
+        for store in self.stores:
+            store.close()
+
+
+class ArchiveSource(KerasSource):
+    """A `.keras` file: a zip of the weights, the config and any assets."""
+
+    format = names.ARCHIVE_NAME
+    framing = KerasPart.HDF5_AND_ZIP
+    checksums = "zip CRC32"
+
+    def __init__(self, location: Location) -> None:
+        super().__init__(location)
+        self.archive = Archive(location)
+        self._add_store(location, self.archive)
+        self._fill_table()
+        self._read_config(self._member(CONFIG_MEMBER), self._member(METADATA_MEMBER))
+        self._describe("Keras archive", "models.load_model")
+
+    def _member(self, name: str) -> bytes | None:
+        return self.archive.read(name) if name in self.archive.members else None
+
+    def check_container(self) -> Iterator[Problem]:
+        return self.archive.check(self.archive.members)
+
+    def disk(self) -> list[DiskPart]:
+        parts = Counter(dict(super().disk()))
+        for name, info in self.archive.members.items():
+            if name != WEIGHTS_MEMBER:
+                size = min(info.compress_size, parts[self.framing])
+                parts[Part.ASSETS if name.startswith("assets/") else Part.CONFIG] += size
+                parts[self.framing] -= size
+        return [DiskPart(part, size) for part, size in parts.items() if size]
+
+    def release(self) -> None:
+        super().release()
+        self.archive.close()
+
+
+class ShardedSource(KerasSource):
+    """A `.weights.json` and the shards that it names."""
+
+    def __init__(self, location: Location) -> None:
+        super().__init__(location)
+        for shard in read_shard_index(self):
+            self._add_store(shard)
+        self._fill_table(names_shards=True)
+        self._describe_weights("Keras weights, sharded")
+
+
+class Hdf5Source(KerasSource):
+    """One HDF5 file, in either layout."""
+
+    def __init__(self, location: Location) -> None:
+        super().__init__(location)
+        self._add_store(location)
+        self._fill_table()
+        if self.record.is_legacy:
+            with self.stores[0].reporting_damage():
+                self._describe_legacy(self.stores[0].root.attrs)
+            return
+        self._describe_weights("Keras weights")
+        if location.name == WEIGHTS_MEMBER:
+            self._find_config_beside()
+
+    def _describe_legacy(self, attributes: Any) -> None:
+        self.format = names.LEGACY_NAME
+        self.optimizer_storage = names.LEGACY_STORAGE
+        self.record.version = text_of(attributes.get("keras_version", ""))
+        if "model_config" in attributes:
+            self.record.model_config = self._parse_json(attributes["model_config"], "model_config")
+            self._describe("Keras model in legacy HDF5", "models.load_model")
+        else:
+            self._describe("Keras weights in legacy HDF5", "Model.load_weights")
+        if "training_config" in attributes:
+            self.record.training_config = self._parse_json(attributes["training_config"], "training_config")
+
+    def _find_config_beside(self) -> None:
+        """`model.save(folder, zipped=False)` leaves an archive's members in a folder."""
+        config = self.location.sibling(CONFIG_MEMBER)
+        metadata = self.location.sibling(METADATA_MEMBER)
+        if not config.is_file() or not metadata.is_file():
+            return
+        if b'"keras_version"' not in metadata.read(0, _METADATA_HEAD_BYTES):
+            return
+        self._read_config(config.read(), metadata.read())
+        self._describe("Keras model in a folder", "models.load_model, given the folder")
+        self.add_file(config, Part.CONFIG)
+        self.add_file(metadata, Part.CONFIG)
+        for asset in files_below(self.location.sibling("assets")):
+            self.add_file(asset, Part.ASSETS)
+
+
+def _is_vars_group(path: str) -> bool:
+    return path.rpartition("/")[2] == "vars"

@@ -1,0 +1,41 @@
+"""What the readers of a listing's three forms have in common."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ckptinspect.errors import CkptError
+from ckptinspect.model import dtypes
+from ckptinspect.storage.location import Location
+
+# A line that cannot be read is an error if it looks like this, and is otherwise passed over.
+LOOKS_LIKE_A_VARIABLE = re.compile(
+    "|".join(
+        [
+            r"\(DT_",
+            r"^tensor(?:_name)?:",
+            r"^\S+\s*[\[(]\s*(?:[-\d?]|None|$)",  # a name, and the start of a shape
+            r"^\[?\(['\"]",  # the start of a pair
+            r"^[\w.-]+/\S*$",  # a name alone
+            r"^\S+ +[\d, ]*\d\]$",  # a name, and the end of a shape
+            rf"^\S+ +\((?:DT?$|(?:{'|'.join(dtypes.BY_NAME)})\b)",  # a name, and the start of a dtype
+        ]
+    )
+)
+
+
+class Row(NamedTuple):
+    """A variable as it is spelt in the listing. `place` says where, for an error."""
+
+    place: str
+    name: str
+    dtype: str | None
+    shape: str
+    # The other columns of one of our own listings.
+    columns: Mapping[str, Any] = {}
+
+
+def bad_row(location: Location, place: str, cause: str) -> CkptError:
+    return CkptError(
+        cause, where=f"{location}, {place}", hint="Fix or remove it; a line reads `name (DT_FLOAT) [3,4]`."
+    )

@@ -1,0 +1,152 @@
+"""A listing as a source without values."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ckptinspect import spreadsheet
+from ckptinspect.errors import DamagedError, ForeignError
+from ckptinspect.formats.keras.record import optimizer_storage_of
+from ckptinspect.formats.listing.printed import printed_rows, sliced_rows
+from ckptinspect.formats.listing.rows import Row, bad_row
+from ckptinspect.formats.listing.saved import csv_rows, json_document, json_rows
+from ckptinspect.formats.tensorflow.file_names import OBJECT_GRAPH_KEY
+from ckptinspect.model import dtypes
+from ckptinspect.model.dtypes import DType, Shape
+from ckptinspect.model.naming import DOTS
+from ckptinspect.model.problem import Problem
+from ckptinspect.model.roles import Role
+from ckptinspect.model.source import Source
+from ckptinspect.model.style import Style
+from ckptinspect.protos.dtype_numbers import enum_name
+from ckptinspect.rules import Caveat
+from ckptinspect.storage.location import Location
+from ckptinspect.text import decode_text, plural, some_of
+
+_DTYPES = {
+    **dtypes.BY_NAME,
+    **{enum_name(dtype).lower(): dtype for dtype in dtypes.BY_NAME.values()},
+    "float": dtypes.named("float32"),
+    "double": dtypes.named("float64"),
+    "half": dtypes.named("float16"),
+}
+# Whole numbers, with Python 2's `L`, and with the semicolons that some spreadsheets put for commas.
+_SHAPE = re.compile(r"[\[(]\s*+(?:\d{1,19}L?(?:\s*+[,;]\s*+|\s++|(?=[\])])))*+[\])]")
+# A CI log stamps every line, whatever printed it.
+_CI_STAMP = re.compile(r"(?m)^\d{4}-\d\d-\d\dT[\d:.]+Z ")
+_TOTAL = re.compile(r"^# Total number of params: (\d{1,19})\s*$", re.MULTILINE)
+_ROLES = frozenset(Role)
+
+
+class ListingSource(Source):
+    """It has a tensor for each variable that the text lists.
+
+    Attributes:
+        saved_rows: For one of our own listings, the columns of each variable that has a role.
+        header: For one in JSON, the whole document.
+    """
+
+    format = "listing"
+    description = "listing, without values"
+    has_values = False
+
+    def __init__(self, location: Location, raw: bytes) -> None:
+        super().__init__(location)
+        self.saved_rows: dict[str, Mapping[str, Any]] = {}
+        text = _CI_STAMP.sub("", decode_text(raw))
+        document = json_document(location, text)
+        csv_header = spreadsheet.find_header(text)
+        self.header = document or {}
+        if document is not None:
+            self._add_all(json_rows(location, document))
+        elif csv_header is not None:
+            self._add_all(csv_rows(location, text, csv_header))
+        else:
+            self._add_all(printed_rows(location, text))
+            self._add_sliced([row for row in sliced_rows(text) if row.name not in self.entries])
+        if not self.entries:
+            cause = "no line of it lists a variable" if text.strip() else "it is empty"
+            raise ForeignError(f"is not a checkpoint or a listing: {cause}", where=location, hint="Check the path.")
+        self.keys_are_positional = OBJECT_GRAPH_KEY in self.entries
+        if self._may_be_of_tensorflow():
+            self.style = Style.TF1
+        if self.saved_rows:
+            self.optimizer_storage = optimizer_storage_of(self.entries.names[0])
+        self._warn_of_assumptions()
+        self._check_total(text)
+
+    def _may_be_of_tensorflow(self) -> bool:
+        """The printed forms are TensorFlow's own, but people also list other frameworks' tensors that way."""
+        is_of_safetensors = any(shard and shard.endswith(".safetensors") for shard in self.entries.shards)
+        return self.naming != DOTS and not is_of_safetensors
+
+    def _add_all(self, rows: Iterable[Row]) -> None:
+        for row in rows:
+            try:
+                self._add(row)
+            except DamagedError as error:
+                raise bad_row(self.location, row.place, error.cause) from None
+
+    def _add_sliced(self, rows: list[Row]) -> None:
+        self._add_all(rows)
+        if rows:
+            names = some_of(row.name for row in rows)
+            self._warn(f"it lists slices of {names}: the sizes are exact, and the shapes inferred.")
+
+    def _add(self, row: Row) -> None:
+        table = self.entries
+        tensor_type = table.type_of(_dtype_of(row), _shape_of(row))
+        if row.name not in table:
+            shard = row.columns.get("shard")
+            table.add(
+                row.name,
+                tensor_type,
+                size=spreadsheet.whole_number(row.columns.get("bytes")),
+                stored_bytes=spreadsheet.whole_number(row.columns.get("stored_bytes")),
+                shard=None if shard is None else str(shard),
+            )
+        elif table.types[table.row_of[row.name]] != tensor_type:
+            raise DamagedError(f"{row.name} is listed twice, in different forms")
+        if row.dtype is None:
+            table.assumed_dtypes.add(row.name)
+        role = row.columns.get("role")
+        if role:
+            if role not in _ROLES:
+                raise DamagedError(f"'{role}' is not a role")
+            self.saved_rows[row.name] = row.columns
+
+    def _warn(self, note: str) -> None:
+        self.problems.append(Problem(Caveat.INCOMPLETE_LISTING, f"{self.location}: {note}"))
+
+    def _warn_of_assumptions(self) -> None:
+        untyped = self.entries.assumed_dtypes
+        if untyped:
+            self._warn(f"{plural(len(untyped), 'variable')} without a dtype taken as float32.")
+        with_spaces = sorted(name for name in untyped if " " in name)
+        if with_spaces:
+            self._warn(f"'{some_of(with_spaces)}' taken for a variable's name; remove the line if it is not one.")
+        unsized = [name for name, size in zip(self.entries.names, self.entries.sizes, strict=True) if size is None]
+        if unsized:
+            self._warn(f"a listing cannot tell the size of {some_of(unsized)}, so the totals leave it out.")
+
+    def _check_total(self, text: str) -> None:
+        total = _TOTAL.search(text)
+        counted = sum(tensor_type.elements for tensor_type in self.entries.types)
+        if total and int(total[1]) > counted:
+            self._warn(f"its total is {int(total[1]):,} parameters, but its lines hold {counted:,}: some are missing.")
+
+
+def _dtype_of(row: Row) -> DType:
+    spelling = (row.dtype or "float32").strip().lower().removesuffix("_ref")
+    if spelling.startswith("unknown("):
+        return dtypes.named(spelling)
+    if spelling not in _DTYPES:
+        raise DamagedError(f"the dtype '{row.dtype}' is not one of {', '.join(dtypes.BY_NAME)}")
+    return _DTYPES[spelling]
+
+
+def _shape_of(row: Row) -> Shape:
+    if not row.name or not _SHAPE.fullmatch(row.shape.strip()):
+        spelt = f"{row.name} {row.shape}"
+        raise DamagedError(f"cannot read the name and shape in '{spelt[:80]}'")
+    return tuple(map(int, re.findall(r"\d+", row.shape)))

@@ -1,0 +1,74 @@
+"""The list of formats. A new format is one package and one row here."""
+
+from typing import Any
+
+from ckptinspect.errors import COPY_AGAIN, DamagedError, ForeignError
+from ckptinspect.formats import arrays, keras, listing, tensorflow
+from ckptinspect.formats.base import Format
+from ckptinspect.formats.foreign import refuse_foreign_file
+from ckptinspect.formats.probe import Probe
+from ckptinspect.formats.run_index import RunIndex
+from ckptinspect.storage.lfs import refuse_lfs_pointer
+
+# They are asked in this order. Those that are told by a fixed mark come before those that need a closer look.
+FORMATS: list[Format[Any]] = [
+    tensorflow.BUNDLE,
+    tensorflow.SAVED_MODEL,
+    keras.ARCHIVE,
+    keras.WEIGHTS,
+    keras.LEGACY,
+    arrays.NPZ,
+    arrays.NPY,
+    arrays.SAFETENSORS,
+    tensorflow.V1,
+    tensorflow.FROZEN_GRAPH,
+    listing.LISTING,
+]
+RUN_INDEXES: list[RunIndex] = [tensorflow.STATE_FILE]
+
+# A pipe is read as a listing, since nothing else can be read without seeking.
+read_piped = listing.read_piped
+# A graph as a side of a comparison.
+EXPECTATION = tensorflow.EXPECTATION
+
+
+def format_named(name: str) -> Format[Any]:
+    return next(format for format in FORMATS if format.name == name)
+
+
+def identify(probe: Probe) -> Format[Any]:
+    """A file's format, by its content.
+
+    Raises:
+        ForeignError: It is a sound file of another kind.
+        DamagedError: It is named like a checkpoint and holds none, or stands in for the real file.
+    """
+    file = probe.location
+    refuse_lfs_pointer(file)
+    found = next((format for format in FORMATS if format.recognises(probe)), None)
+    if found is not None and found.rank is not None:
+        return found
+    if found is None:
+        refuse_foreign_file(probe)
+    if promises_a_checkpoint(file.name):
+        raise DamagedError(f"is named like a model, but {_content_of(probe)}", where=file, hint=COPY_AGAIN)
+    if found is None:
+        hint = "Check the path, or copy the file again."
+        raise ForeignError("is not a checkpoint in any format that we read", where=file, hint=hint)
+    return found
+
+
+def _content_of(probe: Probe) -> str:
+    if not probe.head:
+        return "is empty"
+    return "holds no model" if probe.text is None else "holds text"
+
+
+def promises_a_checkpoint(name: str) -> bool:
+    return any(name.endswith(format.suffixes) for format in FORMATS)
+
+
+def suffix_of(name: str) -> str:
+    """The longest ending of the name that some format uses, or nothing."""
+    suffixes = [suffix for format in FORMATS for suffix in format.suffixes + format.weak_suffixes]
+    return max((suffix for suffix in suffixes if name.endswith(suffix)), key=len, default="")

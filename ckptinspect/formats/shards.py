@@ -1,0 +1,82 @@
+"""Data files that are missing or short, and the JSON index that ties shards together."""
+
+import json
+import re
+from collections.abc import Sequence
+
+from ckptinspect.errors import COPY_AGAIN, DamagedError
+from ckptinspect.formats.finder import Claim, Finder, Members
+from ckptinspect.model.disk import Part
+from ckptinspect.model.problem import Problem
+from ckptinspect.model.source import Source
+from ckptinspect.rules import Rule
+from ckptinspect.storage.lfs import refuse_lfs_pointer
+from ckptinspect.storage.location import Location
+from ckptinspect.text import decode_text, format_bytes, plural
+
+# For `Probe.text_has`.
+WEIGHT_MAP_START = r'(?s)\A\s*\{.*"weight_map"\s*:\s*\{'
+
+
+def shard_problem(shard: Location, needed: int | None = None, lost: Sequence[str] = ()) -> Problem:
+    """Why a data file that is absent, or shorter than the `needed` bytes, does not hold the `lost` tensors."""
+    cost = f"the values of {plural(len(lost), 'tensor')} cannot be read" if lost else "its tensors are not listed"
+    if not shard.is_file():
+        shard.confirm_absent()
+        size = f" ({format_bytes(needed)})" if needed else ""
+        return Problem(Rule.MISSING_SHARD, f"{shard} is missing{size}, so {cost}.", tuple(lost), "Copy it here.")
+    try:
+        refuse_lfs_pointer(shard)
+    except DamagedError as error:
+        return Problem(error.rule, str(error), tuple(lost))
+    message = f"{shard} is cut short: {(needed or 0) - shard.size:,} of {needed:,} bytes are missing, so {cost}."
+    return Problem(Rule.SHORT_SHARD, message, tuple(lost), "The download or copy stopped early; run it again.")
+
+
+def read_shard_index(source: Source) -> list[Location]:
+    """The shards that are present. The index joins the source's files, and absent shards its problems."""
+    source.add_file(source.location, Part.INDEX)
+    present = []
+    for name in _shard_names(source.location):
+        shard = source.location.sibling(name)
+        if shard.is_file():
+            present.append(shard)
+        else:
+            source.problems.append(shard_problem(shard))
+    return present
+
+
+def _shard_names(index: Location) -> list[str]:
+    names: set[str] = set()
+    try:
+        for shards in json.loads(decode_text(index.read()))["weight_map"].values():
+            names.update([shards] if isinstance(shards, str) else shards)
+        elsewhere = [name for name in names if re.search(r"[/\\:]|\A\.{0,2}\Z", name)]
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise DamagedError("its weight_map does not parse", Rule.DAMAGED_INDEX, where=index, hint=COPY_AGAIN) from None
+    if elsewhere:
+        raise DamagedError(f"names the shard '{elsewhere[0]}', which is not beside it", Rule.DAMAGED_INDEX, where=index)
+    return sorted(names)
+
+
+class ShardFinder(Finder):
+    """Leads from a shard to the index beside it. The first group of `shard_name` is the stem that they share."""
+
+    def __init__(self, shard_name: str, index_suffix: str) -> None:
+        self._shard_name = re.compile(shard_name)
+        self._index_suffix = index_suffix
+
+    def _index_name(self, name: str) -> str | None:
+        match = self._shard_name.fullmatch(name)
+        return match[1] + self._index_suffix if match else None
+
+    def find(self, path: Location) -> Location | None:
+        index_name = self._index_name(path.name)
+        if index_name and path.is_file() and path.sibling(index_name).is_file():
+            return path.sibling(index_name)
+        return None
+
+    def claim(self, folder: Location, members: Members) -> Claim:
+        shards = [name for name in members if not name.startswith(".") and self._index_name(name) in members]
+        indexes = sorted({index for index in map(self._index_name, shards) if index})
+        return Claim([folder.child(index) for index in indexes], [*shards, *indexes])

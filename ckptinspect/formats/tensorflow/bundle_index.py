@@ -1,0 +1,159 @@
+"""The index of a V2 bundle: a sorted table with a header, and an entry for each tensor or slice."""
+
+from array import array
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from google.protobuf.message import DecodeError
+
+from ckptinspect.errors import CkptError, DamagedError
+from ckptinspect.formats.tensorflow.file_names import shard_suffix
+from ckptinspect.formats.tensorflow.sorted_table import Record, Table
+from ckptinspect.model import limits
+from ckptinspect.model.table import Extent, TensorTable, TensorType
+from ckptinspect.protos import slices
+from ckptinspect.protos.dtype_numbers import dtype_of
+from ckptinspect.protos.messages import parse, shape_of
+from ckptinspect.protos.tensorflow_pb2 import BundleEntryProto, BundleHeaderProto, DataType, TensorShapeProto
+from ckptinspect.storage.location import Location
+from ckptinspect.text import encode_name, format_shape
+
+_BIG_ENDIAN = 1
+
+
+class Piece(NamedTuple):
+    """A run of bytes in one shard: a whole tensor, or one slice of it."""
+
+    shard: int
+    offset: int
+    size: int
+    crc: int
+    box: slices.Box
+
+
+class BundleIndex:
+    """The decoded index. A shard's number is its place in `table.files`."""
+
+    def __init__(self, prefix: Location, data: bytes) -> None:
+        self.table = TensorTable()
+        # The checksum of each row that is stored whole.
+        self.crcs = array("I")
+        self.slices: dict[str, list[Piece]] = {}
+        # The entries of sliced tensors, which spell each slice in a way that its key depends on.
+        self.sliced_entries: dict[str, BundleEntryProto] = {}
+        # TensorFlow's number for each dtype here, even for one that we do not know.
+        self.dtype_numbers: dict[str, DataType.ValueType] = {}
+        # What is wrong with an entry, by the tensor's name.
+        self.faults: dict[str, str] = {}
+
+        records = Table(lambda offset, size: data[offset : offset + size], len(data)).records()
+        header = _read_header(prefix, records)
+        self.is_big_endian = header.endianness == _BIG_ENDIAN
+        for number in range(header.num_shards):
+            self.table.add_file(prefix.with_suffix(shard_suffix(number, header.num_shards)))
+        # How long each shard must be.
+        self.shard_ends = [0] * header.num_shards
+        try:
+            self._read_entries(records)
+        except DecodeError:
+            raise DamagedError("one of its entries does not parse") from None
+
+    def _read_entries(self, records: Iterator[Record]) -> None:
+        # This loop is most of the time that a large listing takes, so each dtype and shape is decoded only once.
+        types: dict[tuple[int, bytes], TensorType] = {}
+        shard_labels = [_shard_label(number) for number in range(len(self.shard_ends))]
+        slice_entries: dict[bytes, BundleEntryProto] = {}
+        previous_key = b""
+        for count, (key, value) in enumerate(records):
+            if key <= previous_key or count > limits.ENTRIES:
+                raise DamagedError(f"its keys are out of order, or exceed the limit of {limits.ENTRIES:,}")
+            previous_key = key
+            entry = BundleEntryProto.FromString(value)
+            shard, offset, size = entry.shard_id, entry.offset, entry.size
+            type_key = (entry.dtype, entry.shape)
+            tensor_type = types.get(type_key)
+            if tensor_type is None:
+                tensor_type = types[type_key] = self._type_of(entry)
+            if size:
+                if size < 0 or offset < 0 or not 0 <= shard < len(shard_labels):
+                    raise DamagedError("an entry points outside the shards")
+                if offset + size > self.shard_ends[shard]:
+                    self.shard_ends[shard] = offset + size
+            # The keys of slices start with a zero, so they come before the tensors that they are parts of.
+            if key[0] == 0 and b"\0\1" in key:
+                slice_entries[key] = entry
+                continue
+            name = key.decode("utf-8", "surrogateescape")
+            self.crcs.append(entry.crc32c)
+            if size:
+                is_plain = size == tensor_type.bytes and not self.is_big_endian
+                label = shard_labels[shard]
+                self.table.add(
+                    name,
+                    tensor_type,
+                    size=size,
+                    stored_bytes=size,
+                    shard=label,
+                    file=shard,
+                    offset=offset,
+                    plain=is_plain,
+                )
+            elif entry.slices:
+                self._add_sliced(name, tensor_type, entry, slice_entries)
+                continue
+            else:
+                self.table.add(name, tensor_type, size=0, stored_bytes=0, shard=_shard_label(shard))
+            if size != tensor_type.bytes and tensor_type.bytes is not None:
+                needs = f"{tensor_type.dtype} {format_shape(tensor_type.shape)} needs {tensor_type.bytes:,}"
+                self.faults[name] = f"takes {size:,} bytes, but {needs}"
+
+    def _type_of(self, entry: BundleEntryProto) -> TensorType:
+        dtype = dtype_of(entry.dtype)
+        self.dtype_numbers.setdefault(dtype.name, entry.dtype)
+        return self.table.type_of(dtype, shape_of(parse(TensorShapeProto, entry.shape)))
+
+    def _add_sliced(
+        self, name: str, tensor_type: TensorType, entry: BundleEntryProto, slice_entries: dict[bytes, BundleEntryProto]
+    ) -> None:
+        pieces = []
+        for stored in map(slices.stored_box, entry.slices):
+            box = slices.resolve(stored, tensor_type.shape)
+            part = slice_entries.get(slices.slice_key(encode_name(name), stored))
+            if part is not None and tensor_type.dtype.size_of(slices.shape_of(box)) in (None, part.size):
+                pieces.append(Piece(part.shard_id, part.offset, part.size, part.crc32c, box))
+        if not slices.tiles([piece.box for piece in pieces], tensor_type.shape):
+            self.faults[name] = "is saved in slices that do not cover it exactly"
+        self.slices[name] = pieces
+        self.sliced_entries[name] = entry
+        size = sum(piece.size for piece in pieces)
+        shards = "+".join(sorted({_shard_label(piece.shard) for piece in pieces}))
+        self.table.add(name, tensor_type, size=size, stored_bytes=size, shard=shards)
+        self.table.set_extents(name, [Extent(piece.shard, piece.offset, piece.size) for piece in pieces if piece.size])
+
+    def pieces(self, name: str) -> list[Piece]:
+        if name in self.slices:
+            return self.slices[name]
+        row = self.table.row_of[name]
+        extents = self.table.extents(row)
+        extent = extents[0] if extents else Extent(0, 0, 0)
+        return [Piece(extent.file, extent.offset, extent.size, self.crcs[row], slices.whole(self.table.shape(name)))]
+
+
+def _read_header(prefix: Location, records: Iterator[Record]) -> BundleHeaderProto:
+    key, value = next(records, (None, b""))
+    if key != b"":
+        # A damaged first block is the likelier cause, and that is raised after the last record.
+        for _ in records:
+            pass
+        raise DamagedError("it has no bundle header")
+    header = parse(BundleHeaderProto, value)
+    if header.version.min_consumer > 1:
+        hint = "Try --engine tensorflow, with a recent TensorFlow."
+        raise CkptError("needs a newer reader", where=prefix.with_suffix(".index"), hint=hint)
+    if not 0 <= header.num_shards <= limits.SHARDS:
+        raise DamagedError(f"its header claims {header.num_shards} shards")
+    return header
+
+
+def _shard_label(number: int) -> str:
+    return f"{number:05d}"

@@ -1,0 +1,204 @@
+"""Stripped copies of TensorFlow's checkpoints and SavedModels."""
+
+import os
+from collections.abc import Sequence, Set
+from functools import cached_property
+from pathlib import Path
+
+from ckptinspect.errors import COPY_AGAIN, CkptError, DamagedError
+from ckptinspect.formats.tensorflow.bundle_writer import write_bundle
+from ckptinspect.formats.tensorflow.checkpoint import TensorFlowSource
+from ckptinspect.formats.tensorflow.file_names import (
+    MEMBER_ENDING,
+    OBJECT_GRAPH_KEY,
+    SHARD_NAME,
+    STATE_NAME,
+    VARIABLES,
+    v1_prefix,
+)
+from ckptinspect.formats.tensorflow.finders import is_saved_model, saver_checkpoints_in
+from ckptinspect.formats.tensorflow.in_use import TracedFunction, keys_read_by_outputs, traced_functions
+from ckptinspect.formats.tensorflow.savers import Changes, amend_graph, amended_object_graph
+from ckptinspect.formats.tensorflow.state_file import latest_path, state_text
+from ckptinspect.formats.tensorflow.store import TensorFlowPart
+from ckptinspect.formats.writers import Rewriter, names_a_folder, not_replaceable
+from ckptinspect.graphs.load import read_saved_model
+from ckptinspect.graphs.nodes import Graph
+from ckptinspect.model.checkpoint import Checkpoint
+from ckptinspect.model.disk import Part
+from ckptinspect.model.plan import Item
+from ckptinspect.model.roles import INFERENCE_ROLES
+from ckptinspect.model.variable import Variable
+from ckptinspect.progress import Meter
+from ckptinspect.protos.messages import parse
+from ckptinspect.protos.tensorflow_pb2 import SavedModel
+from ckptinspect.runtime import tensorflow
+from ckptinspect.storage.atomic import copy_file, output_path, staged
+from ckptinspect.storage.location import LocalPath, Location, PathLike
+from ckptinspect.text import some_of
+
+# The fingerprint is left out: it would vouch for files that are no longer these.
+_COPIED_PARTS = (Part.ASSETS, TensorFlowPart.KERAS_METADATA, TensorFlowPart.DEBUG)
+
+
+class FrozenGraphRewriter(Rewriter):
+    """There is never anything to drop."""
+
+    def write(self, out: Path, items: Sequence[Item], force: bool, meter: Meter) -> list[str]:
+        raise CkptError("a frozen graph has no training state to strip", where=self.checkpoint.path)
+
+
+class _BundleRewriter(Rewriter):
+    """Whatever the original's store, the copy's is a bundle."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        super().__init__(checkpoint)
+        assert isinstance(checkpoint.source, TensorFlowSource)
+        self.source = checkpoint.source
+
+    def required_keys(self) -> set[str]:
+        return {OBJECT_GRAPH_KEY}
+
+    def _changes(self, items: Sequence[Item]) -> Changes:
+        kept = {item.variable.name for item in items}
+        new_names = {item.variable.name: item.name for item in items if item.name != item.variable.name}
+        return Changes(set(self.source.entries) - kept, new_names)
+
+    def _write_variables(self, prefix: Path, items: Sequence[Item], meter: Meter) -> None:
+        source = self.source
+        strings = {}
+        if source.is_object_based:
+            if source.object_graph is None:
+                cause = "its object graph cannot be read, so no copy would load"
+                raise DamagedError(cause, where=source.location, hint=COPY_AGAIN)
+            weights = {variable.name for variable in self.checkpoint.with_role(*INFERENCE_ROLES)}
+            strings[OBJECT_GRAPH_KEY] = amended_object_graph(source.object_graph, self._changes(items).dropped, weights)
+        write_bundle(prefix, source.store, items, strings, meter)
+
+
+class CheckpointRewriter(_BundleRewriter):
+    """Writes a bundle, its `.meta` if it has one, and a state file."""
+
+    @cached_property
+    def _meta_graph(self) -> Graph | None:
+        has_meta = any(file.part is Part.TRAINING_GRAPH for file in self.source.files)
+        return self.source.read_graph() if has_meta else None
+
+    def keys_in_use(self) -> set[str]:
+        return keys_read_by_outputs(self._meta_graph, self.source.entries) if self._meta_graph else set()
+
+    def target(self, out: PathLike) -> Path:
+        path = output_path(out)
+        if names_a_folder(out):
+            return path / v1_prefix(self.source.location.name)
+        return path.with_name(MEMBER_ENDING.sub("", path.name))
+
+    def write(self, out: Path, items: Sequence[Item], force: bool, meter: Meter) -> list[str]:
+        graph = self._meta_graph
+        with staged(f"{out}.index", force=force, inputs=self.source.inputs, companions=_companions(out)) as index:
+            self._write_variables(index.with_name(out.name), items, meter)
+            if graph is not None:
+                amend_graph(graph, self.source.entries, self._changes(items))
+                index.with_name(f"{out.name}.meta").write_bytes(graph.meta.SerializeToString())
+        if _point_state_file_at(out):
+            return []
+        return ["The folder holds another run, so its state file is left alone. Give loaders the full prefix."]
+
+
+def _companions(prefix: Path) -> list[str]:
+    """The files that would be taken for a part of a bundle at this prefix."""
+    names = []
+    for name in LocalPath(str(prefix.parent)).listing():
+        shard = SHARD_NAME.fullmatch(name)
+        if shard and shard["prefix"] == prefix.name:
+            names.append(name)
+    names.append(f"{prefix.name}.meta")
+    # Some loaders would read a V1 file of the same name in place of the bundle.
+    if prefix.is_file():
+        names.append(prefix.name)
+    return names
+
+
+def _point_state_file_at(prefix: Path) -> bool:
+    """Write a state file, unless the folder holds another run. Returns whether the state file names the prefix."""
+    state = prefix.with_name(STATE_NAME)
+    if os.path.lexists(state):
+        try:
+            return state.is_file() and Path(latest_path(state.read_bytes())).name == prefix.name
+        except DamagedError:
+            return False
+    if saver_checkpoints_in(LocalPath(str(prefix.parent))) != [prefix.name]:
+        return False
+    with staged(state) as path:
+        path.write_text(state_text(prefix.name), "ascii")
+    return True
+
+
+class SavedModelRewriter(_BundleRewriter):
+    """Writes the folder, with its graphs amended."""
+
+    @cached_property
+    def _functions(self) -> list[TracedFunction]:
+        objects = self.source.object_graph
+        return [] if objects is None else list(traced_functions(self.source.graphs()[0], objects))
+
+    @cached_property
+    def _keys_in_use(self) -> set[str]:
+        keys = {key for function in self._functions if not function.updates_variables for key in function.keys}
+        for graph in self.source.graphs():
+            keys |= keys_read_by_outputs(graph, self.source.entries)
+        return keys
+
+    def keys_in_use(self) -> set[str]:
+        return self._keys_in_use
+
+    def notes_on(self, dropped: Set[str]) -> list[str]:
+        training = [function for function in self._functions if function.name and function.updates_variables]
+        broken = [function.name for function in training if not dropped.isdisjoint(function.keys)]
+        if not broken:
+            return []
+        return [f"Its function {some_of(broken)} trains with what is dropped, and will fail in the result."]
+
+    def check_loadable(self, dropped: Sequence[Variable]) -> None:
+        needed = []
+        for variable in dropped:
+            # Loading restores every weight of the saved object, whether a signature reads it or not.
+            is_restored = self.source.is_object_based and variable.role in INFERENCE_ROLES
+            if is_restored or variable.name in self._keys_in_use:
+                needed.append(variable)
+        if needed:
+            raise self.would_not_load(needed)
+
+    def target(self, out: PathLike) -> Path:
+        return output_path(out)
+
+    def write(self, out: Path, items: Sequence[Item], force: bool, meter: Meter) -> list[str]:
+        source = self.source
+        assert source.graph_file is not None
+        present = LocalPath(str(out)).listing()
+        if present and not is_saved_model(present):
+            raise not_replaceable(out)
+        message = _read_whole_saved_model(source.graph_file)
+        for meta in message.meta_graphs:
+            amend_graph(Graph(meta, str(source.graph_file)), source.entries, self._changes(items))
+        with staged(out, force=force, inputs=source.inputs, folder=True) as folder:
+            (folder / VARIABLES).mkdir(parents=True)
+            if source.entries:
+                self._write_variables(folder / VARIABLES / VARIABLES, items, meter)
+            (folder / "saved_model.pb").write_bytes(message.SerializeToString())
+            for file in source.files:
+                if file.part in _COPIED_PARTS:
+                    copy_file(file.location, folder / file.location.path_below(source.location))
+        return []
+
+
+def _read_whole_saved_model(file: Location) -> SavedModel:
+    if not file.name.endswith(".pbtxt"):
+        return read_saved_model(file)
+    # Our schema would lose the text's fields that it does not declare, so TensorFlow's own parses it.
+    tensorflow("Rewriting a saved_model.pbtxt")
+    from google.protobuf import text_format
+    from tensorflow.core.protobuf import saved_model_pb2
+
+    whole = text_format.Parse(file.read(), saved_model_pb2.SavedModel())
+    return parse(SavedModel, whole.SerializeToString())

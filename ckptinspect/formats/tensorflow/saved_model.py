@@ -1,0 +1,123 @@
+"""SavedModels: a graph, with a bundle in `variables/` if it has any."""
+
+import json
+import re
+from collections.abc import Callable
+from enum import StrEnum
+from typing import Any
+
+from ckptinspect.errors import DamagedError, damage_in
+from ckptinspect.formats.finder import files_below
+from ckptinspect.formats.tensorflow.checkpoint import TensorFlowSource
+from ckptinspect.formats.tensorflow.file_names import FINGERPRINT, KERAS_METADATA, SAVED_MODEL_FILES, VARIABLES
+from ckptinspect.formats.tensorflow.store import Store, TensorFlowPart
+from ckptinspect.graphs.load import read_saved_model
+from ckptinspect.graphs.nodes import Graph
+from ckptinspect.graphs.ports import assets
+from ckptinspect.graphs.saver import restored
+from ckptinspect.model.disk import Part
+from ckptinspect.model.problem import Problem
+from ckptinspect.protos.messages import parse
+from ckptinspect.protos.tensorflow_pb2 import SavedMetadata, SavedObjectGraph
+from ckptinspect.rules import Caveat, Rule
+from ckptinspect.storage.lfs import refuse_lfs_pointer
+from ckptinspect.storage.location import Location
+
+# By the name in the model's folder. Logs and checkpoints often share the folder, and are no part of the model.
+_PARTS: dict[str, StrEnum] = {
+    FINGERPRINT: TensorFlowPart.FINGERPRINT,
+    KERAS_METADATA: TensorFlowPart.KERAS_METADATA,
+    "assets": Part.ASSETS,
+    "assets.extra": Part.ASSETS,
+    "debug": TensorFlowPart.DEBUG,
+    VARIABLES: Part.LEFTOVER_SHARDS,
+}
+# A name from the graph is followed only if it stays in the folder.
+_PLAIN_FILE_NAME = re.compile(r"(?!\.\.?$)[^/\\:]+")
+_COPY_FOLDER = "Copy the whole folder."
+
+
+class SavedModelSource(TensorFlowSource):
+    """`open_variables` opens its bundle, given the prefix."""
+
+    format = "saved-model"
+    description = "SavedModel"
+    loader = "tf.saved_model.load"
+    is_servable = True
+
+    def __init__(self, folder: Location, open_variables: Callable[[Location], Store]) -> None:
+        prefix = folder.child(VARIABLES).child(VARIABLES)
+        index = prefix.with_suffix(".index")
+        super().__init__(folder, open_variables(prefix) if index.is_file() else Store(prefix))
+        self._read_graphs()
+        self._add_listed_files()
+        self._add_named_files()
+        if any(file.part is TensorFlowPart.KERAS_METADATA for file in self.files):
+            self.description = "SavedModel, written by Keras 2"
+            self.loader = "tf.saved_model.load, or tf_keras.models.load_model"
+        if not index.is_file() and any(not item.key.startswith("_") for item in restored(self._graphs[0])):
+            index.confirm_absent()
+            cause = f"{index} is missing, though the graph restores variables"
+            raise DamagedError(cause, Rule.MISSING_SHARD, hint=_COPY_FOLDER)
+
+    def _read_graphs(self) -> None:
+        binary, text = map(self.location.child, SAVED_MODEL_FILES)
+        is_text = not binary.is_file() and text.is_file()
+        file = self.graph_file = text if is_text else binary
+        self.add_file(file, TensorFlowPart.SAVED_TEXT_GRAPH if is_text else TensorFlowPart.SAVED_GRAPH)
+        refuse_lfs_pointer(file)
+        metas = read_saved_model(file).meta_graphs
+        serving_first = sorted(metas, key=lambda meta: list(meta.meta_info_def.tags) != ["serve"])
+        self._graphs = [Graph(meta, str(file)) for meta in serving_first]
+
+    def _add_listed_files(self) -> None:
+        counted = {file.location.path for file in self.files}
+        members = self.location.listing()
+        for name, part in _PARTS.items():
+            if name not in members:
+                continue
+            place = self.location.child(name)
+            files = files_below(place) if members[name].is_dir else [place]
+            for file in files:
+                if file.path not in counted:
+                    self.add_file(file, part)
+
+    def _add_named_files(self) -> None:
+        """A web server lists no folders, so files are also looked for by name."""
+        counted = {file.location.path for file in self.files}
+        for name in (KERAS_METADATA, FINGERPRINT):
+            if self.location.child(name).path not in counted:
+                self.add_file(self.location.child(name), _PARTS[name])
+        metadata = self.location.child(KERAS_METADATA)
+        if metadata.is_forbidden():
+            message = f"{metadata}: not allowed, so whether it holds a Keras model is not known."
+            self.problems.append(Problem(Caveat.UNREADABLE_CONFIG, message))
+        with damage_in(self.graph_file, Rule.DAMAGED_GRAPH):
+            names = {name for graph in self._graphs for name in assets(graph).values()}
+        for name in sorted(filter(_PLAIN_FILE_NAME.fullmatch, names)):
+            file = self.location.child("assets").child(name)
+            if file.path not in counted and not self.add_file(file, Part.ASSETS):
+                file.confirm_absent()
+                message = f"{file} is missing, so the model will not load."
+                self.problems.append(Problem(Rule.MISSING_ASSET, message, fix=_COPY_FOLDER))
+
+    def graphs(self) -> list[Graph]:
+        """The one that is tagged for serving comes first."""
+        return self._graphs
+
+    def read_graph(self, *, outline: bool = False) -> Graph:
+        if outline:
+            # As evidence, the graph that trains says the most.
+            return max(self._graphs, key=lambda graph: "train" in graph.meta.meta_info_def.tags)
+        return self._graphs[0]
+
+    def saved_objects(self) -> SavedObjectGraph:
+        return self.read_graph(outline=True).meta.object_graph_def
+
+    def model_configs(self) -> list[Any]:
+        files = [file.location for file in self.files if file.part is TensorFlowPart.KERAS_METADATA]
+        try:
+            nodes = [node for file in files for node in parse(SavedMetadata, file.read()).nodes]
+            return [json.loads(node.metadata) for node in nodes if node.metadata]
+        except (DamagedError, ValueError, RecursionError):
+            raise DamagedError(f"{KERAS_METADATA} cannot be read.") from None

@@ -1,0 +1,91 @@
+"""What a format provides so that `strip` and `export` can write it."""
+
+from __future__ import annotations
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Sequence, Set
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ckptinspect.errors import CkptError
+from ckptinspect.model.checkpoint import Checkpoint
+from ckptinspect.model.plan import Item
+from ckptinspect.model.variable import Variable
+from ckptinspect.progress import Meter
+from ckptinspect.storage.location import PathLike
+from ckptinspect.text import some_of
+
+if TYPE_CHECKING:
+    from ckptinspect.values.casting import OutputValues
+
+
+class Rewriter:
+    """Writes a copy of a checkpoint in its own format. This base class refuses, and serves for a dry run."""
+
+    def __init__(self, checkpoint: Checkpoint) -> None:
+        self.checkpoint = checkpoint
+
+    def required_keys(self) -> set[str]:
+        """The format's own records, which stay even if they are excluded."""
+        return set()
+
+    def keys_in_use(self) -> set[str]:
+        """What the model's outputs read, and so stays whatever its role."""
+        return set()
+
+    def notes_on(self, dropped: Set[str]) -> list[str]:
+        """What will no longer work without these keys."""
+        return []
+
+    def check_loadable(self, dropped: Sequence[Variable]) -> None:
+        """Raise `CkptError` if a copy without these would not load."""
+
+    def target(self, out: PathLike) -> Path:
+        """The path of the copy, from what the user gave. A folder means a file of the original's name in it."""
+        from ckptinspect.storage.atomic import output_path
+
+        return output_path(out) / self.checkpoint.source.location.name if names_a_folder(out) else output_path(out)
+
+    def write(self, out: Path, items: Sequence[Item], force: bool, meter: Meter) -> list[str]:
+        """Write the copy through `storage.atomic.staged`. Returns notes for the user."""
+        description = self.checkpoint.source.description
+        raise CkptError(f"`strip` cannot write a copy of a {description}", where=self.checkpoint.path, hint=_USE_EXPORT)
+
+    def would_not_load(self, needed: Sequence[Variable]) -> CkptError:
+        """The error for `check_loadable` to raise."""
+        return CkptError(
+            f"the model in it would not load without {some_of(variable.label for variable in needed)}",
+            where=self.checkpoint.path,
+            hint="`ckptinspect export --exclude` writes a part of the weights.",
+        )
+
+
+_USE_EXPORT = "`ckptinspect export` writes its weights in another format."
+
+
+class Exporter(ABC):
+    """Writes plain arrays, from a checkpoint of any format."""
+
+    @abstractmethod
+    def obstacle(self, values: OutputValues, item: Item) -> str | None:
+        """What keeps the format from holding this tensor, in a few words."""
+
+    def stored_name(self, name: str) -> str:
+        """The name as the format can store it."""
+        return name
+
+    @abstractmethod
+    def write(self, out: Path, values: OutputValues, items: Sequence[Item], force: bool) -> None: ...
+
+
+def names_a_folder(out: PathLike) -> bool:
+    """Whether it is a folder already, or ends in a slash."""
+    text = os.fsdecode(out)
+    return text.endswith(("/", os.sep)) or Path(text).expanduser().is_dir()
+
+
+def not_replaceable(folder: Path) -> CkptError:
+    return CkptError(
+        "is a folder that holds other things, and is never replaced", where=folder, hint="Choose a new name."
+    )

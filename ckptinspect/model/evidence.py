@@ -1,0 +1,30 @@
+"""What a role rests on."""
+
+from enum import StrEnum
+
+
+class Evidence(StrEnum):
+    """The `evidence` column of a listing. `docs/roles.md` explains each."""
+
+    # From a training graph
+    COLLECTION = "collection"
+    UPDATE_OP = "update-op"
+    ASSIGNMENT = "assignment"
+    GRAPH = "graph"
+    # From what the framework recorded beside the values
+    OBJECT_GRAPH = "object-graph"
+    SLOT_RECORD = "slot-record"
+    CONFIG = "config"
+    LAYER = "layer"
+    KEY = "key"
+    LISTING = "listing"
+    # Inferred
+    ORDER = "order"
+    DTYPE = "dtype"
+    NO_SLOT = "no-slot"
+    # Guessed
+    NAME = "name"
+    ASSUMED = "assumed"
+
+
+GUESSES = frozenset({Evidence.NAME, Evidence.ASSUMED})

@@ -1,0 +1,219 @@
+"""The tensors that a file stores, held in columns so that a million of them stay cheap."""
+
+import builtins
+from array import array
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from ckptinspect.errors import DamagedError
+from ckptinspect.model.dtypes import DType, Shape, count_elements
+from ckptinspect.storage.location import Location
+
+# In a column of numbers: not known, or none.
+_ABSENT = -1
+
+
+class TensorType(NamedTuple):
+    """A dtype with a shape. Even a large checkpoint has few, so its rows share them."""
+
+    dtype: DType
+    shape: Shape
+    elements: int
+    # None where the dtype has no fixed size.
+    bytes: builtins.int | None
+
+
+class Extent(NamedTuple):
+    """A run of bytes in one file. `file` is its place in `TensorTable.files`."""
+
+    file: int
+    offset: int
+    size: int
+
+
+class Entry(NamedTuple):
+    """One row of the table: a stored tensor, before anything is known of its purpose."""
+
+    name: str
+    dtype: DType
+    shape: Shape
+    elements: int
+    bytes: builtins.int | None
+    stored_bytes: int | None
+    shard: str | None
+
+
+class TensorTable(Mapping[str, Entry]):
+    """Readers add rows. Others look a tensor up by name, or walk the columns where speed matters."""
+
+    def __init__(self) -> None:
+        self.names: list[str] = []
+        self.types: list[TensorType] = []
+        # The bytes of each tensor once it is loaded.
+        self.sizes: list[int | None] = []
+        self.shards: list[str | None] = []
+        self.row_of: dict[str, int] = {}
+        # The files that extents lie in.
+        self.files: list[Location] = []
+        # Tensors for which any shape will do, and tensors whose dtype the file does not give.
+        self.assumed_shapes: set[str] = set()
+        self.assumed_dtypes: set[str] = set()
+        self._stored = array("q")
+        self._file = array("i")
+        self._offset = array("q")
+        self._is_plain = bytearray()
+        self._split: dict[int, Sequence[Extent]] = {}
+        self._known_types: dict[tuple[str, Shape], TensorType] = {}
+
+    def type_of(self, dtype: DType, shape: Shape) -> TensorType:
+        """Raises `DamagedError` for a shape that is impossible."""
+        found = self._known_types.get((dtype.name, shape))
+        if found is None:
+            found = TensorType(dtype, shape, count_elements(shape), dtype.size_of(shape))
+            self._known_types[dtype.name, shape] = found
+        return found
+
+    def add_file(self, location: Location) -> int:
+        """Returns the number by which extents name the file."""
+        self.files.append(location)
+        return len(self.files) - 1
+
+    def add(
+        self,
+        name: str,
+        tensor_type: TensorType,
+        *,
+        size: int | None = None,
+        stored_bytes: int | None = None,
+        shard: str | None = None,
+        file: int | None = None,
+        offset: int = 0,
+        plain: bool = False,
+    ) -> None:
+        """Add a row.
+
+        Args:
+            size: The tensor's bytes once loaded. It counts only where the dtype has no fixed size.
+            stored_bytes: What it takes in the file, if that is known.
+            shard: What to call the file that holds it, where there are several.
+            file: With `offset` and `stored_bytes`, the tensor's extent, if it lies in one run of bytes.
+            plain: Whether that run is just the elements, little-endian and in row-major order. The reader then
+                needs no code of its own to read the values.
+        """
+        try:
+            self._stored.append(_ABSENT if stored_bytes is None else stored_bytes)
+            self._offset.append(offset)
+        except OverflowError:
+            raise DamagedError(f"{name} has a size or position that no file can have") from None
+        self.row_of[name] = len(self.names)
+        self.names.append(name)
+        self.types.append(tensor_type)
+        self.sizes.append(size if tensor_type.bytes is None else tensor_type.bytes)
+        self.shards.append(shard)
+        self._file.append(_ABSENT if file is None else file)
+        self._is_plain.append(plain)
+
+    def set_extents(self, name: str, extents: Sequence[Extent]) -> None:
+        """For a tensor that is stored in several runs of bytes."""
+        self._split[self.row_of[name]] = extents
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.row_of
+
+    def __getitem__(self, name: str) -> Entry:
+        row = self.row_of[name]
+        dtype, shape, elements, _ = self.types[row]
+        return Entry(name, dtype, shape, elements, self.sizes[row], self.stored_bytes(row), self.shards[row])
+
+    def tensor_type(self, name: str) -> TensorType:
+        return self.types[self.row_of[name]]
+
+    def dtype(self, name: str) -> DType:
+        return self.types[self.row_of[name]].dtype
+
+    def shape(self, name: str) -> Shape:
+        return self.types[self.row_of[name]].shape
+
+    def size(self, name: str) -> int:
+        """The tensor's bytes once loaded, or 0 where that is not known."""
+        return self.sizes[self.row_of[name]] or 0
+
+    def stored_bytes(self, row: int) -> int | None:
+        stored = self._stored[row]
+        return None if stored == _ABSENT else stored
+
+    def stored_column(self) -> list[int | None]:
+        return [None if stored == _ABSENT else stored for stored in self._stored]
+
+    def extents(self, row: int) -> Sequence[Extent]:
+        """Where the tensor lies. Empty if the format does not say."""
+        if self._file[row] == _ABSENT:
+            return self._split.get(row, ())
+        return (Extent(self._file[row], self._offset[row], self._stored[row]),)
+
+    def plain_extent(self, row: int) -> Extent | None:
+        """The tensor's extent, if its values can be read straight from there."""
+        if self._is_plain[row]:
+            return Extent(self._file[row], self._offset[row], self._stored[row])
+        return None
+
+    def has_same_tensors(self, other: "TensorTable") -> bool:
+        return self.names == other.names and self.types == other.types and self.sizes == other.sizes
+
+    def storage_order(self) -> list[str]:
+        """The names in the order in which the tensors lie in the files. Those without an extent come first."""
+        starts = list(zip(self._file, self._offset, strict=True))
+        for row, extents in self._split.items():
+            if extents:
+                starts[row] = (extents[0].file, extents[0].offset)
+        return [self.names[row] for row in sorted(range(len(starts)), key=starts.__getitem__)]
+
+    def runs(self) -> list[tuple[int, int, int, int]]:
+        """The file, offset, size and row of every extent, in the order of the files."""
+        columns = zip(self._file, self._offset, self._stored, range(len(self)), strict=True)
+        runs = [(file, offset, size, row) for file, offset, size, row in columns if file != _ABSENT]
+        for row, extents in self._split.items():
+            runs += [(extent.file, extent.offset, extent.size, row) for extent in extents]
+        runs.sort()
+        return runs
+
+    def overlaps(self) -> Iterator[tuple[str, str]]:
+        """Pairs of tensors that claim some of the same bytes."""
+        last_file = _ABSENT
+        last_end = last_row = 0
+        for file, offset, size, row in self.runs():
+            if not size:
+                continue
+            if file == last_file and offset < last_end:
+                yield self.names[last_row], self.names[row]
+            last_file = file
+            last_end = offset + size
+            last_row = row
+
+    def bytes_on_disk(self, file_sizes: Mapping[int, int]) -> int:
+        """What the tensors take in the files. Shared bytes count once, and bytes past a file's end do not count."""
+        total = 0
+        last_file = _ABSENT
+        counted_to = file_size = 0
+        for file, offset, size, _ in self.runs():
+            if file != last_file:
+                last_file = file
+                file_size = file_sizes.get(file, 0)
+                counted_to = 0
+            # Conditional expressions in place of min and max, which would double the time of this loop.
+            start = offset if offset > counted_to else counted_to
+            end = offset + size if offset + size < file_size else file_size
+            if end > start:
+                total += end - start
+                counted_to = end
+        if _ABSENT in self._file:
+            for row, stored in enumerate(self._stored):
+                if self._file[row] == _ABSENT and row not in self._split and stored != _ABSENT:
+                    total += stored
+        return total

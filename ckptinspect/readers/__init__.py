@@ -1,1 +1,0 @@
-"""What a path means, and one reader per kind of file."""

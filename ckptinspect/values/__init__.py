@@ -1,0 +1,1 @@
+"""The one pass over tensor data. Statistics are reducers on it."""

@@ -1,0 +1,72 @@
+"""The values of a planned write, with floats cast on the way."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ckptinspect.errors import CkptError
+from ckptinspect.model import dtypes
+from ckptinspect.model.dtypes import DType, Kind
+from ckptinspect.model.plan import Item
+from ckptinspect.model.source import Source
+from ckptinspect.progress import Meter
+from ckptinspect.text import format_shape
+from ckptinspect.values.reading import read_tensors
+
+
+@dataclass(frozen=True)
+class OutputValues:
+    """What a writer of plain arrays takes its dtypes and bytes from."""
+
+    source: Source
+    cast: DType | None
+    meter: Meter
+
+    def dtype(self, item: Item) -> DType:
+        """The type that the item is written in."""
+        stored = self.source.entries.dtype(item.key)
+        if self.cast is not None and stored.kind is Kind.FLOAT:
+            return self.cast
+        if stored.kind is Kind.INTEGER and stored.name.startswith("q"):
+            # Outside TensorFlow, `qint8` and its like are plain integers.
+            return dtypes.named(stored.name.removeprefix("q"))
+        return stored
+
+    def read(self, items: Sequence[Item]) -> Iterator[tuple[Item, Iterator[bytes]]]:
+        """Each item with its chunks."""
+        reads = read_tensors(self.source, [item.key for item in items])
+        for item, chunks in zip(items, reads, strict=True):
+            yield item, self._converted(item, chunks)
+
+    def _converted(self, item: Item, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        stored = self.source.entries.dtype(item.key)
+        wanted = self.dtype(item)
+        needs_cast = stored.kind is Kind.FLOAT and wanted != stored
+        position = 0
+        for chunk in chunks:
+            self.meter.add(len(chunk))
+            if needs_cast:
+                yield self._cast(item, chunk, stored, position)
+                position += len(chunk) // stored.width
+            else:
+                yield chunk
+
+    def _cast(self, item: Item, chunk: bytes, stored: DType, position: int) -> bytes:
+        """`position` is that of the chunk's first element in the tensor."""
+        wanted = self.dtype(item)
+        values = stored.to_array(chunk)
+        with np.errstate(all="ignore"):
+            if values.itemsize < 4:
+                values = values.astype(np.float32)
+            converted = values.astype(wanted.numpy)
+            overflows = np.isfinite(values) & ~np.isfinite(converted)
+        if overflows.any():
+            first = int(overflows.argmax())
+            index = [int(number) for number in np.unravel_index(position + first, item.variable.shape)]
+            raise CkptError(
+                f"{item.variable.label} holds {values[first]:g} at {format_shape(index)}, which overflows {wanted}",
+                where=self.source.location,
+                hint="Cast to a wider type, such as bfloat16, or leave it out.",
+            )
+        return converted.tobytes()
