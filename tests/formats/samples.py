@@ -1,0 +1,117 @@
+"""At least one small checkpoint of each format, written by its own library, alone in an empty folder."""
+
+import json
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tests.support import FIXTURES, noise, reference_values
+
+ARRAYS = {
+    "dense/kernel": noise(40, 30),
+    "dense/kernel/Adam": noise(40, 30, seed=1),
+    "dense/kernel/Adam_1": noise(40, 30, seed=2),
+    "dense/ids": np.arange(7),
+}
+
+
+@dataclass(frozen=True)
+class Written:
+    """`values` has each tensor's bytes or strings, as the format's own library reads them."""
+
+    path: Path
+    values: dict
+
+
+@dataclass(frozen=True)
+class Sample:
+    format: str
+    name: str
+    write: Callable[[Path], Written]
+    has_values: bool = True
+
+
+def _fixture(pattern, name):
+    def write(folder):
+        for source in FIXTURES.glob(pattern):
+            (shutil.copytree if source.is_dir() else shutil.copy)(source, folder / source.name)
+        return Written(folder / name, reference_values(folder / name))
+
+    return write
+
+
+def _bytes_of(arrays):
+    return {name: array.tobytes() for name, array in arrays.items()}
+
+
+def _safetensors(folder):
+    from safetensors.numpy import load_file, save_file
+
+    save_file(ARRAYS, folder / "model.safetensors")
+    return Written(folder / "model.safetensors", _bytes_of(load_file(folder / "model.safetensors")))
+
+
+def _sharded_safetensors(folder):
+    from safetensors.numpy import save_file
+
+    shards = {name: f"model-0000{number % 2 + 1}-of-00002.safetensors" for number, name in enumerate(ARRAYS)}
+    for shard in set(shards.values()):
+        save_file({name: ARRAYS[name] for name in ARRAYS if shards[name] == shard}, folder / shard)
+    index = folder / "model.safetensors.index.json"
+    index.write_text(json.dumps({"metadata": {}, "weight_map": shards}))
+    return Written(index, _bytes_of(ARRAYS))
+
+
+def _npz(save):
+    def write(folder):
+        save(folder / "model.npz", **ARRAYS)
+        return Written(folder / "model.npz", _bytes_of(ARRAYS))
+
+    return write
+
+
+def _npy(folder):
+    np.save(folder / "kernel.npy", ARRAYS["dense/kernel"])
+    return Written(folder / "kernel.npy", _bytes_of({"kernel": ARRAYS["dense/kernel"]}))
+
+
+def _frozen_graph(folder):
+    import tensorflow as tf
+
+    weights = {"dense/kernel": noise(40, 30), "dense/bias": noise(30)}
+    with tf.Graph().as_default() as graph:
+        kernel, bias = (tf.constant(value, name=name) for name, value in weights.items())
+        tf.add(tf.compat.v1.placeholder(tf.float32, [None, 40]) @ kernel, bias, name="output")
+    (folder / "model.pb").write_bytes(graph.as_graph_def().SerializeToString())
+    return Written(folder / "model.pb", _bytes_of(weights))
+
+
+def _listing(folder):
+    import tensorflow as tf
+
+    reader = tf.train.load_checkpoint(str(FIXTURES / "run"))
+    (folder / "variables.txt").write_bytes(reader.debug_string())
+    return Written(folder / "variables.txt", dict.fromkeys(reader.get_variable_to_shape_map()))
+
+
+SAMPLES = [
+    Sample("tf-bundle", "name-based", _fixture("run/model.ckpt-100.*", "model.ckpt-100")),
+    Sample("tf-bundle", "object-based", _fixture("keras2/objects.*", "objects")),
+    Sample("tf-v1", "v1", _fixture("v1_format/model.ckpt*", "model.ckpt")),
+    Sample("saved-model", "keras saved model", _fixture("keras2/saved_model", "saved_model")),
+    Sample("saved-model", "saved model with assets", _fixture("lookup", "lookup")),
+    Sample("frozen-graph", "frozen graph", _frozen_graph),
+    Sample("keras-v3", "keras archive", _fixture("keras3/model.keras", "model.keras")),
+    Sample("keras-weights-h5", "keras weights", _fixture("keras3/model.weights.h5", "model.weights.h5")),
+    Sample("keras-weights-h5", "keras shards", _fixture("keras3/sharded*", "sharded.weights.json")),
+    Sample("keras-legacy-h5", "legacy h5", _fixture("keras2/model.h5", "model.h5")),
+    Sample("safetensors", "safetensors", _safetensors),
+    Sample("safetensors", "safetensors shards", _sharded_safetensors),
+    Sample("npz", "npz", _npz(np.savez)),
+    Sample("npz", "compressed npz", _npz(np.savez_compressed)),
+    Sample("npy", "npy", _npy),
+    Sample("listing", "listing", _listing, has_values=False),
+]
