@@ -2,18 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-from ckptinspect.api.checking import audit, verify
-from ckptinspect.api.looking import diff, du, estimate, inspect_graph, report, show, size
-from ckptinspect.api.opening import load_checkpoint, scan
-from ckptinspect.api.reader import CheckpointReader
-from ckptinspect.api.shipping import export, freeze, merge, run, strip
-from ckptinspect.errors import AccessError, CkptError, DamagedError, ForeignError, NotFoundError, TransferError
-from ckptinspect.model.checkpoint import Checkpoint
-from ckptinspect.model.evidence import Evidence
-from ckptinspect.model.roles import Role
-from ckptinspect.model.style import Style
-from ckptinspect.model.variable import Variable
-from ckptinspect.rules import Rule, Severity
 from ckptinspect.version import VERSION
 
 __version__ = VERSION
@@ -67,9 +55,41 @@ __all__ = [
     "verify",
 ]
 
-# The types of results are imported on first use, so that a listing does not wait for NumPy and the rest.
+# The names are imported on first use, so that a command loads only its own code, and a listing no NumPy.
 # A type checker must not see `__getattr__`, or it would accept any misspelt name.
 if TYPE_CHECKING:
+    from ckptinspect.api.calls import (
+        AccessError,
+        Checkpoint,
+        CheckpointReader,
+        CkptError,
+        DamagedError,
+        Evidence,
+        ForeignError,
+        NotFoundError,
+        Role,
+        Rule,
+        Severity,
+        Style,
+        TransferError,
+        Variable,
+        audit,
+        diff,
+        du,
+        estimate,
+        export,
+        freeze,
+        inspect_graph,
+        load_checkpoint,
+        merge,
+        report,
+        run,
+        scan,
+        show,
+        size,
+        strip,
+        verify,
+    )
     from ckptinspect.api.results import (
         Difference,
         Estimate,
@@ -93,6 +113,10 @@ else:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'ckptinspect' has no attribute '{name}'")
+        from ckptinspect.api import calls
+
+        if name in calls.__all__:
+            return getattr(calls, name)
         from ckptinspect.api import results
 
         return getattr(results, name)

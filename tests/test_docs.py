@@ -67,14 +67,19 @@ def test_every_rule_and_public_name_is_documented():
 
 
 def test_the_manual_names_only_flags_that_exist():
-    flags = {name for command in cli.commands.values() for option in command.params for name in option.opts}
+    flags = {
+        name
+        for command in [cli.get_command(None, name) for name in cli.list_commands(None)]
+        for option in command.params
+        for name in option.opts
+    }
     prose = re.sub(
         r"pip install .*|.*benchmarks\.run.*", "", "".join(read(page) for page in PAGES if page.name != "benchmarks.md")
     )
     assert set(re.findall(r"(?<![-\w])--[a-z][\w-]+", prose)) - flags == {"--all_tensor_names"}
 
 
-@pytest.mark.parametrize("command", cli.commands)
+@pytest.mark.parametrize("command", cli.list_commands(None))
 def test_each_commands_help_has_an_example_that_parses(command):
     examples = re.findall(rf"(?m)^ +ckptinspect {command} (.*)", CliRunner().invoke(cli, [command, "--help"]).stdout)
     assert examples and f"`{command}`" in read(ROOT / "README.md")

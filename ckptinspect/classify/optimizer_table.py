@@ -1,7 +1,6 @@
 """The table of optimizers: their slots and scalars in each generation of the API."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ckptinspect.model.style import Style
@@ -27,13 +26,12 @@ class Layout(NamedTuple):
     optional: Mapping[str, str] = {}
 
 
-@dataclass(frozen=True)
-class Optimizer:
+class Optimizer(NamedTuple):
     """A row of the table. One without layouts can be recognised, but not estimated."""
 
     name: str
     title: str
-    layouts: Mapping[Style, Layout] = field(default_factory=dict)
+    layouts: Mapping[Style, Layout] = {}
     # Its `Apply...` ops in a graph, without that word.
     update_ops: tuple[str, ...] = ()
     # What hand-written and third-party versions call their slots.

@@ -10,34 +10,17 @@ from typing import Any
 
 import click
 
-from ckptinspect.cli import (
-    audit,
-    diff,
-    du,
-    estimate,
-    export,
-    freeze,
-    graph,
-    ls,
-    merge,
-    report,
-    run,
-    show,
-    size,
-    strip,
-    verify,
-)
 from ckptinspect.cli.output import EXIT_STATUS, print_error
 from ckptinspect.errors import CkptError
 from ckptinspect.text import printable, suggestion
 from ckptinspect.version import VERSION
 
-# Under the headings of the help. Each imports its work only when it runs.
+# Under the headings of the help.
 COMMANDS = {
-    "Look": [ls.command, size.command, show.command, du.command, diff.command, graph.command, report.command],
-    "Plan": [estimate.command],
-    "Check": [verify.command, audit.command],
-    "Ship": [strip.command, export.command, freeze.command, merge.command, run.command],
+    "Look": ("ls", "size", "show", "du", "diff", "graph", "report"),
+    "Plan": ("estimate",),
+    "Check": ("verify", "audit"),
+    "Ship": ("strip", "export", "freeze", "merge", "run"),
 }
 COULD_NOT_RUN = 2
 INTERRUPTED = 130
@@ -46,21 +29,63 @@ _SUMMARY_WIDTH = 68
 _SECRETS = re.compile(r"(://)(?:[^/\s]*@)?([^?\s]*)(?:\?[^\s)']*)?")
 
 
+def _load(name: str) -> click.Command | None:
+    """Only the command that runs is imported, which keeps start-up short."""
+    match name:
+        case "ls":
+            from ckptinspect.cli.ls import command
+        case "size":
+            from ckptinspect.cli.size import command
+        case "show":
+            from ckptinspect.cli.show import command
+        case "du":
+            from ckptinspect.cli.du import command
+        case "diff":
+            from ckptinspect.cli.diff import command
+        case "graph":
+            from ckptinspect.cli.graph import command
+        case "report":
+            from ckptinspect.cli.report import command
+        case "estimate":
+            from ckptinspect.cli.estimate import command
+        case "verify":
+            from ckptinspect.cli.verify import command
+        case "audit":
+            from ckptinspect.cli.audit import command
+        case "strip":
+            from ckptinspect.cli.strip import command
+        case "export":
+            from ckptinspect.cli.export import command
+        case "freeze":
+            from ckptinspect.cli.freeze import command
+        case "merge":
+            from ckptinspect.cli.merge import command
+        case "run":
+            from ckptinspect.cli.run import command
+        case _:
+            return None
+    return command
+
+
 class _Commands(click.Group):
     """Lists the commands under headings, and reports every failure in one way."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
+        return [name for names in COMMANDS.values() for name in names]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return _load(cmd_name)
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         name = args[0]
-        if name not in self.commands and not name.startswith("-") and not ctx.resilient_parsing:
-            hint = suggestion(name, self.commands) or " To list a checkpoint: ckptinspect ls PATH"
+        if name not in self.list_commands(ctx) and not name.startswith("-") and not ctx.resilient_parsing:
+            hint = suggestion(name, self.list_commands(ctx)) or " To list a checkpoint: ckptinspect ls PATH"
             ctx.fail(f"No such command '{printable(name)}'.{hint}")
         return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, commands in COMMANDS.items():
+        for title, names in COMMANDS.items():
+            commands = filter(None, map(_load, names))
             with formatter.section(title):
                 formatter.write_dl([(f"{c.name:<8}", c.get_short_help_str(_SUMMARY_WIDTH)) for c in commands])
 
@@ -90,7 +115,6 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[command for commands in COMMANDS.values() for command in commands],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     epilog="Exit codes: 0 done, 1 a check failed or a difference was found, 2 the job could not be done.",
 )
@@ -108,8 +132,6 @@ def cli() -> None:
 
 
 def main() -> None:
-    # A listing makes millions of objects and no cycles; the usual threshold spends a third of its time on them.
-    gc.set_threshold(500_000, 50, 100)
     # We do no linear algebra, and OpenBLAS starts a spinning thread for each core when NumPy is imported.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # So that a job which is told to stop clears away its half-written files, as on Ctrl-C.

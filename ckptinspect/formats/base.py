@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -37,8 +36,7 @@ def _no_evidence(source: Source, ledger: Ledger) -> None:
     """Roles then come from names alone."""
 
 
-@dataclass(frozen=True)
-class Format(Generic[AnySource]):
+class Format(NamedTuple, Generic[AnySource]):
     """A format needs a name, a way to open it, and `recognises` or a `finder`. The rest is optional.
 
     Its functions import the reader when they are called, so that a listing pays only for its own format.
@@ -47,23 +45,23 @@ class Format(Generic[AnySource]):
 
     # The `format` of the JSON, and of each source that it opens.
     name: str
-    open: Callable[[Location], AnySource] = field(compare=False)
+    open: Callable[[Location], AnySource]
     # Whether a file is of this format, by its content.
-    recognises: Callable[[Probe], bool] = field(default=_never, compare=False)
+    recognises: Callable[[Probe], bool] = _never
     # Endings that promise this format. A file with one that holds no checkpoint is reported as damaged.
     suffixes: tuple[str, ...] = ()
     # Endings that it often has, and other files have too.
     weak_suffixes: tuple[str, ...] = ()
     # Finds a checkpoint that is more than one file.
-    finder: Finder = field(default_factory=Finder, compare=False)
+    finder: Finder = Finder()
     # Records what the files say about roles.
-    evidence: Callable[[AnySource, Ledger], None] = field(default=_no_evidence, compare=False)
+    evidence: Callable[[AnySource, Ledger], None] = _no_evidence
     # For `strip`. The default refuses.
-    rewriter: Callable[[Checkpoint], Rewriter] = field(default=Rewriter, compare=False)
+    rewriter: Callable[[Checkpoint], Rewriter] = Rewriter
     # For `export`, if it can write this format.
-    exporter: Callable[[], Exporter] | None = field(default=None, compare=False)
+    exporter: Callable[[], Exporter] | None = None
     # Other ways to open it, by the name that `--engine` takes.
-    engines: Mapping[str, Callable[[Location], AnySource]] = field(default_factory=dict, compare=False)
+    engines: Mapping[str, Callable[[Location], AnySource]] = {}
     # None for a format that is read only when it is named, and never found in a folder.
     rank: Rank | None = Rank.MODEL
     # Whether `du` and `--recursive` look for it.

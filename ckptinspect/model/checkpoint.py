@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import repeat
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from ckptinspect.errors import CkptError, NotFoundError
 from ckptinspect.model.evidence import Evidence
@@ -24,8 +23,7 @@ if TYPE_CHECKING:
 _SETS_OF_ROLE = {role: tuple(name for name, roles in SET_ROLES.items() if role in roles) for role in Role}
 
 
-@dataclass(frozen=True)
-class Classification:
+class Classification(NamedTuple):
     """What the classifier found. Each list is a column with one value for each row of the tensor table."""
 
     roles: list[Role]

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from enum import Enum, auto
-from functools import cached_property
+from functools import cache
 from math import prod
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ckptinspect.errors import CkptError, DamagedError
 from ckptinspect.model import limits
@@ -36,8 +35,10 @@ class Kind(Enum):
     UNKNOWN = auto()
 
 
-@dataclass(frozen=True)
-class DType:
+_REAL_OR_COMPLEX = (Kind.FLOAT, Kind.COMPLEX, Kind.QUANTIZED)
+
+
+class DType(NamedTuple):
     """A type stores `block_elements` elements in each `block_bytes` bytes.
 
     A plain type has one element to a block. A packed int4 has two in one byte, and GGUF's Q4_0 has 32 in 18 bytes.
@@ -64,10 +65,10 @@ class DType:
         """Whether we can read its values as numbers."""
         return self.width > 0 or self.decode is not None
 
-    @cached_property
+    @property
     def is_real_or_complex(self) -> bool:
         """Only such values can train, or be NaN."""
-        return self.kind in (Kind.FLOAT, Kind.COMPLEX, Kind.QUANTIZED)
+        return self.kind in _REAL_OR_COMPLEX
 
     def bytes_for(self, elements: int) -> int:
         """What so many elements take, in whole blocks."""
@@ -78,22 +79,12 @@ class DType:
         elements = count_elements(shape)
         return self.bytes_for(elements) if self.block_bytes else None
 
-    @cached_property
+    @property
     def numpy(self) -> np.dtype[Any]:
         """NumPy's type for a plain type or strings. TensorFlow's `qint8` and its like are plain integers."""
-        import numpy as np
-
-        if self.kind is Kind.STRING:
-            return np.dtype(object)
-        if not self.width:
+        if not self.width and self.kind is not Kind.STRING:
             raise CkptError(f"Values of type {self.name} have no NumPy form.")
-        name = self.name.removeprefix("q")
-        if name in np.sctypeDict:
-            return np.dtype(name)
-        import ml_dtypes
-
-        found: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
-        return found
+        return _numpy_dtype("object" if self.kind is Kind.STRING else self.name.removeprefix("q"))
 
     def to_array(self, data: bytes | bytearray) -> Array:
         """The elements in some whole blocks, as a flat array."""
@@ -107,6 +98,18 @@ class DType:
 
         number_bytes = self.width // 2 if self.kind is Kind.COMPLEX else self.width
         return np.frombuffer(data, f"u{number_bytes}").byteswap().tobytes()
+
+
+@cache
+def _numpy_dtype(name: str) -> np.dtype[Any]:
+    import numpy as np
+
+    if name in np.sctypeDict:
+        return np.dtype(name)
+    import ml_dtypes
+
+    found: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
+    return found
 
 
 def count_elements(shape: Shape) -> int:

@@ -1,14 +1,13 @@
 """How the names of a checkpoint divide into scopes."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from typing import NamedTuple
 
 # What TensorFlow's object-based checkpoints add to the path of each variable.
 VALUE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
 
 
-@dataclass(frozen=True)
-class Naming:
+class Naming(NamedTuple):
     """Each reader gives one of these, so that no other code has to know what separates the parts of a name."""
 
     separator: str

@@ -6,6 +6,7 @@ from functools import cache
 from itertools import islice
 from json.encoder import encode_basestring_ascii
 from math import isfinite
+from operator import attrgetter
 from typing import IO, Any
 
 from ckptinspect import spreadsheet
@@ -16,8 +17,7 @@ from ckptinspect.text import format_shape, printable
 SCHEMA_VERSION = 1
 _CSV_BATCH_ROWS = 20_000
 _JSON_BATCH_ROWS = 1000
-# The other fields of a variable take few values, even in a large listing.
-_NAME_FIELDS = ("name", "label", "scope")
+_REPEATING_FIELDS = [field for field in Variable._fields if field not in ("name", "label", "scope", "slot_of")]
 
 
 def plain(value: Any) -> Any:
@@ -58,20 +58,24 @@ def _write_rows(rows: Iterator[str], file: IO[str]) -> None:
     file.write("\n  ]")
 
 
-def variable_lines(variables: Sequence[Variable]) -> Iterator[str]:
-    """Each as JSON. They are encoded a column at a time, which is several times faster than a row at a time."""
-    template = "{" + ", ".join(f'"{field}": %s' for field in Variable._fields) + "}"
-    columns = zip(*variables, strict=True)
-    encoded = [_encoded(field, column) for field, column in zip(Variable._fields, columns, strict=False)]
-    return map(template.__mod__, zip(*encoded, strict=True))
+def variable_lines(variables: Iterable[Variable]) -> Iterator[str]:
+    """Each as JSON. Most of a row repeats in a large listing, so that part is encoded once, into a template."""
+    repeating_values = attrgetter(*_REPEATING_FIELDS)
+    template_for = cache(_template)
+    for variable in variables:
+        yield template_for(repeating_values(variable)) % {
+            "name": encode_basestring_ascii(variable.name),
+            "label": encode_basestring_ascii(variable.label),
+            "scope": encode_basestring_ascii(variable.scope),
+            "slot_of": "null" if variable.slot_of is None else encode_basestring_ascii(variable.slot_of),
+        }
 
 
-def _encoded(field: str, column: Iterable[Any]) -> Iterable[str]:
-    if field in _NAME_FIELDS:
-        return map(encode_basestring_ascii, column)
-    if field == "slot_of":
-        return ("null" if owner is None else encode_basestring_ascii(owner) for owner in column)
-    return map(cache(json.dumps), column)
+def _template(repeating_values: tuple[Any, ...]) -> str:
+    texts = {field: f"%({field})s" for field in Variable._fields}
+    for field, value in zip(_REPEATING_FIELDS, repeating_values, strict=True):
+        texts[field] = json.dumps(value).replace("%", "%%")
+    return "{" + ", ".join(f'"{field}": {text}' for field, text in texts.items()) + "}"
 
 
 def write_csv(fields: Sequence[str], rows: Iterable[Row], file: IO[str]) -> None:

@@ -169,7 +169,7 @@ def test_audit_finds_no_error(written):
 def test_it_pickles_and_can_be_sent_to_a_worker(sample, written):
     checkpoint = scan(written.path)
     assert pickle.loads(pickle.dumps(checkpoint)).variables == checkpoint.variables
-    assert pickle.loads(pickle.dumps(format_named(sample.format))) == format_named(sample.format)
+    assert pickle.loads(pickle.dumps(format_named(sample.format))).open == format_named(sample.format).open
 
 
 @pytest.mark.skipif(not Path("/proc/self/fd").is_dir(), reason="open files are listed on Linux only")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from ckptinspect.classify.ledger import Ledger
 from ckptinspect.formats.base import Format
-from ckptinspect.formats.keras.record import ARCHIVE_NAME, LEGACY_NAME, WEIGHTS_MEMBER, WEIGHTS_NAME
+from ckptinspect.formats.keras.names import ARCHIVE_NAME, LEGACY_NAME, WEIGHTS_MEMBER, WEIGHTS_NAME
 from ckptinspect.formats.probe import Probe
 from ckptinspect.formats.shards import WEIGHT_MAP_START, ShardFinder
 from ckptinspect.formats.writers import Rewriter

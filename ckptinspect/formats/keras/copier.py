@@ -10,7 +10,7 @@ import h5py
 
 from ckptinspect.formats.keras.hdf5 import Hdf5File, child_path, name_list
 from ckptinspect.formats.keras.model_tree import lineage
-from ckptinspect.formats.keras.record import AVERAGE_MARK
+from ckptinspect.formats.keras.names import AVERAGE_MARK
 from ckptinspect.formats.keras.source import KerasSource
 from ckptinspect.model.plan import Item
 from ckptinspect.model.roles import Role

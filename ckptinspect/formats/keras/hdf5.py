@@ -11,7 +11,7 @@ import h5py
 
 from ckptinspect.errors import COPY_AGAIN, CkptError, DamagedError
 from ckptinspect.formats.archive import Archive
-from ckptinspect.formats.keras.record import AVERAGE_MARK, WEIGHTS_MEMBER
+from ckptinspect.formats.keras.names import AVERAGE_MARK, WEIGHTS_MEMBER
 from ckptinspect.model import dtypes, limits
 from ckptinspect.model.dtypes import DType, Shape
 from ckptinspect.model.table import Entry

@@ -13,7 +13,8 @@ from ckptinspect.classify.slot_paths import attach_by_names
 from ckptinspect.classify.weight_names import STATISTIC
 from ckptinspect.formats.keras.config import compiled_optimizer, inner_layers, kind_of, settings
 from ckptinspect.formats.keras.layers import COMPOSITE, weights_of
-from ckptinspect.formats.keras.record import OPTIMIZER_GROUP, TOP_LEVEL_GROUP, KerasRecord
+from ckptinspect.formats.keras.names import OPTIMIZER_GROUP, TOP_LEVEL_GROUP
+from ckptinspect.formats.keras.record import KerasRecord
 from ckptinspect.model import limits
 from ckptinspect.model.evidence import Evidence
 from ckptinspect.model.naming import SLASHES

@@ -11,7 +11,7 @@ from typing import Any
 from ckptinspect.errors import CkptError
 from ckptinspect.formats.archive import Archive
 from ckptinspect.formats.keras.copier import Copier
-from ckptinspect.formats.keras.record import CONFIG_MEMBER, WEIGHTS_MEMBER
+from ckptinspect.formats.keras.names import CONFIG_MEMBER, WEIGHTS_MEMBER
 from ckptinspect.formats.keras.source import ArchiveSource, KerasSource, ShardedSource
 from ckptinspect.formats.writers import Rewriter, names_a_folder
 from ckptinspect.model.checkpoint import Checkpoint

@@ -9,9 +9,10 @@ from typing import Any
 from ckptinspect.errors import ForeignError, damage_in
 from ckptinspect.formats.archive import Archive
 from ckptinspect.formats.finder import files_below
-from ckptinspect.formats.keras import record as names
+from ckptinspect.formats.keras import names
 from ckptinspect.formats.keras.hdf5 import Hdf5File, child_path, name_list, text_of
-from ckptinspect.formats.keras.record import CONFIG_MEMBER, METADATA_MEMBER, WEIGHTS_MEMBER, KerasRecord
+from ckptinspect.formats.keras.names import CONFIG_MEMBER, METADATA_MEMBER, WEIGHTS_MEMBER
+from ckptinspect.formats.keras.record import KerasRecord
 from ckptinspect.formats.shards import read_shard_index
 from ckptinspect.model.disk import DiskPart, Part
 from ckptinspect.model.naming import SLASHES

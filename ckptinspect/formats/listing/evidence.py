@@ -6,7 +6,7 @@ from typing import Any
 from ckptinspect.classify import optimizers
 from ckptinspect.classify.ledger import Ledger
 from ckptinspect.formats import arrays
-from ckptinspect.formats.keras.record import is_keras_key
+from ckptinspect.formats.keras.names import is_keras_key
 from ckptinspect.formats.listing.source import ListingSource
 from ckptinspect.formats.tensorflow.file_names import OBJECT_GRAPH_KEY
 from ckptinspect.formats.tensorflow.key_evidence import read_object_keys

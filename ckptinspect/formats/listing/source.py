@@ -6,7 +6,7 @@ from typing import Any
 
 from ckptinspect import spreadsheet
 from ckptinspect.errors import DamagedError, ForeignError
-from ckptinspect.formats.keras.record import optimizer_storage_of
+from ckptinspect.formats.keras.names import optimizer_storage_of
 from ckptinspect.formats.listing.printed import printed_rows, sliced_rows
 from ckptinspect.formats.listing.rows import Row, bad_row
 from ckptinspect.formats.listing.saved import csv_rows, json_document, json_rows

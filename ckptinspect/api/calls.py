@@ -1,0 +1,47 @@
+"""The public calls, and the types that they take and raise."""
+
+from ckptinspect.api.checking import audit, verify
+from ckptinspect.api.looking import diff, du, estimate, inspect_graph, report, show, size
+from ckptinspect.api.opening import load_checkpoint, scan
+from ckptinspect.api.reader import CheckpointReader
+from ckptinspect.api.shipping import export, freeze, merge, run, strip
+from ckptinspect.errors import AccessError, CkptError, DamagedError, ForeignError, NotFoundError, TransferError
+from ckptinspect.model.checkpoint import Checkpoint
+from ckptinspect.model.evidence import Evidence
+from ckptinspect.model.roles import Role
+from ckptinspect.model.style import Style
+from ckptinspect.model.variable import Variable
+from ckptinspect.rules import Rule, Severity
+
+__all__ = [
+    "AccessError",
+    "Checkpoint",
+    "CheckpointReader",
+    "CkptError",
+    "DamagedError",
+    "Evidence",
+    "ForeignError",
+    "NotFoundError",
+    "Role",
+    "Rule",
+    "Severity",
+    "Style",
+    "TransferError",
+    "Variable",
+    "audit",
+    "diff",
+    "du",
+    "estimate",
+    "export",
+    "freeze",
+    "inspect_graph",
+    "load_checkpoint",
+    "merge",
+    "report",
+    "run",
+    "scan",
+    "show",
+    "size",
+    "strip",
+    "verify",
+]

@@ -1,0 +1,34 @@
+"""What Keras calls the parts of its files, and what its keys look like."""
+
+import re
+
+from ckptinspect.model.source import OptimizerStorage
+
+ARCHIVE_NAME = "keras-v3"
+WEIGHTS_NAME = "keras-weights-h5"
+LEGACY_NAME = "keras-legacy-h5"
+
+CONFIG_MEMBER = "config.json"
+METADATA_MEMBER = "metadata.json"
+WEIGHTS_MEMBER = "model.weights.h5"
+# In a legacy file.
+OPTIMIZER_GROUP = "optimizer_weights"
+TOP_LEVEL_GROUP = "top_level_model_weights"
+# On an average that `strip` kept without the rest of its optimizer's list: the key of its owner.
+AVERAGE_MARK = "ckptinspect_average_of"
+
+STORAGE = OptimizerStorage(list_only=True, repeats_inner=True)
+LEGACY_STORAGE = OptimizerStorage(list_only=True)
+_KEY = re.compile(r"(?:^|/)vars/\d+$")
+_LEGACY_KEY = re.compile(r"^model_weights/|:0$")
+
+
+def is_keras_key(key: str) -> bool:
+    return bool(_KEY.search(key) or _LEGACY_KEY.search(key))
+
+
+def optimizer_storage_of(key: str) -> OptimizerStorage:
+    """For a listing: that of the format which has keys like this one."""
+    if _KEY.search(key):
+        return STORAGE
+    return LEGACY_STORAGE if _LEGACY_KEY.search(key) else OptimizerStorage()
