@@ -1,10 +1,16 @@
 """Opening a checkpoint."""
 
-from ckptinspect.api.reader import CheckpointReader
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from ckptinspect.choices import Engine
 from ckptinspect.discovery import opening
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.storage.location import PathLike
+
+if TYPE_CHECKING:
+    from ckptinspect.api.reader import CheckpointReader
 
 
 def scan(path: PathLike = ".", *, step: int | None = None, engine: Engine = "native") -> Checkpoint:
@@ -45,4 +51,6 @@ def load_checkpoint(ckpt_dir_or_file: PathLike) -> CheckpointReader:
     Example:
         kernel = load_checkpoint("runs/bert").get_tensor("bert/pooler/dense/kernel")
     """
+    from ckptinspect.api.reader import CheckpointReader
+
     return CheckpointReader(opening.open_source(ckpt_dir_or_file))

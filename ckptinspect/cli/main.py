@@ -1,6 +1,5 @@
 """The entry point: the list of commands, and the one place where an error becomes an exit code."""
 
-import gc
 import io
 import os
 import re
@@ -139,7 +138,4 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace", write_through=stream is sys.stderr)
-    try:
-        cli(prog_name="ckptinspect", windows_expand_args=False)
-    finally:
-        gc.freeze()  # spares the last collection, at exit
+    cli(prog_name="ckptinspect", windows_expand_args=False)
