@@ -106,7 +106,7 @@ def test_the_wheel_runs_outside_the_checkout_without_tensorflow(tmp_path):
     from uv import find_uv_bin
 
     recipe = next(
-        line for line in (ROOT / "docs/ci.md").read_text().splitlines() if line.startswith("pip install click")
+        line for line in (ROOT / "docs/ci.md").read_text().splitlines() if line.startswith("pip install charset")
     )
     source = tmp_path / "source"
     shutil.copytree(ROOT / "ckptinspect", source / "ckptinspect")
