@@ -29,7 +29,9 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             and server.serves_ranges
             and (match := re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", "")))
         ):
-            status, start, stop = (206, int(match[1]), min(int(match[2]) + 1, size)) if size else (416, 0, 0)
+            status, start, stop = (
+                (206, int(match[1]), min(int(match[2]) + 1, size)) if int(match[1]) < size else (416, 0, 0)
+            )
         self.send_response(status)
         self.send_header("Content-Length", str(stop - start))
         if fault == "page":

@@ -7,6 +7,7 @@ from ckptinspect.choices import require_one_of, words_of
 from ckptinspect.discovery.opening import scan
 from ckptinspect.errors import CkptError
 from ckptinspect.model.checkpoint import Checkpoint
+from ckptinspect.storage.changes import changes_before_damage
 from ckptinspect.storage.location import Location, PathLike
 
 CheckpointOrPath = Checkpoint | PathLike
@@ -21,9 +22,10 @@ def opened(
     """A path is scanned, and closed afterwards. A checkpoint is the caller's, and stays open."""
     if isinstance(given, Checkpoint):
         refuse_step(step)
-        yield given
+        with changes_before_damage(given.source.inputs):
+            yield given
     else:
-        with open_path(given, step) as checkpoint:
+        with open_path(given, step) as checkpoint, changes_before_damage(checkpoint.source.inputs):
             yield checkpoint
 
 

@@ -21,6 +21,7 @@ from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.model.selector import as_list, filters_of
 from ckptinspect.model.style import Style
 from ckptinspect.progress import Progress
+from ckptinspect.storage.changes import unchanged
 from ckptinspect.storage.location import PathLike
 from ckptinspect.text import parse_count
 
@@ -86,7 +87,7 @@ def show(checkpoint: CheckpointOrPath, name: str, *, all_values: bool = False, s
     """
     from ckptinspect.analysis.tensor_details import describe_tensors
 
-    with opened(checkpoint, step) as scanned:
+    with opened(checkpoint, step) as scanned, unchanged(scanned.source.inputs):
         return describe_tensors(scanned, name, all_values)
 
 
@@ -137,7 +138,8 @@ def diff(
         if any(filters):
             comparison.narrow(filters)
         if values or atol or rtol:
-            return comparison.of_values(atol, rtol, progress)
+            with unchanged(first.source.inputs + second.source.inputs):
+                return comparison.of_values(atol, rtol, progress)
         return comparison.of_structure()
 
 
@@ -294,9 +296,14 @@ def report(
     from ckptinspect.model.selector import Filters
     from ckptinspect.render.report import report_page
     from ckptinspect.storage.atomic import output_path, staged
+    from ckptinspect.storage.paths import location_of
 
     options = Options(policy_of(policy), quick)
-    with opened(checkpoint, step) as scanned, staged(out, force=force, inputs=scanned.source.inputs) as path:
+    policy_files = [] if policy is None or isinstance(policy, Mapping) else [location_of(policy)]
+    with (
+        opened(checkpoint, step) as scanned,
+        staged(out, force=force, inputs=scanned.source.inputs + policy_files) as path,
+    ):
         audited = examine(scanned, options, progress=progress)
         page = report_page(scanned, measure(scanned, Filters()), predict(scanned, Scenario()), audited)
         path.write_text(page, "utf-8")

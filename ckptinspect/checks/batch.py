@@ -5,7 +5,16 @@ from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future
 from queue import SimpleQueue
 from typing import Any
 
-from ckptinspect.checks.examine import Checkable, Options, Shards, examine, examine_or_split, path_of, sweep_shard
+from ckptinspect.checks.examine import (
+    Checkable,
+    Options,
+    Shards,
+    examine,
+    examine_alone,
+    examine_or_split,
+    path_of,
+    sweep_shard,
+)
 from ckptinspect.checks.findings import Report, Result, failure
 from ckptinspect.checks.recursive import everything_under
 from ckptinspect.discovery.locate import locate
@@ -41,7 +50,7 @@ def check_all(
             results.append(examine(item, options))
             meter.add(1)
     else:
-        results = [examine(item, options, progress=progress) for item in items]
+        results = [examine_alone(item, options, progress) for item in items]
     pending = iter(results)
     results = [item if isinstance(item, Result) else next(pending) for item in found]
     report = Report(all(results), options.policy is not None and options.policy.strict, results)

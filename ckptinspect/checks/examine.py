@@ -12,12 +12,13 @@ from ckptinspect.checks.policy import Policy
 from ckptinspect.checks.verdict import verdict
 from ckptinspect.choices import NATIVE_ENGINE
 from ckptinspect.discovery.opening import classified, open_target
-from ckptinspect.errors import CkptError
+from ckptinspect.errors import CkptError, TransferError
 from ckptinspect.formats.base import Target
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.model.source import Source
 from ckptinspect.progress import Meter, Progress
 from ckptinspect.rules import Rule
+from ckptinspect.storage.changes import unchanged
 from ckptinspect.values.sweep import Swept, readable_names, sweep
 
 # A checkpoint that is still to be opened, or one that the caller has open.
@@ -47,8 +48,19 @@ def examine(
 ) -> Result:
     """`swept` is what `sweep_shard` has gathered elsewhere."""
     try:
-        with _opened(item, options) as source:
+        with _opened(item, options) as source, unchanged(source.inputs):
             return _examine(item, source, options, swept, progress)
+    except CkptError as error:
+        return failure(path_of(item), error)
+
+
+def examine_alone(item: Checkable, options: Options, progress: Progress | None) -> Result:
+    """For the only checkpoint of a call, where a read that broke off is the call's own error."""
+    try:
+        with _opened(item, options) as source, unchanged(source.inputs):
+            return _examine(item, source, options, None, progress)
+    except TransferError:
+        raise
     except CkptError as error:
         return failure(path_of(item), error)
 
@@ -63,7 +75,8 @@ def examine_or_split(item: Checkable, options: Options, split_bytes: int) -> Res
                 by_shard[source.entries.shards[source.entries.row_of[name]]].append(name)
             if len(by_shard) > 1 and sum(map(source.entries.size, names)) > split_bytes:
                 return Shards(list(by_shard.values()))
-            return _examine(item, source, options, None, None)
+            with unchanged(source.inputs):
+                return _examine(item, source, options, None, None)
     except CkptError as error:
         return failure(path_of(item), error)
 

@@ -65,4 +65,4 @@ def command(
         limits = settings.setdefault("scopes", {}).setdefault(scope, {})
         limits.pop("max_bytes", None)  # the file may spell it this way
         limits["max-bytes"] = size
-    check(audit, policy=settings, **arguments)
+    check(audit, policy=settings, policy_file=file, **arguments)

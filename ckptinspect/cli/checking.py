@@ -12,6 +12,7 @@ import click
 from ckptinspect.cli import options
 from ckptinspect.cli.output import destination, emit, progress_bar, verdict, warn
 from ckptinspect.errors import CkptError
+from ckptinspect.storage.location import Location, PathLike
 from ckptinspect.storage.paths import location_of
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ def check(
     form: str,
     out: str | None,
     force: bool,
+    policy_file: PathLike | None = None,
     **arguments: Any,
 ) -> None:
     if jobs is None:
@@ -55,7 +57,7 @@ def check(
         report = call(*paths, recursive=recursive, executor=executor, progress=progress, **arguments)
     warn(warning for result in report.results for warning in result.warnings)
     with verdict(report.ok):
-        _print(report, form, out, force)
+        _print(report, form, out, force, _inputs(report, paths, policy_file, out))
         unchecked = [result.checkpoint for result in report.results if not result.was_checked]
         # In a store, one checkpoint that cannot be read is a failed check. A path given by name is a mistake.
         if recursive:
@@ -65,8 +67,19 @@ def check(
             raise CkptError("could not be checked", where=unchecked[0], hint="See its finding.")
 
 
-def _print(report: Report, form: str, out: str | None, force: bool) -> None:
-    inputs = (location_of(file) for result in report.results for file in result.files)
+def _inputs(report: Report, paths: tuple[str, ...], policy_file: PathLike | None, out: str | None) -> list[Location]:
+    if out is None:
+        return []
+    from ckptinspect.discovery.protected import protected_files
+
+    inputs = protected_files(out, [*paths, *(result.checkpoint for result in report.results)])
+    inputs += [location_of(file) for result in report.results for file in result.files]
+    if policy_file is not None:
+        inputs.append(location_of(policy_file))
+    return inputs
+
+
+def _print(report: Report, form: str, out: str | None, force: bool, inputs: list[Location]) -> None:
     if form in ("junit", "sarif"):
         from ckptinspect.render.ci import WRITERS
 

@@ -6,7 +6,6 @@ from ckptinspect.api.looking import inspect_graph
 from ckptinspect.choices import NodeGrouping
 from ckptinspect.cli import options
 from ckptinspect.cli.output import emit
-from ckptinspect.storage.paths import location_of
 
 
 @click.command("graph")
@@ -34,7 +33,9 @@ def command(path: str, form: str, out: str | None, force: bool, **arguments: Any
       ckptinspect graph model.ckpt
       ckptinspect graph model.pb --by op --top 10
     """
+    from ckptinspect.discovery.protected import protected_files
     from ckptinspect.render.graph import graph_view
 
     summary = inspect_graph(path, **arguments)
-    emit(graph_view(summary, arguments["find"], arguments["by"]), form, out, force, [location_of(summary.graph)])
+    inputs = protected_files(out, [path, summary.graph])
+    emit(graph_view(summary, arguments["find"], arguments["by"]), form, out, force, inputs)

@@ -14,6 +14,7 @@ import click
 
 from ckptinspect.progress import Progress
 from ckptinspect.render.view import View
+from ckptinspect.storage.changes import confirm_unchanged
 from ckptinspect.storage.location import Location
 from ckptinspect.text import printable
 
@@ -43,6 +44,8 @@ def _print_to_stderr(label: str, colour: str, message: str) -> None:
 @contextmanager
 def destination(out: str | None, force: bool, inputs: Iterable[Location] = ()) -> Iterator[IO[str]]:
     if out is None or out == "-":
+        # A remote file would cost one more request, which only the commands that read values make.
+        confirm_unchanged(file for file in inputs if not file.remote)
         yield sys.stdout
         return
     from ckptinspect.storage.atomic import staged

@@ -16,6 +16,7 @@ from ckptinspect.errors import CkptError
 from ckptinspect.formats.arrays.exporters import save_npz
 from ckptinspect.graphs.ports import Port
 from ckptinspect.storage.atomic import staged
+from ckptinspect.storage.changes import confirm_unchanged
 from ckptinspect.storage.location import PathLike
 from ckptinspect.storage.paths import location_of
 from ckptinspect.text import format_shape, some_of
@@ -65,6 +66,8 @@ def execute(model: Model, request: Request, wanted: Inputs, out: PathLike | None
     given_shapes = {inference.fed[name]: shape for name, shape in shapes.items()}
     if not random:
         _require_values(model, inputs, given)
+    feed_files = [location_of(value) for value in feed.values() if is_path(value)]
+    files = model.input_files() + [file for file in feed_files if file.is_file()]
     feeds = _feeds(inputs, given, given_shapes, warnings)
 
     outputs = [loaded.describe(port) for port in inference.outputs]
@@ -75,9 +78,10 @@ def execute(model: Model, request: Request, wanted: Inputs, out: PathLike | None
     for port, result in zip(outputs, results, strict=True):
         values[port.name] = np.asarray(result, object if port.dtype == "string" else None)
 
-    if out is not None:
-        feed_files = [location_of(value) for value in feed.values() if is_path(value)]
-        with staged(out, force=force, inputs=model.input_files() + feed_files) as path:
+    if out is None:
+        confirm_unchanged(files)
+    else:
+        with staged(out, force=force, inputs=files) as path:
             save_npz(path, {name: _in_native_dtype(value) for name, value in values.items()})
     return Outputs(
         model=model.path,

@@ -41,11 +41,11 @@ class Model:
     def __init__(
         self, checkpoint: Checkpoint, *, graph_file: PathLike | None, signature: str | None, ema: str | None
     ) -> None:
-        self.graph = _open_graph(checkpoint, graph_file, signature)
+        self._graph_file = None if graph_file is None else location_of(graph_file)
+        self.graph = _open_graph(checkpoint, self._graph_file, signature)
         self.path = checkpoint.path
         self.has_saved_values = not checkpoint.source.holds_constants or ema == "use"
         self._checkpoint = checkpoint
-        self._graph_file = graph_file
         self._ema = ema
         self._entries: Mapping[str, Entry] = checkpoint.source.entries if self.has_saved_values else {}
         self._averages = averages_by_owner(checkpoint) if ema == "use" else {}
@@ -62,7 +62,7 @@ class Model:
         """The files that an output must not overwrite."""
         files = list(self._checkpoint.source.inputs)
         if self._graph_file:
-            files.append(location_of(self._graph_file))
+            files.append(self._graph_file)
         return files
 
     def asset_files(self) -> dict[str, Location]:
@@ -98,7 +98,7 @@ def read_array_file(path: PathLike, input_name: str) -> Array:
     raise CkptError(cause, where=source.location, hint="Save one with numpy.save.")
 
 
-def _open_graph(checkpoint: Checkpoint, graph_file: PathLike | None, signature: str | None) -> Graph:
+def _open_graph(checkpoint: Checkpoint, graph_file: Location | None, signature: str | None) -> Graph:
     checkpoint.source.require_values()
     if graph_file is None:
         return graph_of(checkpoint.source, signature)

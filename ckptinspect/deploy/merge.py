@@ -13,7 +13,7 @@ from ckptinspect.graphs.lookup_tables import TABLE_INIT_OPS
 from ckptinspect.graphs.nodes import VARIABLE_OPS, Graph
 from ckptinspect.graphs.ports import inputs_of, port
 from ckptinspect.storage.atomic import staged
-from ckptinspect.storage.location import PathLike
+from ckptinspect.storage.location import Location, PathLike
 from ckptinspect.storage.paths import location_of
 from ckptinspect.text import format_bytes
 
@@ -32,7 +32,8 @@ def merge(
     """Write several frozen graphs as one, each under its key as a prefix."""
     if len(files) < 2:
         raise CkptError("merge needs at least two graphs.")
-    merged = MergedGraph({prefix: _read_frozen_graph(prefix, path) for prefix, path in files.items()})
+    locations = {prefix: location_of(path) for prefix, path in files.items()}
+    merged = MergedGraph({prefix: _read_frozen_graph(prefix, file) for prefix, file in locations.items()})
     for name in share_inputs:
         merged.share_input(name)
     for output_name, input_name in connect:
@@ -47,7 +48,7 @@ def merge(
         )
     mark_outputs(draft, merged.outputs)
     graph = draft.snapshot()
-    with staged(out, force=force, inputs=map(location_of, files.values())) as path:
+    with staged(out, force=force, inputs=locations.values()) as path:
         disk_bytes = path.write_bytes(draft.serialized())
     return Frozen(
         out=str(out),
@@ -78,11 +79,10 @@ def _prefix_from_file_name(path: PathLike) -> str:
     return _INVALID_IN_STEM.sub("_", stem).lstrip("_") or "model"
 
 
-def _read_frozen_graph(prefix: str, path: PathLike) -> Graph:
+def _read_frozen_graph(prefix: str, location: Location) -> Graph:
     if not _VALID_PREFIX.fullmatch(prefix):
         raise CkptError(f"'{prefix}' cannot start a node's name", hint="Use letters, digits, _ and -.")
-    location = location_of(path)
-    graph = None if location.is_dir() else read_graph_file(path)
+    graph = None if location.is_dir() else read_graph_file(location)
     if graph is None or graph.named(VARIABLE_OPS):
         raise CkptError("is not frozen", where=location, hint="Run `ckptinspect freeze` on it first.")
     return graph

@@ -23,7 +23,7 @@ def is_graph_file(location: Location) -> bool:
         return False
 
 
-def read_graph_file(path: PathLike) -> Graph:
+def read_graph_file(path: PathLike | Location) -> Graph:
     location = location_of(path)
     if location.info() is None:
         location.confirm_absent()

@@ -128,6 +128,10 @@ def _training_checkpoints_inside(target: Target) -> tuple[Problem, ...]:
 
 
 def _in_folder(folder: Location, step: int | None, index: IndexFile | None) -> Target:
+    return _choose_in_folder(folder, step, index)._replace(run_index=index.file if index else None)
+
+
+def _choose_in_folder(folder: Location, step: int | None, index: IndexFile | None) -> Target:
     members = folder.listing()
     found = folders.likeliest_in(folder, members)
     if index is not None and step is not None and not members:

@@ -27,6 +27,7 @@ def open_target(target: Target, engine: str = NATIVE_ENGINE) -> Source:
         raise CkptError(cause, where=target.location, hint="Drop --engine.")
     source: Source = format.engines.get(engine, format.open)(target.location)
     source.problems[:0] = target.problems
+    source.run_index = target.run_index
     return source
 
 

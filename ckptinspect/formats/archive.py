@@ -40,6 +40,7 @@ class Archive:
         try:
             yield
         except (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError) as error:
+            self.location.confirm_unchanged()
             raise DamagedError(f"{fault} ({error})", where=self.location, hint=COPY_AGAIN) from None
 
     @contextmanager

@@ -78,3 +78,5 @@ class Target(NamedTuple):
     format: Format[Any] | None
     location: Location
     problems: tuple[Problem, ...] = ()
+    # The run's index that led to it.
+    run_index: Location | None = None

@@ -70,6 +70,8 @@ class Source:
         self.files: list[StoredFile] = []
         # The tensors whose values cannot be read, each with the reason.
         self.unreadable: dict[str, Problem] = {}
+        # The run's index that led to it, such as a state file. Training goes on writing that, which does no harm.
+        self.run_index: Location | None = None
         self._is_closed = False
 
     @cached_property
@@ -230,8 +232,12 @@ class Source:
 
     @property
     def inputs(self) -> list[Location]:
-        """What no output may replace."""
-        return [file.location for file in self.files] or [self.location]
+        """What no output may replace. Those that were read must not change before an output is complete."""
+        inputs = [file.location for file in self.files] or [self.location]
+        if self.run_index is not None:
+            # A new location, which remembers no version.
+            inputs.append(self.run_index.parent.child(self.run_index.name))
+        return inputs
 
     def close(self) -> None:
         if not self._is_closed:

@@ -5,9 +5,33 @@ from typing import ClassVar
 
 from ckptinspect.errors import CkptError
 from ckptinspect.storage.location import Info
-from ckptinspect.storage.retry import DENIED, NOT_FOUND, Failure, broken_connection
+from ckptinspect.storage.retry import DENIED, NOT_FOUND, REPLACED, Failure, broken_connection
 
 TIMEOUT_SECONDS = 30
+# In an `Info`, for an answer that does not give the size of the whole file.
+UNKNOWN_SIZE = -1
+
+
+class ReplacedError(Exception):
+    """The server now has another version of the file."""
+
+
+def require_same_version(known: Info, current: Info) -> None:
+    """Compare whatever both answers tell. Mirrors can give one version different times, so its name comes first."""
+    has_both_sizes = UNKNOWN_SIZE not in (known.size, current.size)
+    if has_both_sizes and current.size != known.size:
+        raise ReplacedError
+    if known.version and current.version:
+        if current.version != known.version:
+            raise ReplacedError
+    # A listing can give fractions of a second, which a header cannot.
+    elif known.modified and current.modified and int(current.modified) != int(known.modified):
+        raise ReplacedError
+
+
+def version_from_etag(etag: str | None) -> str | None:
+    """Without the quotes and the mark of a weak tag, which vary between answers about one version."""
+    return etag.removeprefix("W/").strip('"') if etag else None
 
 
 class Backend(ABC):
@@ -40,11 +64,17 @@ class Backend(ABC):
         """A folder's members by name. Empty if the server cannot list."""
 
     @abstractmethod
-    def read(self, url: str, start: int, stop: int) -> bytes:
-        """The bytes from `start` up to, but not including, `stop`."""
+    def read(self, url: str, start: int, stop: int, known: Info) -> bytes:
+        """The bytes from `start` up to, but not including, `stop`. Raises `ReplacedError` unless it is `known`."""
+
+    def confirm(self, url: str, known: Info) -> None:
+        """Ask the server again, and raise `ReplacedError` if the file is not `known`."""
+        require_same_version(known, self.info(url))
 
     def classify(self, error: Exception) -> Failure:
         """What an error from a request means. Subclasses add the errors of their own library."""
+        if isinstance(error, ReplacedError):
+            return REPLACED
         if isinstance(error, FileNotFoundError):
             return NOT_FOUND
         if isinstance(error, PermissionError):

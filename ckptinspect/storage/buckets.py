@@ -6,9 +6,9 @@ Their libraries are optional, so each is imported where it is used.
 from datetime import datetime
 from typing import Any, ClassVar
 
-from ckptinspect.storage.backend import TIMEOUT_SECONDS, Backend
+from ckptinspect.storage.backend import TIMEOUT_SECONDS, UNKNOWN_SIZE, Backend, require_same_version, version_from_etag
 from ckptinspect.storage.location import Info
-from ckptinspect.storage.retry import DENIED, Failure, http_failure
+from ckptinspect.storage.retry import DENIED, REPLACED, Failure, http_failure
 
 
 class Bucket(Backend):
@@ -27,17 +27,26 @@ class Bucket(Backend):
                 members[name] = _info_from_details(details)
         return members
 
-    def read(self, url: str, start: int, stop: int) -> bytes:
-        return bytes(self.filesystem.cat_file(url, start=start, end=stop))
+    def read(self, url: str, start: int, stop: int, known: Info) -> bytes:
+        """fsspec does not say which version it read, so that takes a second request."""
+        data = bytes(self.filesystem.cat_file(url, start=start, end=stop))
+        self.confirm(url, known)
+        return data
+
+    def confirm(self, url: str, known: Info) -> None:
+        self.filesystem.invalidate_cache(self.filesystem._strip_protocol(url))
+        super().confirm(url, known)
 
 
 def _info_from_details(details: dict[str, Any]) -> Info:
     """Convert fsspec's description of a file, whose keys differ between stores."""
     modified = details.get("LastModified") or details.get("mtime")
+    version = details.get("generation") or details.get("blob_id") or version_from_etag(details.get("ETag"))
     return Info(
         size=details.get("size") or 0,
         is_dir=details["type"] == "directory",
         modified=modified.timestamp() if isinstance(modified, datetime) else None,
+        version=str(version) if version else None,
     )
 
 
@@ -53,6 +62,26 @@ class S3Bucket(Bucket):
         super().__init__(scheme)
         self.filesystem.retries = 1  # s3fs counts the first attempt
 
+    def read(self, url: str, start: int, stop: int, known: Info) -> bytes:
+        """The request that s3fs's `cat_file` makes, which would hide the ETag of the answer."""
+        from fsspec.asyn import sync
+
+        bucket, key, version_id = self.filesystem.split_path(url)
+        arguments = {"Bucket": bucket, "Key": key, "Range": f"bytes={start}-{stop - 1}"}
+        if version_id:
+            arguments["VersionId"] = version_id
+
+        async def request() -> bytes:
+            response = await self.filesystem._call_s3("get_object", **arguments)
+            try:
+                require_same_version(known, _info_from_details(response | {"type": "file", "size": UNKNOWN_SIZE}))
+                return bytes(await response["Body"].read())
+            finally:
+                response["Body"].close()
+
+        data: bytes = sync(self.filesystem.loop, request)
+        return data
+
     def classify(self, error: Exception) -> Failure:
         """s3fs turns the server's answers into built-in errors, but passes on botocore's errors about credentials."""
         from botocore import exceptions
@@ -66,6 +95,9 @@ class S3Bucket(Bucket):
         )
         if isinstance(error, credential_errors):
             return DENIED
+        answer = error.__cause__
+        if isinstance(answer, exceptions.ClientError) and answer.response["Error"].get("Code") == "InvalidRange":
+            return REPLACED
         return super().classify(error)
 
 
@@ -93,6 +125,10 @@ class HuggingFaceHub(Bucket):
     """Repositories on the Hugging Face Hub."""
 
     extra = "hf"
+
+    def read(self, url: str, start: int, stop: int, known: Info) -> bytes:
+        """The Hub limits requests about files, so a change is left for the check that ends each job."""
+        return bytes(self.filesystem.cat_file(url, start=start, end=stop))
 
     def classify(self, error: Exception) -> Failure:
         from huggingface_hub.errors import GatedRepoError, HfHubHTTPError

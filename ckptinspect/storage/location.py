@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import IO, TYPE_CHECKING, NamedTuple
 
 from ckptinspect.errors import AccessError, CkptError, NotFoundError, TransferError
+from ckptinspect.storage.changes import CheckedFile, changed_error, deleted_error, is_same_version
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -25,6 +26,8 @@ class Info(NamedTuple):
     size: int
     is_dir: bool = False
     modified: float | None = None
+    # A server's name for these contents, such as an ETag or a generation.
+    version: str | None = None
 
 
 class Location(ABC):
@@ -65,6 +68,10 @@ class Location(ABC):
     @abstractmethod
     def open(self) -> IO[bytes]:
         """A seekable file, for libraries that want one."""
+
+    @abstractmethod
+    def confirm_unchanged(self) -> None:
+        """Raise `TransferError` if the file is no longer the one that this object first found. Reads do so too."""
 
     def sibling(self, name: str) -> Location:
         return self.parent.child(name)
@@ -161,6 +168,11 @@ class LocalPath(Location):
         return os.path.realpath(self._full_path)
 
     @property
+    def full_path(self) -> str:
+        """The path to give to the operating system."""
+        return self._full_path
+
+    @property
     def name(self) -> str:
         return os.path.basename(os.path.abspath(self._full_path))
 
@@ -199,22 +211,40 @@ class LocalPath(Location):
         return members
 
     def stream(self, offset: int, size: int, chunk: int = CHUNK_BYTES) -> Iterator[bytes]:
+        self._cached_stat()
         with self._reporting_read_errors(), open(self._full_path, "rb", buffering=0) as file:
             file.seek(offset)
-            remaining = size
-            while remaining > 0:
-                wanted = min(chunk, remaining)
+            for position in range(0, size, chunk):
+                wanted = min(chunk, size - position)
                 data = _read_fully(file, wanted)
-                remaining -= wanted
-                is_short = len(data) < wanted
-                is_last = remaining == 0
-                if is_short or (is_last and self._has_changed(file)):
-                    raise TransferError("changed while it was being read", where=self, hint="Wait for the save to end.")
+                if len(data) < wanted:
+                    raise changed_error(self)
+                self.confirm_unchanged()
                 yield data
 
     def open(self) -> IO[bytes]:
+        self._cached_stat()
         with self._reporting_read_errors():
-            return open(self._full_path, "rb")
+            file = io.BufferedReader(CheckedFile(self._full_path, self._checking_a_read))
+        try:
+            self.confirm_unchanged()
+        except CkptError:
+            file.close()
+            raise
+        return file
+
+    def confirm_unchanged(self) -> None:
+        if self._stat is None or not stat.S_ISREG(self._stat.st_mode):
+            return
+        try:
+            # By its path: an open handle would still show the old file after a rename.
+            current = os.stat(self._full_path)
+        except (FileNotFoundError, NotADirectoryError):
+            raise deleted_error(self) from None
+        except OSError as error:
+            raise self._read_error(error) from None
+        if not is_same_version(self._stat, current):
+            raise changed_error(self)
 
     def _cached_stat(self) -> os.stat_result | None:
         """The status from the first time that the file was found, or None if nothing is there."""
@@ -225,14 +255,16 @@ class LocalPath(Location):
                 raise self._read_error(error) from None
             except (OSError, ValueError):
                 return None
+            if not os.path.isabs(self._full_path):
+                # It stays the same file if the program moves to another folder.
+                self._full_path = os.path.join(os.getcwd(), self._full_path)
         return self._stat
 
-    def _has_changed(self, file: io.FileIO) -> bool:
-        """Whether the open file was written to since we first looked at it."""
-        if self._stat is None:
-            return False
-        current = os.fstat(file.fileno())
-        return current.st_size != self._stat.st_size or current.st_mtime_ns != self._stat.st_mtime_ns
+    @contextmanager
+    def _checking_a_read(self) -> Iterator[None]:
+        with self._reporting_read_errors():
+            yield
+        self.confirm_unchanged()
 
     @contextmanager
     def _reporting_read_errors(self) -> Iterator[None]:

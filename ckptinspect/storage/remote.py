@@ -12,9 +12,10 @@ from functools import cache, cached_property, lru_cache
 from typing import IO, TypeVar
 from urllib.parse import quote, unquote
 
-from ckptinspect.errors import AccessError, CkptError, NotFoundError, TransferError
+from ckptinspect.errors import AccessError, CkptError, NotFoundError
 from ckptinspect.storage.backend import Backend
 from ckptinspect.storage.buckets import GoogleBucket, HuggingFaceHub, S3Bucket
+from ckptinspect.storage.changes import deleted_error
 from ckptinspect.storage.location import CHUNK_BYTES, Info, Location, RangeFile
 from ckptinspect.storage.retry import with_retries
 from ckptinspect.storage.web import WebServer
@@ -91,6 +92,8 @@ class RemotePath(Location):
     def __init__(self, host: _Host, parts: tuple[str, ...]) -> None:
         self._host = host
         self._parts = parts
+        # What this object first found. Every read must come from that version.
+        self._known: Info | None = None
         self.path = "/".join([f"{host.address.scheme}://{host.address.host}", *parts])
 
     @classmethod
@@ -135,9 +138,15 @@ class RemotePath(Location):
         return self if name == self.name else self.parent.child(name)
 
     def info(self) -> Info | None:
+        if self._known is None:
+            self._known = self._look_up()
+        return self._known
+
+    def _look_up(self) -> Info | None:
         host = self._host
         siblings = host.listings.get(self.parent.path)
-        if self._parts and siblings:
+        # The first answer counts, even if the folder has been listed since.
+        if self._parts and siblings and host.infos.get(self.path) is None:
             return siblings.get(self.name)
         if self.path not in host.infos:
             try:
@@ -186,6 +195,19 @@ class RemotePath(Location):
 
         return io.BufferedReader(RangeFile(read, self.size), buffer_size=1)
 
+    def confirm_unchanged(self) -> None:
+        known = self._known
+        if known is None or known.is_dir:
+            return
+        try:
+            self._request(lambda url: self._host.backend.confirm(url, known))
+        except NotFoundError:
+            raise deleted_error(self) from None
+
+    def __reduce__(self) -> tuple[type[RemotePath], tuple[_Host, tuple[str, ...]]]:
+        """Another process looks at the file for itself."""
+        return RemotePath, (self._host, self._parts)
+
     def _full_url(self) -> str:
         """The URL to request, with its login and query."""
         if not self._host.is_web:
@@ -202,9 +224,10 @@ class RemotePath(Location):
 
     def _fetch(self, start: int, stop: int) -> bytes:
         """Exactly this range, in one request."""
+        known = self.info() or Info(size=self.size)  # `size` raises the error for a file that is not there
 
         def read(url: str) -> bytes:
-            data = self._host.backend.read(url, start, stop)
+            data = self._host.backend.read(url, start, stop, known)
             if len(data) != stop - start:
                 raise EOFError  # retried as a broken connection
             return data
@@ -212,7 +235,7 @@ class RemotePath(Location):
         try:
             return self._request(read)
         except NotFoundError:
-            raise TransferError("was deleted while it was being read", where=self, hint="Try again.") from None
+            raise deleted_error(self) from None
 
     def _fetch_ahead(self, start: int, stop: int, request_bytes: int) -> Iterator[bytes]:
         """This range in order, one request's bytes at a time, while the next request is under way."""

@@ -7,6 +7,7 @@ from http import HTTPStatus
 from typing import TypeVar
 
 from ckptinspect.errors import AccessError, CkptError, NotFoundError, TransferError
+from ckptinspect.storage.changes import CHANGED, WAIT_FOR_THE_SAVE
 
 # Seconds to wait before each retry.
 PAUSES = (0.25, 0.5, 1.0, 2.0)
@@ -30,6 +31,7 @@ class Failure:
 
 NOT_FOUND = Failure(NotFoundError, "not found", "Check the URL.")
 DENIED = Failure(AccessError, "not allowed", "Check your credentials, or that the link has not expired.")
+REPLACED = Failure(TransferError, CHANGED, WAIT_FOR_THE_SAVE)
 
 
 def http_failure(status: int) -> Failure:
@@ -38,6 +40,9 @@ def http_failure(status: int) -> Failure:
         return NOT_FOUND
     if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
         return DENIED
+    # We ask only for ranges inside the size that we were told.
+    if status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+        return REPLACED
     is_server_error = status >= HTTPStatus.INTERNAL_SERVER_ERROR
     is_busy = status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
     return Failure(TransferError, f"the server answers {status}", _TRY_AGAIN, is_temporary=is_server_error or is_busy)

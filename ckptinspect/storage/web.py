@@ -7,11 +7,12 @@ import tempfile
 import threading
 from collections.abc import Awaitable, Callable
 from email.utils import parsedate_to_datetime
+from functools import partial
 from http import HTTPStatus
 from typing import IO, TYPE_CHECKING, TypeVar
 
 from ckptinspect.errors import AccessError
-from ckptinspect.storage.backend import TIMEOUT_SECONDS, Backend
+from ckptinspect.storage.backend import TIMEOUT_SECONDS, UNKNOWN_SIZE, Backend, require_same_version, version_from_etag
 from ckptinspect.storage.location import CHUNK_BYTES, Info
 from ckptinspect.storage.retry import Failure, http_failure
 
@@ -57,22 +58,22 @@ class WebServer(Backend):
     def info(self, url: str) -> Info:
         """A GET of one byte, because a signed URL does not allow HEAD. It also shows whether ranges are served."""
         info = self._get(url, 0, 1, lambda response: self._info_from_response(url, response))
-        if info is not None:
+        if info.size != UNKNOWN_SIZE:
             return info
         with self._downloads_lock:
-            return Info(size=self._download(url).seek(0, os.SEEK_END))
+            return info._replace(size=self._download(url, info).seek(0, os.SEEK_END))
 
     def listing(self, url: str) -> dict[str, Info]:
         return {}
 
-    def read(self, url: str, start: int, stop: int) -> bytes:
+    def read(self, url: str, start: int, stop: int, known: Info) -> bytes:
         if url not in self._urls_without_ranges:
-            data = self._get(url, start, stop, lambda response: _read_range(response, start))
+            data = self._get(url, start, stop, lambda response: _read_range(response, start, known))
             if data is not None:
                 return data
         with self._downloads_lock:
             self._urls_without_ranges.add(url)
-            file = self._download(url)
+            file = self._download(url, known)
             file.seek(start)
             return file.read(stop - start)
 
@@ -106,31 +107,43 @@ class WebServer(Backend):
         result: Result = sync(self.filesystem.loop, request)
         return result
 
-    async def _info_from_response(self, url: str, response: ClientResponse) -> Info | None:
-        """What the answer to a request for one byte says of the file, or None if it does not give the size."""
+    async def _info_from_response(self, url: str, response: ClientResponse) -> Info:
+        """What the answer to a request for one byte says of the file."""
         if response.content_type == "text/html":
             raise _WebPageError
-        modified = _last_modified(response)
-        total_size = _total_size(response)
-        is_empty = response.status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE
-        is_range = response.status == HTTPStatus.PARTIAL_CONTENT and total_size is not None
-        if is_empty or is_range:
+        info = _info_from_headers(response)
+        if response.status != HTTPStatus.OK and info.size != UNKNOWN_SIZE:
             await response.read()  # so that the connection can be reused
-            return Info(size=total_size or 0, modified=modified)
+        else:
+            self._urls_without_ranges.add(url)
+            response.close()
+        return info
 
-        self._urls_without_ranges.add(url)
-        response.close()
-        is_whole_file = response.status == HTTPStatus.OK
-        is_compressed = "Content-Encoding" in response.headers
-        if is_whole_file and not is_compressed and response.content_length is not None:
-            return Info(size=response.content_length, modified=modified)
-        return None
-
-    def _download(self, url: str) -> IO[bytes]:
+    def _download(self, url: str, known: Info) -> IO[bytes]:
         """The whole file, fetched once to disk, for a server that ignores ranges. The caller holds the lock."""
         if url not in self._downloads:
-            self._downloads[url] = self._get(url, 0, _BEYOND_ANY_FILE, _save_to_temporary_file)
+            self._downloads[url] = self._get(url, 0, _BEYOND_ANY_FILE, partial(_save_to_temporary_file, known=known))
         return self._downloads[url]
+
+
+def _info_from_headers(response: ClientResponse) -> Info:
+    size = _total_size(response)
+    is_compressed = "Content-Encoding" in response.headers
+    if response.status == HTTPStatus.OK:
+        size = None if is_compressed else response.content_length
+    elif response.status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
+        size = size or 0
+    return Info(
+        size=UNKNOWN_SIZE if size is None else size,
+        modified=_last_modified(response),
+        version=version_from_etag(response.headers.get("ETag")),
+    )
+
+
+def _require_known_file(response: ClientResponse, known: Info) -> None:
+    if response.content_type == "text/html":
+        raise _WebPageError
+    require_same_version(known, _info_from_headers(response))
 
 
 def _last_modified(response: ClientResponse) -> float | None:
@@ -146,8 +159,9 @@ def _total_size(response: ClientResponse) -> int | None:
     return int(total) if total.isdecimal() else None
 
 
-async def _read_range(response: ClientResponse, start: int) -> bytes | None:
+async def _read_range(response: ClientResponse, start: int, known: Info) -> bytes | None:
     """The body, or None if the server did not send the range that begins at `start`."""
+    _require_known_file(response, known)
     is_range = response.status == HTTPStatus.PARTIAL_CONTENT
     if is_range and response.headers.get("Content-Range", "").startswith(f"bytes {start}-"):
         return bytes(await response.read())
@@ -155,7 +169,8 @@ async def _read_range(response: ClientResponse, start: int) -> bytes | None:
     return None
 
 
-async def _save_to_temporary_file(response: ClientResponse) -> IO[bytes]:
+async def _save_to_temporary_file(response: ClientResponse, known: Info) -> IO[bytes]:
+    _require_known_file(response, known)
     file = tempfile.TemporaryFile()  # noqa: SIM115 - the WebServer closes it
     async for chunk in response.content.iter_chunked(CHUNK_BYTES):
         file.write(chunk)

@@ -98,6 +98,7 @@ class Hdf5File:
         try:
             yield
         except (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError) as error:
+            self.location.confirm_unchanged()
             cause = f"the HDF5 file is damaged ({str(error)[:100]})"
             raise DamagedError(cause, where=self.location, hint=COPY_AGAIN) from None
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ckptinspect.errors import CkptError, DamagedError
+from ckptinspect.errors import CkptError, DamagedError, TransferError
 from ckptinspect.formats.tensorflow.bundle import Bundle
 from ckptinspect.formats.tensorflow.file_names import v1_prefix
 from ckptinspect.formats.tensorflow.store import Store
@@ -21,6 +21,7 @@ from ckptinspect.model.disk import Part
 from ckptinspect.model.table import Entry
 from ckptinspect.rules import Rule
 from ckptinspect.runtime import require_tensorflow
+from ckptinspect.storage.changes import unchanged
 from ckptinspect.storage.location import CHUNK_BYTES, Location
 
 
@@ -28,7 +29,7 @@ def bundle_by_tensorflow(prefix: Location) -> Store:
     _require_engine(prefix)
     try:
         return EngineStore(prefix, Bundle(prefix))
-    except DamagedError:
+    except (DamagedError, TransferError):
         raise
     except CkptError:
         # A file from a later TensorFlow, which is what this engine is for.
@@ -66,18 +67,23 @@ class EngineStore(Store):
             self.problems = native.problems
             self.framing = native.framing
         self._worker = _Worker(location)
-        for name, dtype, shape in self._worker.ask(None).value:
+        for name, dtype, shape in self._ask(None).value:
             size = self._native.entries[name].bytes if name in self._native.entries else None
             self.entries.add(name, self.entries.type_of(dtypes.named(dtype), tuple(shape)), size=size)
 
+    def _ask(self, name: str | None) -> "_Reply":
+        """TensorFlow opens the files by itself, and does not notice a new save."""
+        with unchanged([file.location for file in self.files]):
+            return self._worker.ask(name)
+
     def read_elements(self, entry: Entry, start: int, stop: int) -> Iterator[bytes]:
-        data = self._worker.ask(entry.name).data
+        data = self._ask(entry.name).data
         end = stop * entry.dtype.width
         for offset in range(start * entry.dtype.width, end, CHUNK_BYTES):
             yield data[offset : min(offset + CHUNK_BYTES, end)]
 
     def read_strings(self, entry: Entry) -> list[bytes]:
-        return [text.encode("latin-1") for text in self._worker.ask(entry.name).value]
+        return [text.encode("latin-1") for text in self._ask(entry.name).value]
 
     def tensor_bytes_on_disk(self) -> int:
         return self._native.tensor_bytes_on_disk()
