@@ -30,6 +30,7 @@ def command(a: str, b: str, engine: Engine, form: str, out: str | None, force: b
       ckptinspect diff run/model.ckpt-0 run/model.ckpt-900 --values
     """
     from ckptinspect.discovery.graph_files import scan_side
+    from ckptinspect.discovery.protected import protected_files
     from ckptinspect.render.difference import difference_view
 
     ours = scan_side(a, engine=engine)
@@ -39,4 +40,5 @@ def command(a: str, b: str, engine: Engine, form: str, out: str | None, force: b
     warn(difference.warnings)
     with verdict(difference.equal):
         view = difference_view(difference, ours.naming.separator)
-        emit(view, form, out, force, ours.source.inputs + theirs.source.inputs)
+        inputs = ours.source.inputs + theirs.source.inputs + protected_files(out, [a, b])
+        emit(view, form, out, force, inputs)

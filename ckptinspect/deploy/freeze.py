@@ -15,7 +15,7 @@ from ckptinspect.deploy.weights import read_weights
 from ckptinspect.errors import CkptError
 from ckptinspect.graphs.nodes import node_name
 from ckptinspect.graphs.ports import Port, is_switch
-from ckptinspect.storage.atomic import staged
+from ckptinspect.storage.atomic import output_path, staged
 from ckptinspect.storage.location import PathLike
 from ckptinspect.text import format_bytes, some_of
 
@@ -57,7 +57,7 @@ def freeze(model: Model, request: Request, out: PathLike, force: bool) -> Frozen
         loaded = LoadedGraph(path.read_bytes(), model.path)
     inputs = [loaded.describe(port) for port in inference.inputs]
     return Frozen(
-        out=str(out),
+        out=str(output_path(out)),
         warnings=model.warnings() + model.unused_average_warnings() + inference.warnings,
         disk_bytes=disk_bytes,
         nodes=node_count,

@@ -12,7 +12,7 @@ from ckptinspect.errors import CkptError
 from ckptinspect.graphs.lookup_tables import TABLE_INIT_OPS
 from ckptinspect.graphs.nodes import VARIABLE_OPS, Graph
 from ckptinspect.graphs.ports import inputs_of, port
-from ckptinspect.storage.atomic import staged
+from ckptinspect.storage.atomic import output_path, staged
 from ckptinspect.storage.location import Location, PathLike
 from ckptinspect.storage.paths import location_of
 from ckptinspect.text import format_bytes
@@ -51,7 +51,7 @@ def merge(
     with staged(out, force=force, inputs=locations.values()) as path:
         disk_bytes = path.write_bytes(draft.serialized())
     return Frozen(
-        out=str(out),
+        out=str(output_path(out)),
         warnings=merged.warnings,
         disk_bytes=disk_bytes,
         nodes=len(graph.nodes),

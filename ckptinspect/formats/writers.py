@@ -81,8 +81,10 @@ class Exporter(ABC):
 
 def names_a_folder(out: PathLike) -> bool:
     """Whether it is a folder already, or ends in a slash."""
+    from ckptinspect.storage.atomic import output_path
+
     text = os.fsdecode(out)
-    return text.endswith(("/", os.sep)) or Path(text).expanduser().is_dir()
+    return text.endswith(("/", os.sep)) or output_path(out).is_dir()
 
 
 def not_replaceable(folder: Path) -> CkptError:

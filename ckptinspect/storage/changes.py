@@ -6,17 +6,21 @@ import io
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from ckptinspect.errors import DamagedError, TransferError
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
-    from ckptinspect.storage.location import Location
-
 CHANGED = "changed while it was being read"
 WAIT_FOR_THE_SAVE = "Wait for the save to end."
+
+
+class Watched(Protocol):
+    """A file that remembers which version it first found, as a `Location` does."""
+
+    def confirm_unchanged(self) -> None: ...
 
 
 def changed_error(where: object) -> TransferError:
@@ -33,13 +37,13 @@ def is_same_version(first: os.stat_result, current: os.stat_result) -> bool:
     return has_same_contents and current.st_ino == first.st_ino
 
 
-def confirm_unchanged(files: Iterable[Location]) -> None:
+def confirm_unchanged(files: Iterable[Watched]) -> None:
     for file in files:
         file.confirm_unchanged()
 
 
 @contextmanager
-def changes_before_damage(files: Iterable[Location]) -> Iterator[None]:
+def changes_before_damage(files: Iterable[Watched]) -> Iterator[None]:
     """Files from two saves look damaged. If one of these has changed, raise that in place of the damage."""
     try:
         yield
@@ -49,7 +53,7 @@ def changes_before_damage(files: Iterable[Location]) -> Iterator[None]:
 
 
 @contextmanager
-def unchanged(files: Sequence[Location]) -> Iterator[None]:
+def unchanged(files: Sequence[Watched]) -> Iterator[None]:
     """Raise `TransferError` if a file has changed by the end of the block."""
     with changes_before_damage(files):
         yield

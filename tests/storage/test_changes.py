@@ -92,6 +92,13 @@ def test_a_file_that_has_been_read_already(tmp_path, call, fixture, file):
     assert_notices(call, path, tmp_path, progress=lambda done, total: replace_once(path / file))
 
 
+@pytest.mark.parametrize("call", ["export", "strip"])
+@pytest.mark.parametrize("name", NAMES[1:])
+def test_in_the_middle_of_a_copy(tmp_path, name, call):
+    path = write(tmp_path / name, 1)
+    assert_notices(call, path, tmp_path, progress=lambda done, total: rewrite(path))
+
+
 def test_training_may_write_the_state_file(tmp_path):
     run = copied("run", tmp_path)
     export(run, tmp_path / "x.npz", progress=lambda done, total: replace(run / "checkpoint"))
@@ -155,6 +162,7 @@ def test_s3(tmp_path, monkeypatch):
                 with pytest.raises(TransferError, match="changed while"):
                     checkpoint.source.get_tensor("layers/dense_2/vars/0")
                 assert_notices("export", checkpoint, tmp_path)
+            client.delete_object(Bucket="models", Key=name)  # moto keeps one store for the whole process
 
 
 def test_a_bucket_with_generations(tmp_path, monkeypatch):

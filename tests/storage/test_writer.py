@@ -56,6 +56,7 @@ def test_strip_through_a_missing_folder(refused, cli, tmp_path, path):
     [
         *(f"{name} run" for name in ("ls", "size", "graph", "verify", "audit", "report", "estimate", "du")),
         *("du", "verify -r -j 1", "graph run/model.ckpt-100.meta", "diff run run", "show run global_step"),
+        "diff run/model.ckpt-100.meta run/model.ckpt-50",
     ],
 )
 def test_a_printed_result_replaces_no_file_of_the_checkpoint(refused, tmp_path, command, file):
