@@ -117,6 +117,7 @@ class _Survey:
         self.notices: list[Notice] = []
         self.claimed: set[str] = set()
         self._members = {folder.location.path: folder.members for folder in folders}
+        self._targets = {target.location.path for folder in folders for target in folder.targets}
         self._graph_bytes: dict[str, int] = {}
         self._last: _Classified | None = None
 
@@ -151,7 +152,9 @@ class _Survey:
         )
 
     def _measure_source(self, target: Target, source: Source) -> Stored:
-        row = self._row(target, [file.location for file in source.files])
+        # A model's other files can include a checkpoint that has its own row.
+        own = [file for file in source.files if file.part is not Part.OTHER or file.location.path not in self._targets]
+        row = self._row(target, [file.location for file in own])
         totals = self._totals(row.run, source)
         self._graph_bytes[row.checkpoint] = sum(file.size for file in source.files if file.part is Part.TRAINING_GRAPH)
         spare = [file.size for file in source.files if file.part is Part.LEFTOVER_SHARDS]

@@ -27,6 +27,7 @@ class Archive:
         self.close = weakref.finalize(self, file.close)
         with self._reporting("the zip is cut short or damaged"):
             self._zip = zipfile.ZipFile(file)
+        self.comment = self._zip.comment
         self.members = {info.filename: info for info in self._zip.infolist() if not info.is_dir()}
 
     def __enter__(self) -> Self:

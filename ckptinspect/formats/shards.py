@@ -33,12 +33,12 @@ def shard_problem(shard: Location, needed: int | None = None, lost: Sequence[str
     return Problem(Rule.SHORT_SHARD, message, tuple(lost), "The download or copy stopped early; run it again.")
 
 
-def read_shard_index(source: Source) -> list[Location]:
+def read_shard_index(source: Source, index: Location) -> list[Location]:
     """The shards that are present. The index joins the source's files, and absent shards its problems."""
-    source.add_file(source.location, Part.INDEX)
+    source.add_file(index, Part.INDEX)
     present = []
-    for name in _shard_names(source.location):
-        shard = source.location.sibling(name)
+    for name in _shard_names(index):
+        shard = index.sibling(name)
         if shard.is_file():
             present.append(shard)
         else:

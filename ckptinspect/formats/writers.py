@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence, Set
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from ckptinspect.errors import CkptError
 from ckptinspect.model.checkpoint import Checkpoint
@@ -18,6 +19,13 @@ from ckptinspect.text import some_of
 
 if TYPE_CHECKING:
     from ckptinspect.values.casting import OutputValues
+
+
+class LeftOut(NamedTuple):
+    """A file, link or record of the original that a copy lacks. Tensors are listed apart from these."""
+
+    name: str
+    reason: str
 
 
 class Rewriter:
@@ -47,6 +55,14 @@ class Rewriter:
 
         return output_path(out) / self.checkpoint.source.location.name if names_a_folder(out) else output_path(out)
 
+    def other_suffixes(self) -> tuple[str, ...]:
+        """Endings that suit the copy, though they are not its format's."""
+        return ()
+
+    def left_out(self, out: Path | None, items: Sequence[Item]) -> list[LeftOut]:
+        """What a copy at `out` lacks, besides tensors. Raise `CkptError` if it might lack something that it needs."""
+        return []
+
     def write(self, out: Path, items: Sequence[Item], force: bool, meter: Meter) -> list[str]:
         """Write the copy through `storage.atomic.staged`. Returns notes for the user."""
         description = self.checkpoint.source.description
@@ -75,6 +91,10 @@ class Exporter(ABC):
         """The name as the format can store it."""
         return name
 
+    def warnings(self, values: OutputValues, items: Sequence[Item]) -> list[str]:
+        """What the format changes, or makes much larger."""
+        return []
+
     @abstractmethod
     def write(self, out: Path, values: OutputValues, items: Sequence[Item], force: bool) -> None: ...
 
@@ -85,6 +105,11 @@ def names_a_folder(out: PathLike) -> bool:
 
     text = os.fsdecode(out)
     return text.endswith(("/", os.sep)) or output_path(out).is_dir()
+
+
+def has_no_suffix(path: Path) -> bool:
+    """A version, as in `small-1.5b`, is not a suffix."""
+    return re.fullmatch(r"\.[A-Za-z]\w*", path.suffix) is None
 
 
 def not_replaceable(folder: Path) -> CkptError:

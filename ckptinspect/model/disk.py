@@ -17,6 +17,7 @@ class Part(StrEnum):
     ASSETS = "assets"
     TRAINING_GRAPH = "graph (.meta)"
     LEFTOVER_SHARDS = "leftover shards"
+    OTHER = "other files"
 
 
 class StoredFile(NamedTuple):

@@ -135,6 +135,7 @@ _KNOWN = (
     DType("float8_e4m3fnuz", Kind.FLOAT, 1),
     DType("float8_e4m3b11fnuz", Kind.FLOAT, 1),
     DType("float8_e5m2fnuz", Kind.FLOAT, 1),
+    DType("float8_e8m0fnu", Kind.FLOAT, 1),
     DType("complex64", Kind.COMPLEX, 8),
     DType("complex128", Kind.COMPLEX, 16),
     DType("int8", Kind.INTEGER, 1),

@@ -232,8 +232,11 @@ class Source:
 
     @property
     def inputs(self) -> list[Location]:
-        """What no output may replace. Those that were read must not change before an output is complete."""
-        inputs = [file.location for file in self.files] or [self.location]
+        """What no output may replace, and what must not change while it is read.
+
+        The other files in a model's folder are not read, and may be earlier outputs.
+        """
+        inputs = [file.location for file in self.files if file.part is not Part.OTHER] or [self.location]
         if self.run_index is not None:
             # A new location, which remembers no version.
             inputs.append(self.run_index.parent.child(self.run_index.name))

@@ -23,6 +23,7 @@ def stripped_view(result: Stripped) -> View:
         if result.dry_run:
             _draw_actions(screen, result)
         _draw_dropped(screen, result)
+        _draw_left_out(screen, result)
         for note in [*_change_notes(result), *result.notes]:
             screen.say(note)
         before = format_bytes(result.disk_bytes)
@@ -32,7 +33,9 @@ def stripped_view(result: Stripped) -> View:
         else:
             screen.say((f"Wrote {result.out}: {before} before, {after} after.", "bold"))
 
-    return View(lambda: result, ["name", "action", "to", "by_name"], lambda: _actions(result), draw)
+    return View(
+        lambda: result, ["name", "action", "to", "by_name"], lambda: [*_actions(result), *_left_out_rows(result)], draw
+    )
 
 
 def _actions(result: Stripped) -> Iterator[dict[str, Any]]:
@@ -40,6 +43,10 @@ def _actions(result: Stripped) -> Iterator[dict[str, Any]]:
     yield from ({"name": name, "action": "dropped", "by_name": name in guessed} for name in result.dropped)
     yield from ({"name": name, "action": "averaged"} for name in result.averaged)
     yield from ({"name": old, "action": "renamed", "to": new} for old, new in result.renamed.items())
+
+
+def _left_out_rows(result: Stripped) -> list[dict[str, Any]]:
+    return [{"name": entry.name, "action": "left out"} for entry in result.left_out]
 
 
 def _draw_actions(screen: Screen, result: Stripped) -> None:
@@ -60,6 +67,14 @@ def _draw_dropped(screen: Screen, result: Stripped) -> None:
     title = "would drop" if result.dry_run else "dropped"
     table = [columns.text("key", title, styles=columns.ROLE_STYLES), columns.count("variables"), columns.size("bytes")]
     screen.table(table, (group._asdict() for group in result.groups), combined("total", result.groups)._asdict())
+    screen.say()
+
+
+def _draw_left_out(screen: Screen, result: Stripped) -> None:
+    if not result.left_out:
+        return
+    table = [columns.text("name", "left out", folds=True), columns.text("reason", folds=True)]
+    screen.table(table, (entry._asdict() for entry in result.left_out))
     screen.say()
 
 

@@ -88,6 +88,7 @@ def export(
     if escaped:
         warnings.append(f"Names that are not safe paths are percent-encoded: {some_of(escaped)}.")
 
+    warnings += exporter.warnings(values, written)
     exporter.write(target, values, written, force)
     return Exported(
         checkpoint=checkpoint.path,

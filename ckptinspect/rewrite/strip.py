@@ -1,13 +1,15 @@
 """The same kind of file, without what only training needs."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from ckptinspect.analysis.groups import Group, group
 from ckptinspect.analysis.plan import WITHOUT_AVERAGES, plan
 from ckptinspect.discovery.opening import format_of, open_source
 from ckptinspect.errors import CkptError
-from ckptinspect.formats.writers import Rewriter
+from ckptinspect.formats.registry import suffix_of
+from ckptinspect.formats.writers import LeftOut, Rewriter, names_a_folder
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.model.evidence import Evidence
 from ckptinspect.model.plan import Item
@@ -18,9 +20,15 @@ from ckptinspect.rewrite.soundness import require_sound
 from ckptinspect.storage.location import PathLike
 from ckptinspect.text import plural, some_of
 
+# The endings of model files that we do not read.
+_FOREIGN_SUFFIXES = (".pt", ".pth", ".pkl", ".onnx", ".tflite", ".gguf", ".msgpack")
+
 
 class Stripped(NamedTuple):
-    """The result of `strip`. In a dry run, `out_bytes` is the size before less the tensors dropped."""
+    """The result of `strip`. In a dry run, `out_bytes` is the size before less the tensors dropped.
+
+    `dropped` has the tensors that the copy lacks, and `left_out` the files and links.
+    """
 
     checkpoint: str
     out: str | None
@@ -35,6 +43,7 @@ class Stripped(NamedTuple):
     renamed: dict[str, str]
     averaged: list[str]
     notes: list[str]
+    left_out: list[LeftOut]
 
 
 class StripOptions(NamedTuple):
@@ -72,7 +81,8 @@ def strip(
         raise CkptError("nothing would be left", where=checkpoint.path, hint="Check --exclude.")
     rewriter.check_loadable(dropped)
 
-    target = None if out is None else rewriter.target(out)
+    target = None if out is None else _target(rewriter, out)
+    left_out = rewriter.left_out(target, items)
     out_bytes = max(source.disk_bytes - total_bytes(dropped), 0)
     if target is not None and not dry_run:
         notes += rewriter.write(target, items, force, Meter(progress, total_bytes(item.variable for item in items)))
@@ -92,7 +102,29 @@ def strip(
         renamed={item.variable.name: item.name for item in items if item.name != item.variable.name},
         averaged=[item.variable.name for item in items if item.key != item.variable.name],
         notes=_resuming_note(dropped) + notes + _averages_note(checkpoint, options.ema),
+        left_out=left_out,
     )
+
+
+def _target(rewriter: Rewriter, out: PathLike) -> Path:
+    """Loaders go by a name's ending, so the copy must not have that of another format."""
+    target = rewriter.target(out)
+    source = rewriter.checkpoint.source
+    format = format_of(source)
+    suffix = _model_suffix(target.name)
+    fitting = (*format.suffixes, *format.weak_suffixes, *rewriter.other_suffixes(), _model_suffix(source.location.name))
+    if suffix and suffix not in fitting and not names_a_folder(out):
+        raise CkptError(
+            f"{suffix} is the suffix of another format, and `strip` keeps the input's, which is {format.name}",
+            where=target,
+            hint="Choose another name, or convert it with `ckptinspect export`.",
+        )
+    return target
+
+
+def _model_suffix(name: str) -> str:
+    name = name.lower()
+    return suffix_of(name) or next(filter(name.endswith, _FOREIGN_SUFFIXES), "")
 
 
 def _choose(rewriter: Rewriter, options: StripOptions) -> tuple[list[Item], list[str]]:

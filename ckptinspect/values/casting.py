@@ -48,7 +48,7 @@ class OutputValues:
             self.meter.add(len(chunk))
             if needs_cast:
                 yield self._cast(item, chunk, stored, position)
-                position += len(chunk) // stored.width
+                position += len(chunk) // stored.block_bytes * stored.block_elements
             else:
                 yield chunk
 

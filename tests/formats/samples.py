@@ -89,6 +89,45 @@ def _frozen_graph(folder):
     return Written(folder / "model.pb", _bytes_of(weights))
 
 
+def write_preset(folder, *, sharded=False):
+    """The layout of KerasHub's `save_to_preset`, after training. Returns the task, whose first layer is the backbone."""
+    import keras
+
+    keras.utils.set_random_seed(0)
+    layers = [keras.Input((40,)), keras.layers.Dense(30, name="stem"), keras.layers.Dense(30, name="block")]
+    backbone = keras.Sequential(layers, name="backbone")
+    task = keras.Sequential([keras.Input((40,)), backbone, keras.layers.Dense(3, name="head")], name="task")
+    task.compile("adam", "mse")
+    task.train_on_batch(noise(4, 40), noise(4, 3))
+    (folder / "assets/tokenizer").mkdir(parents=True)
+    if sharded:
+        backbone.save_weights(folder / "model.weights.json", max_shard_size=5000 / 1024**3)
+    else:
+        backbone.save_weights(folder / "model.weights.h5")
+    keras.saving.save_weights(task, folder / "task.weights.h5", objects_to_skip=[backbone, *backbone.layers])
+    configs = {
+        "config.json": keras.saving.serialize_keras_object(backbone),
+        "task.json": {"class_name": "Classifier", "config": {}},
+        "tokenizer.json": {"class_name": "Tokenizer", "config": {"config_file": "tokenizer.json"}},
+        "metadata.json": {"keras_version": keras.version(), "keras_hub_version": "0.32.0"},
+    }
+    for name, config in configs.items():
+        (folder / name).write_text(json.dumps(config))
+    (folder / "assets/tokenizer/vocabulary.txt").write_text("pear\nplum\n")
+    return task
+
+
+def _preset(sharded):
+    def write(folder):
+        preset = folder / "preset"
+        write_preset(preset, sharded=sharded)
+        values = reference_values(preset / ("model.weights.json" if sharded else "model.weights.h5"))
+        head = reference_values(preset / "task.weights.h5")
+        return Written(preset, values | {f"task.weights.h5/{key}": value for key, value in head.items()})
+
+    return write
+
+
 def _listing(folder):
     import tensorflow as tf
 
@@ -107,6 +146,8 @@ SAMPLES = [
     Sample("keras-v3", "keras archive", _fixture("keras3/model.keras", "model.keras")),
     Sample("keras-weights-h5", "keras weights", _fixture("keras3/model.weights.h5", "model.weights.h5")),
     Sample("keras-weights-h5", "keras shards", _fixture("keras3/sharded*", "sharded.weights.json")),
+    Sample("keras-weights-h5", "kerashub preset", _preset(sharded=False)),
+    Sample("keras-weights-h5", "sharded kerashub preset", _preset(sharded=True)),
     Sample("keras-legacy-h5", "legacy h5", _fixture("keras2/model.h5", "model.h5")),
     Sample("safetensors", "safetensors", _safetensors),
     Sample("safetensors", "safetensors shards", _sharded_safetensors),

@@ -97,8 +97,8 @@ def test_du_and_a_recursive_check_find_it_once(sample, written, folder):
 @with_values
 @pytest.mark.parametrize("share_left", [0, 0.5, 0.99])
 def test_no_file_can_be_cut_unnoticed(written, folder, share_left):
-    # Nothing records the length of a SavedModel's side files.
-    unguarded = ("words.txt", "fingerprint.pb", "keras_metadata.pb")
+    # Nothing records the length of a model's side files.
+    unguarded = ("words.txt", "vocabulary.txt", "fingerprint.pb", "keras_metadata.pb")
     for file in files_in(folder):
         if file.name in unguarded:
             continue

@@ -61,15 +61,15 @@ def _npy_exporter() -> Exporter:
 
 
 def _safetensors_rewriter(checkpoint: Checkpoint) -> Rewriter:
-    from ckptinspect.formats.arrays.exporters import ArraysRewriter
+    from ckptinspect.formats.arrays.rewriters import SafetensorsRewriter
 
-    return ArraysRewriter(checkpoint, _safetensors_exporter())
+    return SafetensorsRewriter(checkpoint)
 
 
 def _npz_rewriter(checkpoint: Checkpoint) -> Rewriter:
-    from ckptinspect.formats.arrays.exporters import ArraysRewriter
+    from ckptinspect.formats.arrays.rewriters import NpzRewriter
 
-    return ArraysRewriter(checkpoint, _npz_exporter())
+    return NpzRewriter(checkpoint)
 
 
 SAFETENSORS = Format(

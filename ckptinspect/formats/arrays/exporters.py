@@ -4,20 +4,21 @@ import re
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ckptinspect.errors import CkptError
 from ckptinspect.formats.arrays import safetensors
-from ckptinspect.formats.writers import Exporter, Rewriter, not_replaceable
+from ckptinspect.formats.arrays.numpy_files import NumpySource
+from ckptinspect.formats.arrays.safetensors import Metadata, SafetensorsSource
+from ckptinspect.formats.writers import Exporter, not_replaceable
 from ckptinspect.model import dtypes
-from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.model.plan import Item
-from ckptinspect.progress import Meter
 from ckptinspect.storage.atomic import staged
-from ckptinspect.text import encode_name
+from ckptinspect.storage.location import CHUNK_BYTES
+from ckptinspect.text import encode_name, format_bytes, some_of
 from ckptinspect.values.casting import OutputValues
 
 _MOST_NUMPY_AXES = 32
@@ -30,6 +31,9 @@ _NOT_IN_A_FILE_NAME = re.compile(
 _NOT_IN_A_ZIP = re.compile(r"[\0\\\udc80-\udcff]|^\.(?=\.?$)|(?<=^[A-Za-z]):")
 # Stands for a part of a name that is empty.
 _EMPTY_PART = "%"
+# NumPy pads every string to the longest. Growth by this factor is pointed out, and refused past the limit.
+_WASTEFUL_PADDING = 4
+_MOST_PADDED_BYTES = 2 << 30
 
 
 class SafetensorsExporter(Exporter):
@@ -37,26 +41,77 @@ class SafetensorsExporter(Exporter):
 
     def obstacle(self, values: OutputValues, item: Item) -> str | None:
         dtype = values.dtype(item)
-        if dtype.name not in safetensors.CODES:
+        if dtype not in safetensors.CODES and _unfamiliar(values, item) is None:
             return dtype.name
         if item.name == safetensors.METADATA_KEY or _UNDECODABLE.search(item.name):
             return "its name"
         return None
 
+    def warnings(self, values: OutputValues, items: Sequence[Item]) -> list[str]:
+        source = values.source
+        if not isinstance(source, SafetensorsSource):
+            return []
+        warnings = []
+        if disputed := source.disputed_metadata():
+            warnings.append(f"The shards' metadata differ, and the first value is kept: {some_of(disputed)}.")
+        uncast = [item.name for item in items if item.key in source.unfamiliar]
+        if uncast and values.cast is not None:
+            warnings.append(f"Copied without a cast, as their types are unknown: {some_of(uncast)}.")
+        return warnings
+
     def write(self, out: Path, values: OutputValues, items: Sequence[Item], force: bool) -> None:
-        # The widest first, which keeps every tensor aligned without padding.
-        items = sorted(items, key=lambda item: -values.dtype(item).width)
-        rows = []
-        offset = 0
-        for item in items:
-            dtype = values.dtype(item)
-            size = dtype.bytes_for(item.variable.elements)
-            rows.append(safetensors.HeaderRow(item.name, dtype, item.variable.shape, offset, size))
-            offset += size
-        with staged(out, force=force, inputs=values.source.inputs) as path, path.open("wb") as file:
-            file.write(safetensors.encode_header(rows))
-            for _, chunks in values.read(items):
+        source = values.source
+        # Loaders act on the metadata: transformers transposes the weights of a file that says "tf".
+        metadata = source.joined_metadata() if isinstance(source, SafetensorsSource) else {"format": "tf"}
+        with staged(out, force=force, inputs=source.inputs) as path:
+            write_safetensors(path, values, items, metadata)
+
+
+def write_safetensors(path: Path, values: OutputValues, items: Sequence[Item], metadata: Metadata | None) -> None:
+    # The widest first, which keeps every tensor aligned without padding.
+    items = sorted(items, key=lambda item: -values.dtype(item).width)
+    rows = []
+    offset = 0
+    for item in items:
+        dtype = values.dtype(item)
+        unfamiliar = _unfamiliar(values, item)
+        code = unfamiliar.code if unfamiliar else safetensors.CODES[dtype]
+        size = unfamiliar.size if unfamiliar else dtype.bytes_for(item.variable.elements)
+        rows.append(safetensors.HeaderRow(item.name, code, item.variable.shape, offset, size))
+        offset += size
+    source = values.source
+    with path.open("wb") as file:
+        file.write(safetensors.encode_header(rows, metadata))
+        for item, chunks in values.read(items):
+            if isinstance(source, SafetensorsSource) and item.key in source.unfamiliar:
+                file.writelines(source.unfamiliar_chunks(item.key))
+                values.meter.add(item.variable.bytes or 0)
+            else:
                 file.writelines(chunks)
+
+
+def _unfamiliar(values: OutputValues, item: Item) -> safetensors.UnfamiliarTensor | None:
+    source = values.source
+    return source.unfamiliar.get(item.key) if isinstance(source, SafetensorsSource) else None
+
+
+class _Padding(NamedTuple):
+    """The bytes of some strings, before and after NumPy pads them."""
+
+    before: int
+    after: int
+
+    @classmethod
+    def of(cls, strings: Sequence[bytes]) -> Self:
+        return cls(sum(map(len, strings)), _width_of(strings) * len(strings))
+
+    @property
+    def is_wasteful(self) -> bool:
+        return self.after > max(self.before * _WASTEFUL_PADDING, CHUNK_BYTES)
+
+
+def _width_of(strings: Sequence[bytes]) -> int:
+    return max(map(len, strings), default=0) or 1
 
 
 class _NumpyExporter(Exporter):
@@ -65,11 +120,34 @@ class _NumpyExporter(Exporter):
     def obstacle(self, values: OutputValues, item: Item) -> str | None:
         dtype = values.dtype(item)
         if dtype == dtypes.STRING:
-            # NumPy takes those for padding.
-            ends_in_nul = any(string.endswith(b"\0") for string in values.source.strings(item.key))
-            return "strings that end in NUL" if ends_in_nul else None
+            return (
+                None if isinstance(values.source, NumpySource) else _strings_obstacle(values.source.strings(item.key))
+            )
         is_native = dtype.width > 0 and dtype.numpy.type.__module__ == "numpy"
         return None if is_native and len(item.variable.shape) <= _MOST_NUMPY_AXES else dtype.name
+
+    def warnings(self, values: OutputValues, items: Sequence[Item]) -> list[str]:
+        if isinstance(values.source, NumpySource):
+            return []
+        warnings = []
+        for item in items:
+            if values.dtype(item) != dtypes.STRING:
+                continue
+            padding = _Padding.of(values.source.strings(item.key))
+            if padding.is_wasteful:
+                growth = f"from {format_bytes(padding.before)} to {format_bytes(padding.after)}"
+                warnings.append(f"NumPy pads every string to the longest, so {item.name} grows {growth}.")
+        return warnings
+
+
+def _strings_obstacle(strings: Sequence[bytes]) -> str | None:
+    # NumPy takes those for padding.
+    if any(string.endswith(b"\0") for string in strings):
+        return "strings that end in NUL"
+    padding = _Padding.of(strings)
+    if padding.is_wasteful and padding.after > _MOST_PADDED_BYTES:
+        return f"strings that padding would grow to {format_bytes(padding.after)}"
+    return None
 
 
 class NpzExporter(_NumpyExporter):
@@ -135,27 +213,25 @@ def _percent_encoded(unsafe: re.Pattern[str], text: str) -> str:
 def _write_npy(file: IO[bytes], values: OutputValues, item: Item, chunks: Iterable[bytes]) -> None:
     dtype = values.dtype(item)
     shape = item.variable.shape
-    if dtype == dtypes.STRING:
-        strings = np.array(values.source.strings(item.key), bytes).reshape(shape)
-        np.lib.format.write_array(file, strings, allow_pickle=False)
-        return
-    np.lib.format.write_array_header_1_0(file, {"descr": dtype.numpy.str, "fortran_order": False, "shape": shape})
-    file.writelines(chunks)
+    source = values.source
+    if dtype != dtypes.STRING:
+        _write_npy_header(file, dtype.numpy.str, shape)
+        file.writelines(chunks)
+    elif isinstance(source, NumpySource):
+        # Unicode stays Unicode.
+        file.writelines(source.member_chunks(item.key))
+    else:
+        _write_strings(file, source.strings(item.key), shape)
 
 
-class ArraysRewriter(Rewriter):
-    """A stripped copy of plain arrays is an export to their own format."""
+def _write_strings(file: IO[bytes], strings: Sequence[bytes], shape: dtypes.Shape) -> None:
+    """A block at a time, since the padded array can be far larger than the strings."""
+    width = _width_of(strings)
+    _write_npy_header(file, f"|S{width}", shape)
+    block_length = max(CHUNK_BYTES // width, 1)
+    for start in range(0, len(strings), block_length):
+        file.write(np.array(strings[start : start + block_length], f"S{width}").tobytes())
 
-    def __init__(self, checkpoint: Checkpoint, exporter: Exporter) -> None:
-        super().__init__(checkpoint)
-        self._exporter = exporter
 
-    def write(self, out: Path, items: Sequence[Item], force: bool, meter: Meter) -> list[str]:
-        items = [item._replace(name=self._exporter.stored_name(item.name)) for item in items]
-        values = OutputValues(self.checkpoint.source, None, meter)
-        for item in items:
-            dtype = values.dtype(item)
-            if not dtype.width and dtype != dtypes.STRING:
-                raise CkptError(f"{item.key} is of type {dtype}, which we cannot copy", where=self.checkpoint.path)
-        self._exporter.write(out, values, items, force)
-        return []
+def _write_npy_header(file: IO[bytes], stored_type: str, shape: dtypes.Shape) -> None:
+    np.lib.format.write_array_header_1_0(file, {"descr": stored_type, "fortran_order": False, "shape": shape})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import zipfile
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
@@ -66,7 +67,7 @@ def _dtype_of(stored_type: np.dtype[Any]) -> DType:
     return dtypes.BY_NAME.get(stored_type.name) or dtypes.unknown(stored_type.name)
 
 
-class _NumpySource(Source):
+class NumpySource(Source):
     """What the two have in common: members that are each a header and then values."""
 
     loader = "numpy.load"
@@ -97,6 +98,13 @@ class _NumpySource(Source):
         with self._open(self._headers[name].member) as file:
             return npy.read_array(file, allow_pickle=False)
 
+    def member_chunks(self, name: str) -> Iterator[bytes]:
+        """A tensor's header and values, as they are stored."""
+        self.require_readable(name)
+        with self._open(self._headers[name].member) as file:
+            while chunk := file.read(CHUNK_BYTES):
+                yield chunk
+
     def read_elements(self, entry: Entry, start: int, stop: int) -> Iterator[bytes]:
         header = self._headers[entry.name]
         if header.is_column_major:
@@ -121,7 +129,7 @@ class _NumpySource(Source):
         return [value.encode(errors="replace") if isinstance(value, str) else bytes(value) for value in values]
 
 
-class NpySource(_NumpySource):
+class NpySource(NumpySource):
     """One array, which is called after its file."""
 
     format = "npy"
@@ -135,7 +143,7 @@ class NpySource(_NumpySource):
         return self.location.open()
 
 
-class NpzSource(_NumpySource):
+class NpzSource(NumpySource):
     """Values are read through the zip, which checks each member's CRC."""
 
     format = "npz"
@@ -144,16 +152,19 @@ class NpzSource(_NumpySource):
 
     def __init__(self, location: Location) -> None:
         super().__init__(location)
-        self._archive = Archive(location)
-        for member, info in sorted(self._archive.members.items()):
+        self.archive = Archive(location)
+        for member, info in sorted(self.archive.members.items()):
             self._add(member, info.file_size, info.compress_size if info.compress_type else None)
 
     def _open(self, member: str) -> AbstractContextManager[IO[bytes]]:
-        return self._archive.open(member)
+        return self.archive.open(member)
+
+    def member_info(self, name: str) -> zipfile.ZipInfo:
+        return self.archive.members[self._headers[name].member]
 
     def check_container(self) -> Iterator[Problem]:
         unread = [name for name in self.entries if self.entries.dtype(name).kind is Kind.UNKNOWN]
-        return self._archive.check(self._headers[name].member for name in unread)
+        return self.archive.check(self._headers[name].member for name in unread)
 
     def release(self) -> None:
-        self._archive.close()
+        self.archive.close()

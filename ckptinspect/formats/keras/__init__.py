@@ -1,4 +1,4 @@
-"""Keras's formats: `.keras` archives, `.weights.h5` alone or in shards, and legacy `.h5`."""
+"""Keras's formats: `.keras` archives, `.weights.h5` alone, in shards or in a KerasHub preset, and legacy `.h5`."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 from ckptinspect.classify.ledger import Ledger
 from ckptinspect.formats.base import Format
 from ckptinspect.formats.keras.names import ARCHIVE_NAME, LEGACY_NAME, WEIGHTS_MEMBER, WEIGHTS_NAME
+from ckptinspect.formats.keras.preset_finder import WeightsFinder
 from ckptinspect.formats.probe import Probe
-from ckptinspect.formats.shards import WEIGHT_MAP_START, ShardFinder
+from ckptinspect.formats.shards import WEIGHT_MAP_START
 from ckptinspect.formats.writers import Rewriter
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.storage.location import Location
@@ -42,6 +43,10 @@ def _open_weights(file: Location) -> KerasSource:
     """Only the inside of an HDF5 file tells its layout, so the source says which of the two formats it is."""
     from ckptinspect.formats.keras.source import Hdf5Source, ShardedSource
 
+    if not file.is_file():
+        from ckptinspect.formats.keras.preset import PresetSource
+
+        return PresetSource(file)
     return Hdf5Source(file) if _is_hdf5(Probe(file)) else ShardedSource(file)
 
 
@@ -52,9 +57,9 @@ def _read_evidence(source: KerasSource, ledger: Ledger) -> None:
 
 
 def _rewriter(checkpoint: Checkpoint) -> Rewriter:
-    from ckptinspect.formats.keras.rewriter import KerasRewriter
+    from ckptinspect.formats.keras.rewriter import rewriter_for
 
-    return KerasRewriter(checkpoint)
+    return rewriter_for(checkpoint)
 
 
 ARCHIVE = Format(
@@ -71,7 +76,7 @@ WEIGHTS = Format(
     recognises=_is_weights,
     suffixes=(".weights.h5",),
     weak_suffixes=(".weights.json",),
-    finder=ShardFinder(r"(.*)_\d{5}\.weights\.h5", ".weights.json"),
+    finder=WeightsFinder(),
     evidence=_read_evidence,
     rewriter=_rewriter,
     shares_container=True,

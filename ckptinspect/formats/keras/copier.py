@@ -7,11 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import h5py
+import numpy as np
 
+from ckptinspect.errors import CkptError
 from ckptinspect.formats.keras.hdf5 import Hdf5File, child_path, name_list
+from ckptinspect.formats.keras.links import resolved
 from ckptinspect.formats.keras.model_tree import lineage
 from ckptinspect.formats.keras.names import AVERAGE_MARK
 from ckptinspect.formats.keras.source import KerasSource
+from ckptinspect.formats.writers import LeftOut
 from ckptinspect.model.plan import Item
 from ckptinspect.model.roles import Role
 from ckptinspect.progress import Meter
@@ -21,12 +25,12 @@ from ckptinspect.text import encode_name
 class Copier:
     """HDF5 copies each dataset itself, which keeps its type, compression and attributes."""
 
-    def __init__(self, source: KerasSource, items: Sequence[Item], meter: Meter) -> None:
+    def __init__(self, source: KerasSource, items: Sequence[Item]) -> None:
         self.items = {item.name: item for item in items}
         dropped = source.entries.keys() - self.items.keys()
         self.drops_optimizer = any("optimizer" in key for key in dropped)
         self._source = source
-        self._meter = meter
+        self._dropped = dropped
         self._emptied = _groups_above(dropped) - _groups_above(self.items)
         self._gone = dropped | self._emptied
 
@@ -41,24 +45,62 @@ class Copier:
         """An empty group stands for a layer without weights, so only an optimizer's groups go."""
         return not any(group in self._emptied and "optimizer" in group for group in lineage(path))
 
-    def copy(self, store: Hdf5File, path: Path) -> None:
+    def keeps_some_of(self, store: Hdf5File) -> bool:
+        keeps_a_link = any(self._keeps_link(store, key) for key in store.links)
+        return keeps_a_link or not self.items.keys().isdisjoint(store.datasets)
+
+    def lost_links(self) -> list[LeftOut]:
+        lost = []
+        for store in self._source.stores:
+            for key in sorted(store.links):
+                if not self._keeps_link(store, key):
+                    lost.append(LeftOut(key, "it is a link in or to what is dropped"))
+        return lost
+
+    def _keeps_link(self, store: Hdf5File, key: str) -> bool:
+        target = resolved(key, store.links)
+        return self.keeps_group(key) and self.keeps_group(target) and target not in self._dropped
+
+    def copy(self, store: Hdf5File, path: Path, meter: Meter) -> None:
         # Through a Python file, a full disk is an ordinary OSError.
         with path.open("w+b") as file, h5py.File(file, "w") as copy:
-            self._copy_attributes("", store.root, copy)
+            self._copy_attributes(store.prefix, store.root, copy)
+            copied: dict[tuple[int, Any], bytes] = {}
             # Parents come first. Among the rest, the order of writing shows the order of the layers.
             for key in sorted(store.addresses, key=lambda key: (key.count("/"), store.addresses[key])):
+                name = store.path_of(key)
                 if key in self.items:
-                    self._copy_dataset(self.items[key], copy)
-                elif key in store.groups and self.keeps_group(key):
-                    self._copy_attributes(key, store.groups[key], copy.create_group(encode_name(key)))
+                    item = self.items[key]
+                    values = self._source.dataset(item.key)
+                    # Two names of one dataset stay so, as long as they get the same values.
+                    first_name = copied.setdefault((store.addresses[key], values.id), name)
+                    if first_name == name:
+                        self._copy_dataset(item, values, copy, name)
+                    else:
+                        copy[name] = copy[first_name]
+                    meter.add(item.variable.bytes or 0)
+                elif key in store.datasets or key in store.links or not self.keeps_group(key):
+                    continue
+                elif key in store.groups:
+                    self._copy_attributes(key, store.groups[key], copy.create_group(name))
+                else:
+                    copy.copy(store.root[name], name)  # a named type
+            self._copy_links(store, copy)
 
-    def _copy_dataset(self, item: Item, copy: Any) -> None:
-        name = encode_name(item.name)
-        copy.copy(self._source.dataset(item.key), name)
+    def _copy_dataset(self, item: Item, values: Any, copy: Any, name: bytes) -> None:
+        copy.copy(values, name)
         if item.variable.role is Role.AVERAGE and item.variable.slot_of:
             # Without the rest of the optimizer's list, its place no longer tells what it is.
             copy[name].attrs[AVERAGE_MARK] = item.variable.slot_of
-        self._meter.add(item.variable.bytes or 0)
+
+    def _copy_links(self, store: Hdf5File, copy: Any) -> None:
+        for key, link in store.links.items():
+            if not self._keeps_link(store, key):
+                continue
+            if link.path is None:
+                copy[store.path_of(key)] = copy[store.path_of(link.target)]
+            else:
+                copy.id.links.create_soft(store.path_of(key), link.path)
 
     def _copy_attributes(self, path: str, original: Any, copy: Any) -> None:
         """A legacy file lists its layers and their weights in attributes, which must not name what is gone."""
@@ -70,9 +112,22 @@ class Copier:
                 continue
             if name.startswith(list_name) and kept != listed:
                 continue
-            copy.attrs.create(name, value, dtype=original.attrs.get_id(name).dtype)
+            stored_type = original.attrs.get_id(name).dtype
+            if h5py.check_ref_dtype(stored_type):
+                cause = f"the attribute {name} of /{path} is an object reference, which a copy would break"
+                raise CkptError(cause, where=self._source.location, hint="Use `ckptinspect export`.")
+            copy.attrs.create(name, _as_stored(value), dtype=stored_type)
         if kept != listed:
             copy.attrs[list_name] = list(map(encode_name, kept))
+
+
+def _as_stored(value: Any) -> Any:
+    """Keras stores UTF-8 in attributes that are marked ASCII. h5py decodes those, and cannot encode them again."""
+    if isinstance(value, str):
+        return encode_name(value)
+    if isinstance(value, np.ndarray) and value.dtype.kind == "O":
+        return np.frompyfunc(_as_stored, 1, 1)(value)
+    return value
 
 
 def _groups_above(keys: Iterable[str]) -> set[str]:

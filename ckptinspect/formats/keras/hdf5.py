@@ -11,12 +11,13 @@ import h5py
 
 from ckptinspect.errors import COPY_AGAIN, CkptError, DamagedError
 from ckptinspect.formats.archive import Archive
+from ckptinspect.formats.keras.links import Link, key_of_path
 from ckptinspect.formats.keras.names import AVERAGE_MARK, WEIGHTS_MEMBER
 from ckptinspect.model import dtypes, limits
 from ckptinspect.model.dtypes import DType, Shape
 from ckptinspect.model.table import Entry
 from ckptinspect.storage.location import CHUNK_BYTES, Location, RangeFile
-from ckptinspect.text import decode_name
+from ckptinspect.text import decode_name, encode_name
 
 # Where the superblock says how long the file is, by the superblock's version. Offsets have 8 bytes in practice.
 _VERSION_OFFSET = 8
@@ -47,19 +48,22 @@ def child_path(path: str, name: str) -> str:
 
 
 class Hdf5File:
-    """With an `archive`, the file is its weights member.
+    """With an `archive`, the file is its weights member. With a `prefix`, every key starts with that group.
 
     Attributes:
         addresses: Where each group and dataset starts in the file.
+        links: The soft links, and the further names of groups. A dataset is listed under each of its hard links.
         outside: The links and datasets that lead to other files.
         averages: The owner of each dataset that `strip` marked as an average.
     """
 
-    def __init__(self, location: Location, archive: Archive | None = None) -> None:
+    def __init__(self, location: Location, archive: Archive | None = None, prefix: str = "") -> None:
         self.location = location
+        self.prefix = prefix
         self.datasets: dict[str, Dataset] = {}
         self.groups: dict[str, Any] = {}
         self.addresses: dict[str, int] = {}
+        self.links: dict[str, Link] = {}
         self.outside: list[str] = []
         self.averages: dict[str, str] = {}
         # Where it starts in the file at `location`. None if it is compressed there.
@@ -103,8 +107,8 @@ class Hdf5File:
             raise DamagedError(cause, where=self.location, hint=COPY_AGAIN) from None
 
     def _walk(self) -> None:
-        pending = [("", self.root)]
-        seen = {self.root["/"].id}
+        pending = [(self.prefix, self.root)]
+        seen = {self.root["/"].id: self.prefix}
         while pending:
             path, group = pending.pop()
             self.groups[path] = group
@@ -114,7 +118,10 @@ class Hdf5File:
                 key = child_path(path, decode_name(name))
                 link = group.id.links.get_info(name)
                 if link.type == h5py.h5l.TYPE_SOFT:
-                    continue  # it repeats a name within the file, and can pass through an external link
+                    # It is not followed, as it can pass through an external link.
+                    stored = group.id.links.get_val(name)
+                    self.links[key] = Link(key_of_path(decode_name(stored), path, self.prefix), stored)
+                    continue
                 if link.type != h5py.h5l.TYPE_HARD:
                     self.outside.append(key)
                     continue
@@ -122,8 +129,10 @@ class Hdf5File:
                 member = group[name]
                 if isinstance(member, h5py.Dataset):
                     self._add_dataset(key, member)
-                elif isinstance(member, h5py.Group) and member.id not in seen:
-                    seen.add(member.id)
+                elif isinstance(member, h5py.Group) and member.id in seen:
+                    self.links[key] = Link(seen[member.id])
+                elif isinstance(member, h5py.Group):
+                    seen[member.id] = key
                     pending.append((key, member))
 
     def _add_dataset(self, key: str, dataset: Any) -> None:
@@ -150,7 +159,11 @@ class Hdf5File:
     def dataset(self, key: str) -> Any:
         if key in self.outside:
             raise CkptError(f"the values of {key} lie in another file, which we do not open", where=self.location)
-        return self.root[key]
+        return self.root[self.path_of(key)]
+
+    def path_of(self, key: str) -> bytes:
+        """A key's path within the file."""
+        return encode_name("/" + key.removeprefix(self.prefix).lstrip("/"))
 
     def chunks(self, entry: Entry, start: int, stop: int) -> Iterator[bytes]:
         """Through h5py, a band of rows at a time."""

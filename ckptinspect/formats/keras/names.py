@@ -11,6 +11,8 @@ LEGACY_NAME = "keras-legacy-h5"
 CONFIG_MEMBER = "config.json"
 METADATA_MEMBER = "metadata.json"
 WEIGHTS_MEMBER = "model.weights.h5"
+# In a KerasHub preset: what stands before the keys of the task's own weights.
+TASK_PREFIX = "task.weights.h5"
 # In a legacy file.
 OPTIMIZER_GROUP = "optimizer_weights"
 TOP_LEVEL_GROUP = "top_level_model_weights"

@@ -1,4 +1,4 @@
-"""Stripped copies of Keras files: `.keras`, both HDF5 layouts, sharded weights and unzipped models."""
+"""Stripped copies of Keras files: `.keras`, both HDF5 layouts, sharded weights, unzipped models and presets."""
 
 import json
 import re
@@ -10,10 +10,14 @@ from typing import Any
 
 from ckptinspect.errors import CkptError
 from ckptinspect.formats.archive import Archive
+from ckptinspect.formats.folder_copy import FolderCopy, files_beside
 from ckptinspect.formats.keras.copier import Copier
+from ckptinspect.formats.keras.hdf5 import Hdf5File
 from ckptinspect.formats.keras.names import CONFIG_MEMBER, WEIGHTS_MEMBER
-from ckptinspect.formats.keras.source import ArchiveSource, KerasSource, ShardedSource
-from ckptinspect.formats.writers import Rewriter, names_a_folder
+from ckptinspect.formats.keras.preset import PresetSource
+from ckptinspect.formats.keras.preset_finder import SHARD_INDEX, TASK_WEIGHTS, is_preset_file
+from ckptinspect.formats.keras.source import ArchiveSource, KerasSource
+from ckptinspect.formats.writers import LeftOut, Rewriter, has_no_suffix, names_a_folder
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.model.disk import Part
 from ckptinspect.model.plan import Item
@@ -21,8 +25,8 @@ from ckptinspect.model.roles import INFERENCE_ROLES, OPTIMIZER_ROLES
 from ckptinspect.model.variable import Variable, total_bytes
 from ckptinspect.progress import Meter
 from ckptinspect.rules import Rule
-from ckptinspect.storage.atomic import copy_file, staged
-from ckptinspect.storage.location import CHUNK_BYTES, LocalPath, PathLike
+from ckptinspect.storage.atomic import output_path, staged
+from ckptinspect.storage.location import CHUNK_BYTES, LocalPath, Location, PathLike
 from ckptinspect.text import decode_text
 
 _SHARDED_ENDING = ".weights.json"
@@ -47,34 +51,76 @@ class KerasRewriter(Rewriter):
             cause = "Keras loads an optimizer's variables all or none"
             raise CkptError(cause, where=self.checkpoint.path, hint="Change --keep.")
 
+    def other_suffixes(self) -> tuple[str, ...]:
+        return _endings_of(self.source.location.name)
+
     def target(self, out: PathLike) -> Path:
+        source = self.source
         target = super().target(out)
-        name = self.source.location.name
+        if names_a_folder(out):
+            return target
+        name = source.location.name
+        is_several_files = source.index is not None or source.folder is not None
+        if is_several_files and has_no_suffix(target):
+            return target / name
         endings = _endings_of(name)
-        if endings and not names_a_folder(out) and _endings_of(target.name) != endings:
+        if endings and _endings_of(target.name) != endings:
             raise CkptError(
                 "Keras tells formats by their names", where=target, hint=f"Give one that ends as {name} does."
             )
         return target
 
-    def write(self, out: Path, items: Sequence[Item], force: bool, meter: Meter) -> list[str]:
+    def left_out(self, out: Path | None, items: Sequence[Item]) -> list[LeftOut]:
         source = self.source
         for problem in source.problems:
-            if problem.rule is Rule.OUTSIDE_REFERENCE:
+            if problem.rule is Rule.OUTSIDE_REFERENCE and out is not None:
                 raise CkptError(f"{problem} A copy would lack them, so none is made.")
-        copier = Copier(source, items, meter)
-        has_config_beside = any(file.part is Part.CONFIG for file in source.files)
-        if isinstance(source, ShardedSource):
-            self._write_shards(out, copier, force)
-        elif has_config_beside and out.name == WEIGHTS_MEMBER:
-            self._write_folder(out, copier, force)
+        return self._files_left_out(out) + Copier(source, items).lost_links()
+
+    def _files_left_out(self, out: Path | None) -> list[LeftOut]:
+        source = self.source
+        if source.index is not None:
+            return files_beside(source, out)
+        if source.folder is None:
+            return []
+        if out is None or out.name == WEIGHTS_MEMBER:
+            return self._other_files(out.parent if out else None).left_out
+        reason = "the output is named as a weights file; give a folder to keep it"
+        others = FolderCopy(source.folder, None, known=source.inputs, rewritten=[source.location], dropped={})
+        return [LeftOut(name, reason) for name in sorted(others.top_names())] + others.left_out
+
+    def _other_files(self, out: Path | None) -> FolderCopy:
+        source = self.source
+        assert source.folder is not None
+        if not source.knows_its_assets:
+            cause = "the server does not list this folder, and the model may have assets whose names we cannot tell"
+            raise CkptError(cause, where=source.folder, hint="Download the folder, and strip it here.")
+        weights = [file.location for file in source.files if file.part in (Part.DATA, Part.INDEX)]
+        return FolderCopy(source.folder, out, known=source.inputs, rewritten=weights, dropped=self._unused_files())
+
+    def _unused_files(self) -> dict[str, str]:
+        """Why each file of the folder that must not be copied stays behind, by its path."""
+        return {}
+
+    def write(self, out: Path, items: Sequence[Item], force: bool, meter: Meter) -> list[str]:
+        source = self.source
+        copier = Copier(source, items)
+        notes = self._notes(copier)
+        if source.index is not None:
+            if not out.name.endswith(_SHARDED_ENDING):
+                cause = f"Keras finds sharded weights by a name that ends in {_SHARDED_ENDING}"
+                raise CkptError(cause, where=out, hint="Use one.")
+            with staged(out, force=force, inputs=source.inputs, companions=_shards_of(out)) as path:
+                _write_shards(path, source.index, source.stores, copier, meter)
+        elif source.folder is not None and out.name == WEIGHTS_MEMBER:
+            notes += self._write_folder(out, copier, force, meter)
         else:
             with staged(out, force=force, inputs=source.inputs) as path:
                 if isinstance(source, ArchiveSource):
-                    self._write_archive(path, source.archive, copier)
+                    self._write_archive(path, source.archive, copier, meter)
                 else:
-                    copier.copy(source.stores[0], path)
-        return self._notes(copier)
+                    copier.copy(source.stores[0], path, meter)
+        return notes
 
     def _notes(self, copier: Copier) -> list[str]:
         record = self.source.record
@@ -88,14 +134,16 @@ class KerasRewriter(Rewriter):
             notes.append(f"A model with the excluded layers loads it with {option}.")
         return notes
 
-    def _write_archive(self, path: Path, archive: Archive, copier: Copier) -> None:
+    def _write_archive(self, path: Path, archive: Archive, copier: Copier, meter: Meter) -> None:
         weights = path.with_name(f"{path.name}.weights")
-        copier.copy(self.source.stores[0], weights)
+        copier.copy(self.source.stores[0], weights, meter)
         config = copier.amended_config()
         with zipfile.ZipFile(path, "w") as copy:
+            copy.comment = archive.comment
             for name, info in archive.members.items():
                 member = zipfile.ZipInfo(name, info.date_time)
                 member.external_attr = info.external_attr
+                member.compress_type = info.compress_type
                 member.file_size = info.file_size
                 if name == CONFIG_MEMBER and config is not None:
                     copy.writestr(member, config)
@@ -105,37 +153,86 @@ class KerasRewriter(Rewriter):
                     shutil.copyfileobj(original, file, CHUNK_BYTES)
         weights.unlink()
 
-    def _write_folder(self, out: Path, copier: Copier, force: bool) -> None:
+    def _write_folder(self, out: Path, copier: Copier, force: bool, meter: Meter) -> list[str]:
         source = self.source
-        folder = source.location.parent
-        others = [file.location for file in source.files if file.part is not Part.DATA]
-        companions = {Path(file.path_below(folder)).parts[0] for file in others}
-        with staged(out, force=force, inputs=source.inputs, companions=companions) as path:
-            copier.copy(source.stores[0], path)
-            for file in others:
-                copy_file(file, path.parent / file.path_below(folder))
+        others = self._other_files(out.parent)
+        others.check_subfolders(out.parent)
+        inputs = [*source.inputs, *others.files]
+        with staged(out, force=force, inputs=inputs, companions=sorted(others.top_names()), folder=True) as path:
+            copier.copy(source.stores[0], path, meter)
+            others.write(path.parent)
             config = copier.amended_config()
             if config is not None:
                 path.with_name(CONFIG_MEMBER).write_text(config, "utf-8")
+        return others.notes()
 
-    def _write_shards(self, out: Path, copier: Copier, force: bool) -> None:
+
+class PresetRewriter(KerasRewriter):
+    """The copy is a folder. A preset's configs have no compile settings, so they go across as they are."""
+
+    def target(self, out: PathLike) -> Path:
+        target = output_path(out)
+        # A preset's weights stand for it, as an output too.
+        if target.name in (WEIGHTS_MEMBER, SHARD_INDEX) and not names_a_folder(out):
+            return output_path(target.parent)
+        if _endings_of(target.name) and not names_a_folder(out):
+            raise CkptError("is named like one file, and a preset is a folder", where=target, hint="Give a folder.")
+        return target
+
+    def _files_left_out(self, out: Path | None) -> list[LeftOut]:
+        return self._other_files(out).left_out
+
+    def _unused_files(self) -> dict[str, str]:
+        folder = self.source.location
+        used = {file.location.name for file in self.source.files if file.part is not Part.OTHER}
+        unused = [name for name in folder.listing() if is_preset_file(name) and name not in used]
+        return {folder.child(name).path: "an earlier save left it, and from_preset does not read it" for name in unused}
+
+    def write(self, out: Path, items: Sequence[Item], force: bool, meter: Meter) -> list[str]:
         source = self.source
-        if not out.name.endswith(_SHARDED_ENDING):
-            cause = f"Keras finds sharded weights by a name that ends in {_SHARDED_ENDING}"
-            raise CkptError(cause, where=out, hint="Use one.")
-        stem = out.name.removesuffix(_SHARDED_ENDING)
-        stores = [store for store in source.stores if copier.items.keys() & store.datasets.keys()] or source.stores[:1]
-        new_names = {store.location.name: f"{stem}_{number:05d}.weights.h5" for number, store in enumerate(stores)}
-        index = json.loads(decode_text(source.location.read()))
-        index["weight_map"] = _amended_map(index["weight_map"], new_names, copier)
-        if isinstance(index.get("metadata"), dict):
-            index["metadata"]["total_size"] = total_bytes(item.variable for item in copier.items.values())
-        shard_name = re.compile(rf"{re.escape(stem)}_\d{{5}}\.weights\.h5")
-        old_shards = filter(shard_name.fullmatch, LocalPath(str(out.parent)).listing())
-        with staged(out, force=force, inputs=source.inputs, companions=old_shards) as path:
-            for store in stores:
-                copier.copy(store, path.with_name(new_names[store.location.name]))
-            path.write_text(json.dumps(index, indent=4), "utf-8")
+        copier = Copier(source, items)
+        others = self._other_files(out)
+        others.check_subfolders(out)
+        backbone = [store for store in source.stores if not store.prefix]
+        main_name = WEIGHTS_MEMBER if source.index is None else SHARD_INDEX
+        # No file of an earlier preset may stay: its head would be loaded onto this backbone.
+        companions = {*others.top_names(), *filter(is_preset_file, LocalPath(str(out)).listing())} - {main_name}
+        inputs = [*source.inputs, *others.files]
+        with staged(out / main_name, force=force, inputs=inputs, companions=sorted(companions), folder=True) as path:
+            if source.index is None:
+                copier.copy(backbone[0], path, meter)
+            else:
+                _write_shards(path, source.index, backbone, copier, meter)
+            for store in source.stores:
+                if store.prefix:
+                    copier.copy(store, path.with_name(TASK_WEIGHTS), meter)
+            others.write(path.parent)
+        return ["Load the folder with from_preset.", *others.notes()]
+
+
+def rewriter_for(checkpoint: Checkpoint) -> KerasRewriter:
+    return PresetRewriter(checkpoint) if isinstance(checkpoint.source, PresetSource) else KerasRewriter(checkpoint)
+
+
+def _shards_of(index: Path) -> list[str]:
+    """The files that would be taken for the shards of an index at this path."""
+    shard_name = re.compile(rf"{re.escape(index.name.removesuffix(_SHARDED_ENDING))}_\d{{5}}\.weights\.h5")
+    return list(filter(shard_name.fullmatch, LocalPath(str(index.parent)).listing()))
+
+
+def _write_shards(path: Path, original: Location, stores: list[Hdf5File], copier: Copier, meter: Meter) -> None:
+    """Write the index at `path`, and beside it the shards that still hold something."""
+    stem = path.name.removesuffix(_SHARDED_ENDING)
+    stores = [store for store in stores if copier.keeps_some_of(store)] or stores[:1]
+    new_names = {store.location.name: f"{stem}_{number:05d}.weights.h5" for number, store in enumerate(stores)}
+    index = json.loads(decode_text(original.read()))
+    index["weight_map"] = _amended_map(index["weight_map"], new_names, copier)
+    if isinstance(index.get("metadata"), dict):
+        keys = {key for store in stores for key in store.datasets}
+        index["metadata"]["total_size"] = total_bytes(copier.items[key].variable for key in keys & copier.items.keys())
+    for store in stores:
+        copier.copy(store, path.with_name(new_names[store.location.name]), meter)
+    path.write_text(json.dumps(index, indent=4), "utf-8")
 
 
 def _endings_of(name: str) -> tuple[str, ...]:

@@ -10,9 +10,12 @@ from ckptinspect.errors import ForeignError, damage_in
 from ckptinspect.formats.archive import Archive
 from ckptinspect.formats.finder import files_below
 from ckptinspect.formats.keras import names
+from ckptinspect.formats.keras.assets import assets_by_name
 from ckptinspect.formats.keras.hdf5 import Hdf5File, child_path, name_list, text_of
+from ckptinspect.formats.keras.links import resolved
 from ckptinspect.formats.keras.names import CONFIG_MEMBER, METADATA_MEMBER, WEIGHTS_MEMBER
 from ckptinspect.formats.keras.record import KerasRecord
+from ckptinspect.formats.other_files import count_other_files
 from ckptinspect.formats.shards import read_shard_index
 from ckptinspect.model.disk import DiskPart, Part
 from ckptinspect.model.naming import SLASHES
@@ -49,12 +52,18 @@ class KerasSource(Source):
         self.naming = SLASHES
         self.record = KerasRecord()
         self.stores: list[Hdf5File] = []
+        # The index of its shards, if it has any.
+        self.index: Location | None = None
+        # The folder that a loader is given, for an unzipped model or a preset.
+        self.folder: Location | None = None
+        # False where that folder cannot be listed, and may hold assets whose names we cannot tell.
+        self.knows_its_assets = True
         self._store_of: dict[str, Hdf5File] = {}
 
-    def _add_store(self, file: Location, archive: Archive | None = None) -> None:
+    def _add_store(self, file: Location, archive: Archive | None = None, prefix: str = "") -> None:
         refuse_lfs_pointer(file)
         self.add_file(file, Part.DATA)
-        store = Hdf5File(file, archive)
+        store = Hdf5File(file, archive, prefix)
         self.stores.append(store)
         self._store_of.update(dict.fromkeys(store.datasets, store))
         self.record.averages.update(store.averages)
@@ -77,7 +86,7 @@ class KerasSource(Source):
             if layer in store.groups:
                 keys = [f"{layer}/{name}" for name in name_list(store.groups[layer], "weight_names")]
                 self.record.weight_names[layer] = [key for key in keys if key in store.datasets]
-                self.record.absent += [key for key in keys if key not in store.datasets]
+                self.record.absent += [key for key in keys if resolved(key, store.links) not in store.datasets]
 
     def _fill_table(self, *, names_shards: bool = False) -> None:
         numbers = {store: self.entries.add_file(store.location) for store in self.stores}
@@ -194,7 +203,8 @@ class ShardedSource(KerasSource):
 
     def __init__(self, location: Location) -> None:
         super().__init__(location)
-        for shard in read_shard_index(self):
+        self.index = location
+        for shard in read_shard_index(self, location):
             self._add_store(shard)
         self._fill_table(names_shards=True)
         self._describe_weights("Keras weights, sharded")
@@ -239,8 +249,14 @@ class Hdf5Source(KerasSource):
         self._describe("Keras model in a folder", "models.load_model, given the folder")
         self.add_file(config, Part.CONFIG)
         self.add_file(metadata, Part.CONFIG)
-        for asset in files_below(self.location.sibling("assets")):
+        folder = self.folder = self.location.parent
+        if folder.listing():
+            assets = files_below(folder.child("assets"))
+        else:
+            assets, self.knows_its_assets = assets_by_name(folder, self.record.model_config, self.stores[0].groups)
+        for asset in assets:
             self.add_file(asset, Part.ASSETS)
+        count_other_files(self, folder)
 
 
 def _is_vars_group(path: str) -> bool:

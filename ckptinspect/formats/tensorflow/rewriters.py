@@ -2,15 +2,17 @@
 
 import os
 from collections.abc import Sequence, Set
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
 
 from ckptinspect.errors import COPY_AGAIN, CkptError, DamagedError
+from ckptinspect.formats.folder_copy import FolderCopy
 from ckptinspect.formats.tensorflow.bundle_writer import write_bundle
 from ckptinspect.formats.tensorflow.checkpoint import TensorFlowSource
 from ckptinspect.formats.tensorflow.file_names import (
     MEMBER_ENDING,
     OBJECT_GRAPH_KEY,
+    SAVED_MODEL_FILES,
     SHARD_NAME,
     STATE_NAME,
     VARIABLES,
@@ -21,7 +23,7 @@ from ckptinspect.formats.tensorflow.in_use import TracedFunction, keys_read_by_o
 from ckptinspect.formats.tensorflow.savers import Changes, amend_graph, amended_object_graph
 from ckptinspect.formats.tensorflow.state_file import latest_path, state_text
 from ckptinspect.formats.tensorflow.store import TensorFlowPart
-from ckptinspect.formats.writers import Rewriter, names_a_folder, not_replaceable
+from ckptinspect.formats.writers import LeftOut, Rewriter, names_a_folder, not_replaceable
 from ckptinspect.graphs.load import read_saved_model
 from ckptinspect.graphs.nodes import Graph
 from ckptinspect.model.checkpoint import Checkpoint
@@ -33,12 +35,24 @@ from ckptinspect.progress import Meter
 from ckptinspect.protos.messages import parse
 from ckptinspect.protos.tensorflow_pb2 import SavedModel
 from ckptinspect.runtime import tensorflow
-from ckptinspect.storage.atomic import copy_file, output_path, staged
+from ckptinspect.storage.atomic import output_path, staged
 from ckptinspect.storage.location import LocalPath, Location, PathLike
 from ckptinspect.text import some_of
 
-# The fingerprint is left out: it would vouch for files that are no longer these.
-_COPIED_PARTS = (Part.ASSETS, TensorFlowPart.KERAS_METADATA, TensorFlowPart.DEBUG)
+_BUNDLE_PARTS = (Part.DATA, Part.INDEX)
+_WHY_DROPPED: dict[str, str] = {
+    TensorFlowPart.FINGERPRINT: "it identifies the original's files",
+    Part.LEFTOVER_SHARDS: "an earlier save left it, and the index does not use it",
+}
+# What TF Hub, TF-Agents and TF Serving add to a SavedModel. They are looked for where the folder cannot be listed.
+_WELL_KNOWN_FILES = (
+    ("tfhub_module.pb",),
+    ("smart_module.pb",),
+    ("policy_specs.pbtxt",),
+    ("collect_data_spec.pbtxt",),
+    ("assets.extra", "tf_serving_warmup_requests"),
+    ("debug", "saved_model_debug_info.pb"),
+)
 
 
 class FrozenGraphRewriter(Rewriter):
@@ -172,6 +186,24 @@ class SavedModelRewriter(_BundleRewriter):
     def target(self, out: PathLike) -> Path:
         return output_path(out)
 
+    def left_out(self, out: Path | None, items: Sequence[Item]) -> list[LeftOut]:
+        return self._other_files(out).left_out
+
+    def _other_files(self, out: Path | None) -> FolderCopy:
+        source = self.source
+        folder = source.location
+        assert source.graph_file is not None
+        known = [file.location for file in source.files]
+        if not folder.listing():
+            candidates = [reduce(lambda place, name: place.child(name), path, folder) for path in _WELL_KNOWN_FILES]
+            known += [file for file in candidates if file.is_file()]
+        dropped = {file.location.path: _WHY_DROPPED[file.part] for file in source.files if file.part in _WHY_DROPPED}
+        for graph_file in map(folder.child, SAVED_MODEL_FILES):
+            if graph_file.path != source.graph_file.path:
+                dropped[graph_file.path] = "it describes the original's variables, and loaders read saved_model.pb"
+        rewritten = [source.graph_file, *(file.location for file in source.files if file.part in _BUNDLE_PARTS)]
+        return FolderCopy(folder, out, known=known, rewritten=rewritten, dropped=dropped)
+
     def write(self, out: Path, items: Sequence[Item], force: bool, meter: Meter) -> list[str]:
         source = self.source
         assert source.graph_file is not None
@@ -181,15 +213,14 @@ class SavedModelRewriter(_BundleRewriter):
         message = _read_whole_saved_model(source.graph_file)
         for meta in message.meta_graphs:
             amend_graph(Graph(meta, str(source.graph_file)), source.entries, self._changes(items))
-        with staged(out, force=force, inputs=source.inputs, folder=True) as folder:
+        others = self._other_files(out)
+        with staged(out, force=force, inputs=[*source.inputs, *others.files], folder=True) as folder:
             (folder / VARIABLES).mkdir(parents=True)
+            others.write(folder)
             if source.entries:
                 self._write_variables(folder / VARIABLES / VARIABLES, items, meter)
             (folder / "saved_model.pb").write_bytes(message.SerializeToString())
-            for file in source.files:
-                if file.part in _COPIED_PARTS:
-                    copy_file(file.location, folder / file.location.path_below(source.location))
-        return []
+        return others.notes()
 
 
 def _read_whole_saved_model(file: Location) -> SavedModel:

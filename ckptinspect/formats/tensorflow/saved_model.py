@@ -8,6 +8,7 @@ from typing import Any
 
 from ckptinspect.errors import DamagedError, damage_in
 from ckptinspect.formats.finder import files_below
+from ckptinspect.formats.other_files import count_other_files
 from ckptinspect.formats.tensorflow.checkpoint import TensorFlowSource
 from ckptinspect.formats.tensorflow.file_names import FINGERPRINT, KERAS_METADATA, SAVED_MODEL_FILES, VARIABLES
 from ckptinspect.formats.tensorflow.store import Store, TensorFlowPart
@@ -23,15 +24,17 @@ from ckptinspect.rules import Caveat, Rule
 from ckptinspect.storage.lfs import refuse_lfs_pointer
 from ckptinspect.storage.location import Location
 
-# By the name in the model's folder. Logs and checkpoints often share the folder, and are no part of the model.
+# By the name in the model's folder.
 _PARTS: dict[str, StrEnum] = {
     FINGERPRINT: TensorFlowPart.FINGERPRINT,
     KERAS_METADATA: TensorFlowPart.KERAS_METADATA,
     "assets": Part.ASSETS,
     "assets.extra": Part.ASSETS,
     "debug": TensorFlowPart.DEBUG,
-    VARIABLES: Part.LEFTOVER_SHARDS,
+    VARIABLES: Part.OTHER,
 }
+# In `variables/`: what an earlier or unfinished save of the same bundle left.
+_LEFTOVER = re.compile(r"variables(?:\.data-\d{5}-of-\d{5}|_temp|\.index\.tempstate)")
 # A name from the graph is followed only if it stays in the folder.
 _PLAIN_FILE_NAME = re.compile(r"(?!\.\.?$)[^/\\:]+")
 _COPY_FOLDER = "Copy the whole folder."
@@ -52,6 +55,7 @@ class SavedModelSource(TensorFlowSource):
         self._read_graphs()
         self._add_listed_files()
         self._add_named_files()
+        count_other_files(self, folder)
         if any(file.part is TensorFlowPart.KERAS_METADATA for file in self.files):
             self.description = "SavedModel, written by Keras 2"
             self.loader = "tf.saved_model.load, or tf_keras.models.load_model"
@@ -79,8 +83,10 @@ class SavedModelSource(TensorFlowSource):
             place = self.location.child(name)
             files = files_below(place) if members[name].is_dir else [place]
             for file in files:
-                if file.path not in counted:
-                    self.add_file(file, part)
+                if file.path in counted:
+                    continue
+                is_leftover = name == VARIABLES and _LEFTOVER.match(file.path_below(place))
+                self.add_file(file, Part.LEFTOVER_SHARDS if is_leftover else part)
 
     def _add_named_files(self) -> None:
         """A web server lists no folders, so files are also looked for by name."""
