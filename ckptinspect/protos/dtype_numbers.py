@@ -23,7 +23,9 @@ def dtype_of(number: int) -> DType:
     return _DTYPES.get(number) or dtypes.unknown(number)
 
 
-_NUMBERS = {name: DataType.Value(enum_name(dtype)) for name, dtype in dtypes.BY_NAME.items()}
+_ENUM_NAMES = set(DataType.keys())
+_IN_TENSORFLOW = [dtype for dtype in dtypes.BY_NAME.values() if enum_name(dtype) in _ENUM_NAMES]
+_NUMBERS = {dtype.name: DataType.Value(enum_name(dtype)) for dtype in _IN_TENSORFLOW}
 _DTYPES: dict[int, DType] = {
-    DataType.Value(enum_name(dtype) + ending): dtype for dtype in dtypes.BY_NAME.values() for ending in ("", "_REF")
+    DataType.Value(enum_name(dtype) + ending): dtype for dtype in _IN_TENSORFLOW for ending in ("", "_REF")
 }
