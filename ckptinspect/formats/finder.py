@@ -74,6 +74,13 @@ class Finder:
         return False
 
 
+def below(folder: Location, path: str) -> Location:
+    """The place at a relative path, whose parts are divided by slashes."""
+    for name in path.split("/"):
+        folder = folder.child(name)
+    return folder
+
+
 def files_below(folder: Location) -> list[Location]:
     files: list[Location] = []
     for place, members in folder.walk():

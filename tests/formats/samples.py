@@ -90,7 +90,7 @@ def _frozen_graph(folder):
 
 
 def write_preset(folder, *, sharded=False):
-    """The layout of KerasHub's `save_to_preset`, after training. Returns the task, whose first layer is the backbone."""
+    """The layout of KerasHub's `save_to_preset`, with an optimizer. Returns the task, whose first layer is the backbone."""
     import keras
 
     keras.utils.set_random_seed(0)
@@ -98,7 +98,7 @@ def write_preset(folder, *, sharded=False):
     backbone = keras.Sequential(layers, name="backbone")
     task = keras.Sequential([keras.Input((40,)), backbone, keras.layers.Dense(3, name="head")], name="task")
     task.compile("adam", "mse")
-    task.train_on_batch(noise(4, 40), noise(4, 3))
+    task.optimizer.build(task.trainable_variables)
     (folder / "assets/tokenizer").mkdir(parents=True)
     if sharded:
         backbone.save_weights(folder / "model.weights.json", max_shard_size=5000 / 1024**3)

@@ -45,7 +45,7 @@ def test_a_saved_models_other_files_are_counted_and_copied(tmp_path):
     assert OTHERS.items() <= files_of(tmp_path / "small").items()
     assert names_left_out(result) == ["fingerprint.pb", "variables/variables.data-00001-of-00002"]
     assert strip(model, dry_run=True).left_out == result.left_out
-    assert tf.saved_model.load(result.out)(["pear"])["total"].numpy().tolist() == [16]
+    assert tf.saved_model.load(result.out)(["pear", "plum"])["total"].numpy().tolist() == [16, 18]
 
 
 def test_checkpoints_in_a_models_folder_are_copied_and_counted_once(tmp_path):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from ckptinspect.formats.finder import below
 from ckptinspect.formats.keras.config import class_of, settings
 from ckptinspect.storage.location import Location
 
@@ -35,12 +36,19 @@ def objects_in(config: Any) -> Iterator[dict[str, Any]]:
 
 def assets_by_name(folder: Location, config: Any, groups: Iterable[str]) -> NamedAssets:
     """A layer's assets lie under the same path as its group in the weights file."""
-    candidates = [_below(folder, f"assets/{path}/vocabulary.txt") for path in groups if _is_lookup_group(path)]
-    files = [file for file in candidates if file.is_file()]
+    lookups = list(filter(_is_lookup_group, groups))
+    files = _vocabularies(folder, lookups)
+    # TextVectorization saves its vocabulary a second time, as that of the layer inside it.
+    inner_files = _vocabularies(folder, [f"{path}/_lookup_layer" for path in lookups])
     objects = list(objects_in(config))
     has_custom_class = any(not _KERAS_MODULE.match(str(item.get("module", "keras"))) for item in objects)
     expected = sum(map(_saves_a_vocabulary, objects))
-    return NamedAssets(files, are_all=bool(objects) and not has_custom_class and len(files) >= expected)
+    return NamedAssets(files + inner_files, are_all=bool(objects) and not has_custom_class and len(files) >= expected)
+
+
+def _vocabularies(folder: Location, groups: list[str]) -> list[Location]:
+    candidates = [below(folder, f"assets/{path}/vocabulary.txt") for path in groups]
+    return [file for file in candidates if file.is_file()]
 
 
 def _is_lookup_group(path: str) -> bool:
@@ -51,9 +59,3 @@ def _is_lookup_group(path: str) -> bool:
 def _saves_a_vocabulary(layer: dict[str, Any]) -> bool:
     """A vocabulary that was given as a list is in the config."""
     return class_of(layer) in _LOOKUP_CLASSES and not isinstance(settings(layer).get("vocabulary"), list | dict)
-
-
-def _below(folder: Location, path: str) -> Location:
-    for name in path.split("/"):
-        folder = folder.child(name)
-    return folder

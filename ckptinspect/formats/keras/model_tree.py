@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from ckptinspect.classify.weight_names import creation_rank
 from ckptinspect.formats.keras.config import class_of, inner_layers, kind_of, settings
+from ckptinspect.formats.keras.names import TASK_PREFIX
 from ckptinspect.formats.keras.record import KerasRecord
 from ckptinspect.model import limits
 from ckptinspect.text import natural_key
@@ -98,6 +99,9 @@ class ModelTree:
 
     def _place(self, path: str) -> _Place:
         """List items lie in the config and the file in the model's order. Attributes do not, but their names count."""
+        if path == TASK_PREFIX:
+            # A preset's task makes its own layers after its backbone.
+            return _Place(rank=creation_rank(path) + 1)
         if path in self._place_in_config:
             return _Place(position=self._place_in_config[path])
         parent, _, attribute = path.rpartition("/")

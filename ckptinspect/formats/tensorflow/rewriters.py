@@ -2,10 +2,11 @@
 
 import os
 from collections.abc import Sequence, Set
-from functools import cached_property, reduce
+from functools import cached_property
 from pathlib import Path
 
 from ckptinspect.errors import COPY_AGAIN, CkptError, DamagedError
+from ckptinspect.formats.finder import below
 from ckptinspect.formats.folder_copy import FolderCopy
 from ckptinspect.formats.tensorflow.bundle_writer import write_bundle
 from ckptinspect.formats.tensorflow.checkpoint import TensorFlowSource
@@ -46,12 +47,12 @@ _WHY_DROPPED: dict[str, str] = {
 }
 # What TF Hub, TF-Agents and TF Serving add to a SavedModel. They are looked for where the folder cannot be listed.
 _WELL_KNOWN_FILES = (
-    ("tfhub_module.pb",),
-    ("smart_module.pb",),
-    ("policy_specs.pbtxt",),
-    ("collect_data_spec.pbtxt",),
-    ("assets.extra", "tf_serving_warmup_requests"),
-    ("debug", "saved_model_debug_info.pb"),
+    "tfhub_module.pb",
+    "smart_module.pb",
+    "policy_specs.pbtxt",
+    "collect_data_spec.pbtxt",
+    "assets.extra/tf_serving_warmup_requests",
+    "debug/saved_model_debug_info.pb",
 )
 
 
@@ -195,7 +196,7 @@ class SavedModelRewriter(_BundleRewriter):
         assert source.graph_file is not None
         known = [file.location for file in source.files]
         if not folder.listing():
-            candidates = [reduce(lambda place, name: place.child(name), path, folder) for path in _WELL_KNOWN_FILES]
+            candidates = [below(folder, path) for path in _WELL_KNOWN_FILES]
             known += [file for file in candidates if file.is_file()]
         dropped = {file.location.path: _WHY_DROPPED[file.part] for file in source.files if file.part in _WHY_DROPPED}
         for graph_file in map(folder.child, SAVED_MODEL_FILES):
