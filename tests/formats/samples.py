@@ -90,7 +90,7 @@ def _frozen_graph(folder):
 
 
 def write_preset(folder, *, sharded=False):
-    """The layout of KerasHub's `save_to_preset`, with an optimizer. Returns the task, whose first layer is the backbone."""
+    """The layout of KerasHub's `save_to_preset`. Returns the compiled task, whose first layer is the backbone."""
     import keras
 
     keras.utils.set_random_seed(0)
