@@ -234,7 +234,11 @@ def _aligned(side: Checkpoint, other: Checkpoint) -> Checkpoint:
 def _items(side: Checkpoint, other: Checkpoint, ema: str | None) -> list[Item]:
     """`ema` applies to each side that has averages. If neither has any, the plan says so."""
     only_other_has_averages = not side.rows_with_role(Role.AVERAGE) and other.rows_with_role(Role.AVERAGE)
-    return plan(side, side.select("global"), ema=None if only_other_has_averages else ema)
+    items = plan(side, side.select("global"), ema=None if only_other_has_averages else ema)
+    former = side.columns.former_labels
+    if not former:
+        return items
+    return [item._replace(former_label=former.get(item.variable.name, "")) for item in items]
 
 
 def _names(side: Checkpoint, rows: Sequence[int]) -> set[str]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ckptinspect.analysis.renames import Shapes, infer_rename, renamed
 from ckptinspect.errors import CkptError
-from ckptinspect.model.naming import SLASHES, Naming
+from ckptinspect.model.naming import SLASHES, VALUE_SUFFIX, Naming
 from ckptinspect.model.plan import Item
 from ckptinspect.model.roles import INFERENCE_ROLES
 from ckptinspect.text import plural
@@ -50,9 +50,24 @@ def pair(ours: list[Item], theirs: list[Item]) -> Pairing:
     if len(ours) == len(theirs) and all(map(_are_alike, ours, theirs)):
         return Pairing(list(map(Match, ours, theirs)), [], [])  # two steps of one run
     pairing = Pairing([], ours, theirs)
-    ways = (_key, _label) if _have_one_layout(ours, theirs) else (_chosen_name, _label, _key)
-    for name_of in ways:
-        pairing = _pair_by(pairing, name_of, name_of)
+    if _have_one_layout(ours, theirs):
+        return _pair_by_labels(_pair_by(pairing, _key, _key), [_label])
+    return _pair_by(_pair_by_labels(pairing, [_chosen_name, _label]), _key, _key)
+
+
+def _pair_by_labels(pairing: Pairing, ways: Sequence[Callable[[Item], str]]) -> Pairing:
+    """A listing or an export from an earlier release has that release's labels.
+
+    A former label can be another weight's label now, so the labels that pair the most go first.
+    """
+    steps = [(name_of, name_of) for name_of in ways]
+    if any(item.former_label for item in (*pairing.removed, *pairing.added)):
+        by_label = len(_pair_by(pairing, _label, _label).matches)
+        for step in ((_former_label, _label), (_label, _former_label)):
+            pairs_more = len(_pair_by(pairing, *step).matches) > by_label
+            steps.insert(0 if pairs_more else len(steps), step)
+    for our_name, their_name in steps:
+        pairing = _pair_by(pairing, our_name, their_name)
     return pairing
 
 
@@ -89,8 +104,14 @@ def _is_relabelled(match: Match) -> bool:
     key = match.ours.name
     if key != match.theirs.name or match.ours.variable.role not in INFERENCE_ROLES:
         return False
-    labels = {match.ours.variable.label, match.theirs.variable.label}
-    return len(labels) == 2 and key not in labels
+    ours, theirs = match
+    if ours.label in (theirs.label, theirs.former_label) or theirs.label == ours.former_label:
+        return False
+    return _has_own_label(ours) and _has_own_label(theirs)
+
+
+def _has_own_label(item: Item) -> bool:
+    return item.variable.name not in (item.label, item.label + VALUE_SUFFIX)
 
 
 def _pair_by(pairing: Pairing, our_name: Callable[[Item], str], their_name: Callable[[Item], str]) -> Pairing:
@@ -141,10 +162,16 @@ def _label(item: Item) -> str:
     return item.name if _is_renamed(item) else item.label.removesuffix(":0")
 
 
+def _former_label(item: Item) -> str:
+    if _is_renamed(item) or not item.former_label:
+        return _label(item)
+    return item.former_label.removesuffix(":0")
+
+
 def _chosen_name(item: Item) -> str:
     """The label, or the place of a layer that Keras named: it counts `dense_2` across all models of a process."""
     variable = item.variable
-    if _is_renamed(item) or variable.label == variable.name:
+    if _is_renamed(item) or not _has_own_label(item):
         return _label(item)
     key = variable.slot_of or variable.name
     position = _POSITIONAL_KEY.search(key)

@@ -67,7 +67,8 @@ def _in_scope(checkpoint: Checkpoint, scope: str) -> list[Variable]:
         own = variable.scope + separator
         if own.startswith(prefix):
             return True
-        return any(fnmatchcase(own, pattern) or fnmatchcase(variable.label, pattern) for pattern in patterns)
+        names = (own, variable.label, checkpoint.columns.former_labels.get(variable.name, variable.label))
+        return any(fnmatchcase(name, pattern) for name in names for pattern in patterns)
 
     return list(filter(is_inside, saved))
 

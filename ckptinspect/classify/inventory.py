@@ -22,9 +22,11 @@ def classify(source: Source, read_evidence: Callable[[Ledger], None]) -> Checkpo
     read_slot_names(ledger)
     read_names(ledger)
     _decide_the_rest(ledger)
-    _label_slots(ledger)
-    _make_labels_unique(ledger)
-    return Checkpoint(source, _columns(ledger))
+    former_labels = _former_labels(ledger)
+    _label_slots(ledger, ledger.labels)
+    _label_by_tidy_keys(ledger)
+    _make_labels_unique(ledger, ledger.labels)
+    return Checkpoint(source, _columns(ledger, former_labels))
 
 
 def _decide_the_rest(ledger: Ledger) -> None:
@@ -40,18 +42,38 @@ def _decide_the_rest(ledger: Ledger) -> None:
         ledger.verdicts[name] = verdict
 
 
-def _label_slots(ledger: Ledger) -> None:
+def _former_labels(ledger: Ledger) -> dict[str, str]:
+    """The labels as an earlier release finished them. It labelled every other tensor by its whole key."""
+    if not ledger.former_labels and not ledger.source.naming.key_suffix:
+        return {}
+    given = {name: label for name, label in ledger.former_labels.items() if label != name}
+    labels = {name: label for name, label in (ledger.labels | ledger.former_labels).items() if label != name}
+    _label_slots(ledger, labels)
+    labels.update(given)
+    _make_labels_unique(ledger, labels)
+    return {name: labels.get(name, name) for name in ledger.entries}
+
+
+def _label_slots(ledger: Ledger, labels: dict[str, str]) -> None:
     """A slot is called after its owner, where either has a label."""
     naming = ledger.source.naming
-    labels = ledger.labels
     for name, slot in ledger.slot_names.items():
         owner = ledger.owners.get(name)
         if owner and (owner in labels or name in labels):
             labels[name] = naming.join([naming.tidy(labels.get(owner) or owner), slot])
 
 
-def _make_labels_unique(ledger: Ledger) -> None:
-    labels = ledger.labels
+def _label_by_tidy_keys(ledger: Ledger) -> None:
+    """A tensor without a label is called by its key, less the ending that most keys have."""
+    naming = ledger.source.naming
+    if not naming.key_suffix:
+        return
+    tidy_keys = {name: naming.tidy(name) for name in ledger.entries if name not in ledger.labels}
+    # They come first, so that in a clash it is the other label that gets a number.
+    ledger.labels = {name: label for name, label in tidy_keys.items() if label not in ledger.entries} | ledger.labels
+
+
+def _make_labels_unique(ledger: Ledger, labels: dict[str, str]) -> None:
     if not labels:
         return
     taken = {name for name in ledger.entries if name not in labels}
@@ -63,8 +85,9 @@ def _make_labels_unique(ledger: Ledger) -> None:
         taken.add(labels[name])
 
 
-def _columns(ledger: Ledger) -> Classification:
+def _columns(ledger: Ledger, former_labels: dict[str, str]) -> Classification:
     names = ledger.entries.names
+    tidy = ledger.source.naming.tidy
     verdicts = list(map(ledger.verdicts.__getitem__, names))
     roles = [verdict.role for verdict in verdicts]
     owners = list(map(ledger.owners.get, names))
@@ -78,6 +101,11 @@ def _columns(ledger: Ledger) -> Classification:
         recorded_sets=ledger.recorded_sets,
         optimizers=tuple(ledger.optimizers),
         style=ledger.style,
+        former_labels={
+            name: tidy(label)
+            for name, label in former_labels.items()
+            if tidy(label) != tidy(ledger.labels.get(name, name))
+        },
     )
 
 

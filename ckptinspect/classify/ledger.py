@@ -32,6 +32,9 @@ class Ledger:
         self.owners: dict[str, str] = {}
         self.slot_names: dict[str, str] = {}
         self.labels: dict[str, str] = {}
+        # The label that an earlier release gave, where that differs: the key itself, if it gave none.
+        # A slot's follows from its owner's, and `#2` is added as it is to labels.
+        self.former_labels: dict[str, str] = {}
         self.scopes: dict[str, str] = {}
         self.devices: dict[str, str] = {}
         self.recorded_sets: dict[str, set[str]] = {}

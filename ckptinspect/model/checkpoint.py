@@ -37,6 +37,8 @@ class Classification(NamedTuple):
     recorded_sets: Mapping[str, set[str]]
     optimizers: tuple[str, ...]
     style: Style
+    # By key, the label that an earlier release gave, where it differs. Users' patterns and files still hold those.
+    former_labels: Mapping[str, str] = {}
 
 
 class Checkpoint:
@@ -102,13 +104,24 @@ class Checkpoint:
         return [row for row, name in enumerate(self.source.entries.names) if name in recorded]
 
     def rows_matching(self, patterns: Iterable[str]) -> list[int]:
-        """The rows whose key or label is one of the patterns, or fits one as a glob."""
+        """The rows whose key or label is one of the patterns, or fits one as a glob. A former label counts too."""
         patterns = list(patterns)
         if not patterns:
             return []
         matches = Selector(patterns, self.naming).matches
         pairs = zip(self.source.entries.names, self.columns.labels, strict=True)
-        return [row for row, (name, label) in enumerate(pairs) if matches(name, label)]
+        rows = [row for row, (name, label) in enumerate(pairs) if matches(name, label)]
+        by_former_label = [row for row, label in self._former_labels.items() if matches(label, label)]
+        return sorted({*rows, *by_former_label}) if by_former_label else rows
+
+    @cached_property
+    def _former_labels(self) -> dict[int, str]:
+        """By row. One that is now another tensor's label means only that tensor."""
+        if not self.columns.former_labels:
+            return {}
+        current = set(self.columns.labels)
+        row_of = self.source.entries.row_of
+        return {row_of[name]: label for name, label in self.columns.former_labels.items() if label not in current}
 
     def rows_under(self, patterns: Sequence[str]) -> list[int]:
         """As `rows_matching`, but a scope's name also stands for all that is in it."""

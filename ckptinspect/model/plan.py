@@ -13,3 +13,5 @@ class Item(NamedTuple):
     variable: Variable
     # The variable's label, without the ending that most of its format's keys have.
     label: str
+    # The label that an earlier release gave it, if that differs. Only `diff` fills it.
+    former_label: str = ""

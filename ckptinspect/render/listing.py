@@ -77,7 +77,8 @@ def listing_view(
 
 def _name_columns(checkpoint: Checkpoint, variables: Sequence[Variable], *, long: bool) -> list[Column]:
     separator = checkpoint.naming.separator
-    if all(variable.label == variable.name for variable in variables):
+    tidy = checkpoint.naming.tidy
+    if all(variable.label in (variable.name, tidy(variable.name)) for variable in variables):
         return [columns.text("name", folds=True, separator=separator)]
     return [columns.text("label", folds=True, separator=separator), columns.text("name", spare=not long)]
 

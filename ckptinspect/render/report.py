@@ -39,7 +39,7 @@ def report_page(checkpoint: Checkpoint, sizes: Sizes, estimates: Estimates, audi
 def _row(checkpoint: Checkpoint, variable: Variable) -> list[Any]:
     """In the order of the page's columns."""
     label = checkpoint.naming.tidy(variable.label)
-    key = "" if variable.name == variable.label else variable.name
+    key = "" if checkpoint.naming.tidy(variable.name) == label else variable.name
     return [label, key, format_shape(variable.shape), variable.dtype, variable.elements, variable.bytes, variable.role]
 
 

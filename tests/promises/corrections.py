@@ -16,8 +16,12 @@ class Correction:
     cases: str
     fields: str
     corrected: object = ANY_VALUE
+    # If given, it must match the whole released value.
+    released: str | None = None
 
     def explains(self, case: str, change: Change) -> bool:
+        if self.released is not None and not re.fullmatch(self.released, str(change.released)):
+            return False
         if not re.search(self.cases, case) or not re.fullmatch(self.fields, change.field):
             return False
         if self.corrected is ANY_VALUE:
@@ -26,6 +30,12 @@ class Correction:
 
 
 CORRECTIONS = [
+    Correction(
+        reason="A label had TensorFlow's `/.ATTRIBUTES/VARIABLE_VALUE` in JSON and CSV, and not in tables or exports.",
+        cases=r"",
+        fields=r".*\.label",
+        released=r".*/\.ATTRIBUTES/VARIABLE_VALUE",
+    ),
     Correction(
         reason="Dotted names had no scopes, and their optimizer state and statistics were taken for trainable weights.",
         cases=r"^ls .*dotted\.safetensors",
