@@ -1,14 +1,21 @@
 """Why a checkpoint is as large as it is, in sentences. They are the `summary` of the result of `size`."""
 
-from collections import Counter
+import glob
+import shlex
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from ckptinspect.classify import optimizers
+from ckptinspect.classify.names import is_named_like_a_counter, replay_buffer_path
 from ckptinspect.model.checkpoint import Checkpoint
+from ckptinspect.model.constants import constants_of
 from ckptinspect.model.evidence import Evidence
 from ckptinspect.model.roles import INFERENCE_ROLES, OPTIMIZER_ROLES, Role
 from ckptinspect.rules import VALUES_MISSING
 from ckptinspect.text import format_bytes, plural, some_of
+
+_MOST_PATTERNS = 3
+_VALUES_UNREAD = "No values were read, so they may not be finite; `ckptinspect audit` checks that."
 
 
 class Resuming(NamedTuple):
@@ -31,9 +38,25 @@ class SizeSummary:
         self._optimizers = [name for name in checkpoint.optimizers if name not in unnamed]
         self._title = " and ".join(map(optimizers.title, self._optimizers))
         self._needs_no_slots = bool(self._optimizers) and all(map(optimizers.can_be_slotless, self._optimizers))
+        evidence = checkpoint.columns.evidence
+        bookkeeping = checkpoint.rows_with_role(Role.BOOKKEEPING)
+        self.duplicates = [row for row in bookkeeping if evidence[row] is Evidence.DUPLICATE]
+        self.constants = constants_of(checkpoint)
+        self.constant_bytes = sum(constant.bytes for constant in self.constants)
+        self.outside_bytes = checkpoint.source.asset_bytes + self.constant_bytes
+        # Then a ratio of variables alone would say nothing of the model.
+        self.lives_outside_variables = self.outside_bytes > self._needed
 
     def sentences(self) -> list[str]:
-        sentences = [self._optimizer_cost(), self._average_cost(), self.resuming().sentence, *self._caveats()]
+        sentences = [
+            self._optimizer_cost(),
+            self._outside_cost(),
+            self._duplicate_cost(),
+            self._average_cost(),
+            self.resuming().sentence,
+            *self._caveats(),
+            *self._suggestions(),
+        ]
         return [sentence for sentence in sentences if sentence]
 
     def _bytes_of(self, *roles: Role) -> int:
@@ -41,8 +64,8 @@ class SizeSummary:
 
     def _optimizer_cost(self) -> str:
         if not self._needed:
-            return "It holds no weights."
-        needs = f"the {format_bytes(self._needed)} that inference needs"
+            return "Its variables hold no weights." if self.outside_bytes else "It holds no weights."
+        needs = f"the {format_bytes(self._needed)}{' of variables' if self.outside_bytes else ''} that inference needs"
         if self._slots:
             times = (self._needed + self._bytes_of(*OPTIMIZER_ROLES)) / self._needed
             title = "SGD with momentum" if self._optimizers == ["sgd"] else self._title
@@ -53,6 +76,76 @@ class SizeSummary:
         if self._optimizers:
             return f"It was trained with {self._title}, whose slots are not saved beside {needs}."
         return f"No optimizer slots are saved beside {needs}."
+
+    def _outside_cost(self) -> str:
+        if not self.outside_bytes:
+            return ""
+        parts = []
+        if self._checkpoint.source.asset_bytes:
+            parts.append(f"{format_bytes(self._checkpoint.source.asset_bytes)} of assets")
+        if self.constants:
+            names = some_of(constant.name for constant in self.constants)
+            parts.append(f"{format_bytes(self.constant_bytes)} of constants in the graph ({names})")
+        in_all = format_bytes(self._needed + self.outside_bytes)
+        sentence = f"Outside its variables, inference needs {' and '.join(parts)}: {in_all} in all."
+        if self.lives_outside_variables and self._needed:
+            return f"{sentence} That is most of the model, so the overhead counts it."
+        return sentence
+
+    def _duplicate_cost(self) -> str:
+        if not self.duplicates:
+            return ""
+        count = len(self.duplicates)
+        subject = (
+            "Every weight is" if count >= len(self._weights) else f"{count:,} of {len(self._weights):,} weights are"
+        )
+        size = format_bytes(self._checkpoint.bytes_of(self.duplicates))
+        return (
+            f"{subject} stored twice. No function reads the second copies ({size}, counted as bookkeeping); "
+            "`strip` and `export` leave them out."
+        )
+
+    def _suggestions(self) -> list[str]:
+        """What only its name sets apart from the weights stays among them, and the user decides."""
+        checkpoint = self._checkpoint
+        table = checkpoint.source.entries
+        buffers = defaultdict(list)
+        counters = []
+        for row in self._rows_not_known_to_train():
+            label = checkpoint.columns.labels[row]
+            path = replay_buffer_path(table.names[row]) or replay_buffer_path(label)
+            if path:
+                buffers[path].append(row)
+            elif not table.types[row].shape and is_named_like_a_counter(checkpoint.naming.with_slashes(label)):
+                counters.append(label)
+        notes = []
+        for path, rows in buffers.items():
+            size = format_bytes(checkpoint.bytes_of(rows))
+            rest = format_bytes(self._needed - checkpoint.bytes_of(rows))
+            notes.append(
+                f"{path} ({size}) is named like a replay buffer, but only the name says so, and it is counted as "
+                f"needed. --exclude {shlex.quote(glob.escape(path) + '/*')} leaves it out, and {rest} remains."
+            )
+        if counters:
+            separator = checkpoint.naming.separator
+            patterns = [glob.escape(label) for label in counters]
+            if len(counters) > _MOST_PATTERNS:
+                patterns = sorted({f"*{separator}{checkpoint.naming.leaf_of(pattern)}" for pattern in patterns})
+            flags = " ".join(f"--exclude {shlex.quote(pattern)}" for pattern in patterns[:_MOST_PATTERNS])
+            notes.append(
+                f"Named like step counters, and counted as needed: {some_of(counters)}. To leave out: {flags}."
+            )
+        return notes
+
+    def _rows_not_known_to_train(self) -> list[int]:
+        if self._checkpoint.source.holds_constants:
+            return []
+        columns = self._checkpoint.columns
+        return [
+            row
+            for row in self._weights
+            if columns.roles[row] is not Role.TRAINABLE or columns.evidence[row] is Evidence.ASSUMED
+        ]
 
     def _average_cost(self) -> str:
         averages = self._bytes_of(Role.AVERAGE)
@@ -81,16 +174,17 @@ class SizeSummary:
             return Resuming(False)
         if any(problem.rule in VALUES_MISSING for problem in source.problems):
             return Resuming(False, "Training cannot resume from these files: values are missing.")
+        if self.lives_outside_variables and not self._checkpoint.rows_with_role(Role.TRAINABLE):
+            return Resuming(False)
         if self._slots:
             trained = self._checkpoint.rows_with_role(Role.TRAINABLE)
             without = sum(1 for row in trained if source.entries.names[row] not in self._slots_by_owner)
             if without and None not in self._slots_by_owner:
-                return Resuming(
-                    None, f"Training can resume, if {plural(without, 'trained weight')} without slots need none."
-                )
-            return Resuming(True, "The state to resume training is here.")
+                condition = f"if {plural(without, 'trained weight')} without slots need none"
+                return Resuming(None, f"The state to resume training is here, {condition}. {_VALUES_UNREAD}")
+            return Resuming(True, f"The state to resume training is here. {_VALUES_UNREAD}")
         if self._needs_no_slots:
-            return Resuming(True, "Training can resume: its optimizer has no other state.")
+            return Resuming(True, f"Its optimizer needs no other state to resume training. {_VALUES_UNREAD}")
         if self._optimizers:
             return Resuming(False, "Training cannot resume exactly: the optimizer would start afresh.")
         return Resuming(False, "Training can go on only with a fresh optimizer, or with plain SGD.")

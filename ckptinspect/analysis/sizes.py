@@ -1,14 +1,18 @@
 """What a checkpoint weighs."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ckptinspect.analysis.groups import Group, group, total
 from ckptinspect.analysis.size_summary import SizeSummary
 from ckptinspect.choices import Grouping
 from ckptinspect.model.checkpoint import Checkpoint
+from ckptinspect.model.constants import GraphConstant
 from ckptinspect.model.disk import DiskPart
 from ckptinspect.model.roles import SET_ROLES, Role
 from ckptinspect.model.selector import Filters
+
+_OUTSIDE_VARIABLES = "assets and constants"
 
 
 class SetSize(NamedTuple):
@@ -35,6 +39,12 @@ class Sizes(NamedTuple):
     resumable: bool | None
     summary: list[str]
     groups: list[Group]
+    # What inference needs outside the variables.
+    asset_bytes: int = 0
+    constant_bytes: int = 0
+    constants: Sequence[GraphConstant] = ()
+    # Second copies of weights, which count under the role `bookkeeping`.
+    duplicate_bytes: int = 0
 
 
 def measure(
@@ -51,9 +61,13 @@ def measure(
         members = {name: [row for row in rows if row in chosen] for name, rows in members.items()}
     totals = {name: total(checkpoint, name, rows) for name, rows in members.items()}
     sources = checkpoint.set_sources
+    summary = SizeSummary(checkpoint)
     needed = totals["inference"].bytes
     by_role = totals["global"].bytes_by_role
-    summary = SizeSummary(checkpoint)
+    shares: dict[str, int] = {role: by_role[role] for role in Role if role in by_role}
+    if needed and summary.lives_outside_variables and not any(filters):
+        needed += summary.outside_bytes
+        shares[_OUTSIDE_VARIABLES] = summary.outside_bytes
     return Sizes(
         checkpoint=checkpoint.path,
         format=checkpoint.format,
@@ -61,10 +75,14 @@ def measure(
         disk_bytes=checkpoint.source.disk_bytes if checkpoint.source.has_values else None,
         disk=checkpoint.source.disk(),
         sets={name: SetSize(t.variables, t.elements, t.bytes, sources[name]) for name, t in totals.items()},
-        overhead=totals["global"].bytes / needed if needed else None,
-        overhead_by_role={role: by_role[role] / needed for role in Role if needed and role in by_role},
+        overhead=sum(shares.values()) / needed if needed else None,
+        overhead_by_role={part: size / needed for part, size in shares.items()} if needed else {},
         optimizers=list(checkpoint.optimizers),
         resumable=summary.resuming().is_possible,
         summary=summary.sentences(),
         groups=group(checkpoint, members["global"], by, depth, top) if by else [],
+        asset_bytes=checkpoint.source.asset_bytes,
+        constant_bytes=summary.constant_bytes,
+        constants=summary.constants,
+        duplicate_bytes=checkpoint.bytes_of(summary.duplicates),
     )

@@ -11,6 +11,7 @@ import numpy as np
 
 from ckptinspect.errors import CkptError, DamagedError
 from ckptinspect.model.checkpoint import Checkpoint
+from ckptinspect.model.constants import with_constants
 from ckptinspect.model.dtypes import Kind
 from ckptinspect.model.source import Source
 from ckptinspect.model.variable import Variable
@@ -66,6 +67,8 @@ class Tensor(NamedTuple):
 
 
 def describe_tensors(checkpoint: Checkpoint, name: str, all_values: bool) -> list[Tensor]:
+    sliced = _NAME_AND_INDEX.fullmatch(name)
+    checkpoint = with_constants(checkpoint, [name, sliced["name"].rstrip()] if sliced else [name])
     pattern, index = _split_index(checkpoint, name)
     found = sorted(checkpoint.find(pattern), key=lambda variable: natural_key(variable.name))
     slots: dict[str | None, list[Variable]] = {variable.name: [] for variable in found}

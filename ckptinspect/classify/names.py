@@ -13,6 +13,9 @@ _COUNTER = re.compile(
     r"(?i)(?:(?:global|train|training|current|cur|last)_?)?(?:step|epoch|iter(?:ation)?)(?:_?(?:counter|count|num))?"
     r"|global_steps|(?:steps|epochs)_(?:done|trained|completed)|save_counter"
 )
+# These two only suggest what a tensor is. Alone, neither takes it out of the inference set.
+_LIBRARY_COUNTER = re.compile(r"(?i)(?:\w*_)?(?:step|iteration|episode)s?(?:_?count(?:er)?)?(?:_\d+)?")
+_REPLAY_BUFFER = re.compile(r"(?i).*?(?:replay|experience)_?(?:buffer|memory)[^/]*(?=/)|.+?(?=/_data_table/)")
 _ALWAYS_OPTIMIZER = re.compile(r"beta[12]_power|current_loss_scale|good_steps|bad_steps")
 _LEARNING_RATE = re.compile(r"(?i)learning_?rate|lr|loss_scale")
 # tensor2tensor's running losses, and the averaged losses of TensorFlow's own tutorials.
@@ -42,6 +45,17 @@ def read_names(ledger: Ledger) -> None:
                 ledger.decide(key, role, Evidence.NAME)
 
 
+def is_named_like_a_counter(name: str) -> bool:
+    leaf = name.rpartition("/")[2]
+    return bool(_COUNTER.fullmatch(leaf) or _LIBRARY_COUNTER.fullmatch(leaf))
+
+
+def replay_buffer_path(name: str) -> str:
+    """The start of the name that suggests a replay buffer: `agent/replay_buffer`. Empty if none does."""
+    match = _REPLAY_BUFFER.match(name)
+    return match[0] if match else ""
+
+
 def _scopes_with(names: Iterable[str], leaves: Collection[str]) -> set[str]:
     """The scopes that hold a variable with one of these names."""
     scopes = set()
@@ -67,6 +81,7 @@ def _scalar_role(ledger: Ledger, key: str, name: str, is_trained: bool) -> Role 
         return Role.OPTIMIZER
     if _LEARNING_RATE.fullmatch(leaf):
         return Role.OPTIMIZER if is_trained else Role.UNKNOWN
-    if _COUNTER.fullmatch(leaf) and ledger.is_integer(key):
+    # A counter beside a layer's weights may be read by that layer.
+    if _COUNTER.fullmatch(leaf) and ledger.is_integer(key) and key not in ledger.weights:
         return Role.BOOKKEEPING
     return None

@@ -18,6 +18,8 @@ class Evidence(StrEnum):
     LAYER = "layer"
     KEY = "key"
     LISTING = "listing"
+    # A second copy of a weight: the same name and checksum as one that the model reads, and never read itself.
+    DUPLICATE = "duplicate"
     # Inferred
     ORDER = "order"
     DTYPE = "dtype"

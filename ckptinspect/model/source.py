@@ -210,6 +210,16 @@ class Source:
         """The parsed Keras configs that a loader would act on. Raises `DamagedError` if they cannot be read."""
         return []
 
+    @cached_property
+    def constants(self) -> Source | None:
+        """The large constants that inference needs beside `entries`, if the format keeps any in a graph."""
+        return None
+
+    @property
+    def asset_bytes(self) -> int:
+        """The size of the other files that inference needs, such as a vocabulary."""
+        return 0
+
     # Files
 
     @property

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ckptinspect.model.checkpoint import Checkpoint
+from ckptinspect.model.constants import GraphConstant, constants_of
 from ckptinspect.model.evidence import GUESSES
 from ckptinspect.model.roles import Role
 from ckptinspect.model.scopes import Scope, scope_tree
@@ -23,7 +24,8 @@ if TYPE_CHECKING:
 
 # The middle of a long key of TensorFlow 2, which a terminal is spared.
 _SLOT_PATH = re.compile(r"/\.OPTIMIZER_SLOT/.*/")
-_FACTS = (columns.shape(), columns.text("dtype"), columns.count("elements"), columns.size("bytes"), columns.role())
+_TYPE_AND_SIZE = (columns.shape(), columns.text("dtype"), columns.count("elements"), columns.size("bytes"))
+_FACTS = (*_TYPE_AND_SIZE, columns.role())
 _LONG = (
     columns.text("sets", show=" ".join),
     columns.text("slot_of", "owner"),
@@ -48,6 +50,7 @@ def listing_view(
     checkpoint: Checkpoint, shown: Sequence[Variable], rest: Sequence[Variable], *, long: bool, tree: bool
 ) -> View:
     """`rest` is what `--top` cut off, which a table sums up in a row of its own."""
+    constants = constants_of(checkpoint)
 
     def document() -> dict[str, Any]:
         return {
@@ -57,6 +60,7 @@ def listing_view(
             "optimizers": checkpoint.optimizers,
             "style": checkpoint.style,
             "variables": variable_lines(shown),
+            "constants": constants,
         }
 
     def draw(screen: Screen) -> None:
@@ -71,6 +75,10 @@ def listing_view(
         screen.table([*name_columns, *_FACTS, *(_LONG if long else ())], rows, footer)
         if everything:
             screen.say((_role_counts(everything), "dim"))
+        if constants:
+            screen.say()
+            name = columns.text("name", "constants in the graph", folds=True)
+            screen.table([name, *_TYPE_AND_SIZE], map(GraphConstant._asdict, constants))
 
     return View(document, Variable._fields, lambda: map(Variable._asdict, shown), draw)
 

@@ -12,6 +12,7 @@ from ckptinspect.formats.registry import format_named
 from ckptinspect.formats.writers import names_a_folder
 from ckptinspect.model import dtypes
 from ckptinspect.model.checkpoint import Checkpoint
+from ckptinspect.model.constants import with_constants
 from ckptinspect.model.dtypes import Kind
 from ckptinspect.model.plan import Item
 from ckptinspect.model.roles import Role
@@ -60,6 +61,7 @@ def export(
     exporter = format.exporter()
     target = output_path(out)
     require_sound(checkpoint.source)
+    checkpoint = with_constants(checkpoint, [*options.filters.include, *options.filters.exclude])
     items = _choose(checkpoint, options)
     meter = Meter(progress, total_bytes(item.variable for item in items))
     values = OutputValues(checkpoint.source, dtypes.named(options.cast) if options.cast else None, meter)

@@ -134,6 +134,7 @@ def _choose(rewriter: Rewriter, options: StripOptions) -> tuple[list[Item], list
     excluded = _keys_matching(checkpoint, options.exclude) - kept_anyway - rewriter.required_keys()
     averages = checkpoint.with_role(Role.AVERAGE)
     training_only = {v.name for v in checkpoint.variables if v.role in OPTIMIZER_ROLES or v.slot_of in excluded}
+    training_only |= {v.name for v in checkpoint.with_role(Role.BOOKKEEPING) if v.evidence is Evidence.DUPLICATE}
     unwanted = set(training_only)
     if options.ema in WITHOUT_AVERAGES:
         unwanted.update(average.name for average in averages)

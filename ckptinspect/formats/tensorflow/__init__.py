@@ -102,8 +102,7 @@ def _read_evidence(source: TensorFlowSource, ledger: Ledger) -> None:
         from ckptinspect.formats.tensorflow.key_evidence import read_object_keys
         from ckptinspect.formats.tensorflow.object_evidence import read_object_graph
 
-        if source.object_graph is not None:
-            read_object_graph(ledger, source.object_graph, source.saved_objects())
+        read_object_graph(ledger, source)
         read_object_keys(ledger)
 
 

@@ -145,6 +145,9 @@ class Bundle(Store):
             where = self._shard_of(piece) if piece.size else self.prefix
             raise DamagedError(f"{name} fails its checksum", Rule.DAMAGED_TENSOR, where=where, hint=COPY_AGAIN)
 
+    def checksums_of(self, name: str) -> tuple[int, ...]:
+        return () if name in self.unreadable else tuple(piece.crc for piece in self.index.pieces(name))
+
     def matches_checksum(self, row: int, data: bytes) -> bool:
         return masked_crc(data) == self.index.crcs[row]
 

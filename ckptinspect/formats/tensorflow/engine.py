@@ -76,6 +76,9 @@ class EngineStore(Store):
         with unchanged([file.location for file in self.files]):
             return self._worker.ask(name)
 
+    def checksums_of(self, name: str) -> tuple[int, ...]:
+        return self._native.checksums_of(name) if name in self._native.entries else ()
+
     def read_elements(self, entry: Entry, start: int, stop: int) -> Iterator[bytes]:
         data = self._ask(entry.name).data
         end = stop * entry.dtype.width

@@ -7,7 +7,7 @@ from ckptinspect.formats.tensorflow.checkpoint import VALUE_ATTRIBUTE
 from ckptinspect.formats.tensorflow.object_paths import has_optimizer_scalars
 from ckptinspect.graphs.nodes import reach
 from ckptinspect.model.table import TensorTable
-from ckptinspect.protos.tensorflow_pb2 import TrackableObjectGraph
+from ckptinspect.protos.tensorflow_pb2 import SavedObjectGraph, TrackableObjectGraph
 
 ROOT = 0
 _OPTIMIZER_NAME = re.compile(r"(?i)(?:^|_)opt(?:im\w*)?(?:_|$)")
@@ -21,13 +21,16 @@ class Objects:
         children: For each object, its attributes or items by name.
         keys: The stored key of each object that is a variable.
         own_names: For each key, the name that the variable was given when it was made.
+        named_late: The keys whose own names only `saved_model.pb` records.
         optimizers: The objects that are optimizers.
         in_model: The objects that can be reached without going through an optimizer.
         model_keys: The keys of those.
         layer_keys: The keys that are an attribute of one of those. A list can hold anything, but these are weights.
     """
 
-    def __init__(self, message: TrackableObjectGraph, table: TensorTable) -> None:
+    def __init__(
+        self, message: TrackableObjectGraph, table: TensorTable, saved: SavedObjectGraph | None = None
+    ) -> None:
         self._table = table
         self.nodes = list(message.nodes)
         self.children = [
@@ -41,6 +44,9 @@ class Objects:
                 if attribute.name == VALUE_ATTRIBUTE and attribute.checkpoint_key in table:
                     self.keys[number] = attribute.checkpoint_key
                     self.own_names[attribute.checkpoint_key] = attribute.full_name
+        self.named_late: set[str] = set()
+        if saved is not None:
+            self._add_saved_names(saved)
 
         self.optimizers = self._find_optimizers()
         self.in_model = self._find_model(set(self.optimizers))
@@ -48,6 +54,13 @@ class Objects:
         self.layer_keys: set[str] = set()
         for number in self.in_model:
             self.layer_keys.update(key for name, key in self.variables_of(number).items() if not name.isdigit())
+
+    def _add_saved_names(self, saved: SavedObjectGraph) -> None:
+        """Some versions of TensorFlow leave the names out of the checkpoint."""
+        for number, key in self.keys.items():
+            if not self.own_names[key] and number < len(saved.nodes) and saved.nodes[number].variable.name:
+                self.own_names[key] = saved.nodes[number].variable.name.removesuffix(":0")
+                self.named_late.add(key)
 
     def variables_of(self, number: int) -> dict[str, str]:
         """The keys of an object's own variables, by the attribute's name."""

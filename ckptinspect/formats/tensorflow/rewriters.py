@@ -22,6 +22,7 @@ from ckptinspect.formats.tensorflow.file_names import (
 from ckptinspect.formats.tensorflow.finders import is_saved_model, saver_checkpoints_in
 from ckptinspect.formats.tensorflow.in_use import TracedFunction, keys_read_by_outputs, traced_functions
 from ckptinspect.formats.tensorflow.savers import Changes, amend_graph, amended_object_graph
+from ckptinspect.formats.tensorflow.second_copies import SecondCopies
 from ckptinspect.formats.tensorflow.state_file import latest_path, state_text
 from ckptinspect.formats.tensorflow.store import TensorFlowPart
 from ckptinspect.formats.writers import LeftOut, Rewriter, names_a_folder, not_replaceable
@@ -70,6 +71,7 @@ class _BundleRewriter(Rewriter):
         super().__init__(checkpoint)
         assert isinstance(checkpoint.source, TensorFlowSource)
         self.source = checkpoint.source
+        self._second_copies = SecondCopies(self.source)
 
     def required_keys(self) -> set[str]:
         return {OBJECT_GRAPH_KEY}
@@ -87,7 +89,9 @@ class _BundleRewriter(Rewriter):
                 cause = "its object graph cannot be read, so no copy would load"
                 raise DamagedError(cause, where=source.location, hint=COPY_AGAIN)
             weights = {variable.name for variable in self.checkpoint.with_role(*INFERENCE_ROLES)}
-            strings[OBJECT_GRAPH_KEY] = amended_object_graph(source.object_graph, self._changes(items).dropped, weights)
+            dropped = self._changes(items).dropped
+            objects = self._second_copies.without(source.object_graph, dropped)
+            strings[OBJECT_GRAPH_KEY] = amended_object_graph(objects, dropped, weights)
         write_bundle(prefix, source.store, items, strings, meter)
 
 
@@ -170,9 +174,10 @@ class SavedModelRewriter(_BundleRewriter):
     def notes_on(self, dropped: Set[str]) -> list[str]:
         training = [function for function in self._functions if function.name and function.updates_variables]
         broken = [function.name for function in training if not dropped.isdisjoint(function.keys)]
-        if not broken:
-            return []
-        return [f"Its function {some_of(broken)} trains with what is dropped, and will fail in the result."]
+        notes = self._second_copies.notes_on(dropped)
+        if broken:
+            notes.append(f"Its function {some_of(broken)} trains with what is dropped, and will fail in the result.")
+        return notes
 
     def check_loadable(self, dropped: Sequence[Variable]) -> None:
         needed = []
@@ -214,6 +219,7 @@ class SavedModelRewriter(_BundleRewriter):
         message = _read_whole_saved_model(source.graph_file)
         for meta in message.meta_graphs:
             amend_graph(Graph(meta, str(source.graph_file)), source.entries, self._changes(items))
+            self._second_copies.redirect(meta.object_graph_def, self._changes(items).dropped)
         others = self._other_files(out)
         with staged(out, force=force, inputs=[*source.inputs, *others.files], folder=True) as folder:
             (folder / VARIABLES).mkdir(parents=True)

@@ -4,12 +4,14 @@ import json
 import re
 from collections.abc import Callable
 from enum import StrEnum
+from functools import cached_property
 from typing import Any
 
-from ckptinspect.errors import DamagedError, damage_in
+from ckptinspect.errors import CkptError, DamagedError, damage_in
 from ckptinspect.formats.finder import files_below
 from ckptinspect.formats.other_files import count_other_files
 from ckptinspect.formats.tensorflow.checkpoint import TensorFlowSource
+from ckptinspect.formats.tensorflow.constants import large_constants
 from ckptinspect.formats.tensorflow.file_names import FINGERPRINT, KERAS_METADATA, SAVED_MODEL_FILES, VARIABLES
 from ckptinspect.formats.tensorflow.store import Store, TensorFlowPart
 from ckptinspect.graphs.load import read_saved_model
@@ -18,6 +20,7 @@ from ckptinspect.graphs.ports import assets
 from ckptinspect.graphs.saver import restored
 from ckptinspect.model.disk import Part
 from ckptinspect.model.problem import Problem
+from ckptinspect.model.source import Source
 from ckptinspect.protos.messages import parse
 from ckptinspect.protos.tensorflow_pb2 import SavedMetadata, SavedObjectGraph
 from ckptinspect.rules import Caveat, Rule
@@ -119,6 +122,22 @@ class SavedModelSource(TensorFlowSource):
 
     def saved_objects(self) -> SavedObjectGraph:
         return self.read_graph(outline=True).meta.object_graph_def
+
+    @cached_property
+    def constants(self) -> Source | None:
+        assert self.graph_file is not None
+        try:
+            return large_constants(self._graphs[0], self.graph_file)
+        except CkptError as error:
+            message = f"The constants of {self.graph_file} cannot be listed: {error}"
+            self.problems.append(Problem(Rule.DAMAGED_GRAPH, message))
+            return None
+
+    @property
+    def asset_bytes(self) -> int:
+        """`assets.extra` is for other tools, and loading never reads it."""
+        assets = [file for file in self.files if file.part is Part.ASSETS]
+        return sum(file.size for file in assets if file.location.path_below(self.location).startswith("assets/"))
 
     def model_configs(self) -> list[Any]:
         files = [file.location for file in self.files if file.part is TensorFlowPart.KERAS_METADATA]

@@ -28,3 +28,7 @@ class Store(Source):
         super().__init__(location)
         # What a Saver was given, and so what its `.meta` is named after.
         self.prefix = location
+
+    def checksums_of(self, name: str) -> tuple[int, ...]:
+        """The recorded checksum of each piece of a tensor. Empty if the index has none."""
+        return ()
