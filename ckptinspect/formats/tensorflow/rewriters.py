@@ -165,7 +165,7 @@ class SavedModelRewriter(_BundleRewriter):
     def _keys_in_use(self) -> set[str]:
         keys = {key for function in self._functions if not function.updates_variables for key in function.keys}
         for graph in self.source.graphs():
-            keys |= keys_read_by_outputs(graph, self.source.entries)
+            keys |= keys_read_by_outputs(graph, self.source.entries) - self._second_copies.replaceable(graph)
         return keys
 
     def keys_in_use(self) -> set[str]:
@@ -218,8 +218,9 @@ class SavedModelRewriter(_BundleRewriter):
             raise not_replaceable(out)
         message = _read_whole_saved_model(source.graph_file)
         for meta in message.meta_graphs:
-            amend_graph(Graph(meta, str(source.graph_file)), source.entries, self._changes(items))
-            self._second_copies.redirect(meta.object_graph_def, self._changes(items).dropped)
+            graph = Graph(meta, str(source.graph_file))
+            self._second_copies.amend(graph, self._changes(items).dropped)
+            amend_graph(graph, source.entries, self._changes(items))
         others = self._other_files(out)
         with staged(out, force=force, inputs=[*source.inputs, *others.files], folder=True) as folder:
             (folder / VARIABLES).mkdir(parents=True)
