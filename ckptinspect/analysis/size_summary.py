@@ -1,12 +1,10 @@
 """Why a checkpoint is as large as it is, in sentences. They are the `summary` of the result of `size`."""
 
-import glob
-import shlex
-from collections import Counter, defaultdict
+from collections import Counter
 from typing import NamedTuple
 
+from ckptinspect.analysis.exclusion_hints import exclusion_hints
 from ckptinspect.classify import optimizers
-from ckptinspect.classify.names import is_named_like_a_counter, replay_buffer_path
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.model.constants import constants_of
 from ckptinspect.model.evidence import Evidence
@@ -14,7 +12,6 @@ from ckptinspect.model.roles import INFERENCE_ROLES, OPTIMIZER_ROLES, Role
 from ckptinspect.rules import VALUES_MISSING
 from ckptinspect.text import format_bytes, plural, some_of
 
-_MOST_PATTERNS = 3
 _VALUES_UNREAD = "No values were read, so they may not be finite; `ckptinspect audit` checks that."
 
 
@@ -55,7 +52,7 @@ class SizeSummary:
             self._average_cost(),
             self.resuming().sentence,
             *self._caveats(),
-            *self._suggestions(),
+            *exclusion_hints(self._checkpoint),
         ]
         return [sentence for sentence in sentences if sentence]
 
@@ -65,7 +62,10 @@ class SizeSummary:
     def _optimizer_cost(self) -> str:
         if not self._needed:
             return "Its variables hold no weights." if self.outside_bytes else "It holds no weights."
-        needs = f"the {format_bytes(self._needed)}{' of variables' if self.outside_bytes else ''} that inference needs"
+        amount = format_bytes(self._needed)
+        if self.outside_bytes:
+            amount += " of variables"
+        needs = f"the {amount} that inference needs"
         if self._slots:
             times = (self._needed + self._bytes_of(*OPTIMIZER_ROLES)) / self._needed
             title = "SGD with momentum" if self._optimizers == ["sgd"] else self._title
@@ -96,56 +96,14 @@ class SizeSummary:
         if not self.duplicates:
             return ""
         count = len(self.duplicates)
-        subject = (
-            "Every weight is" if count >= len(self._weights) else f"{count:,} of {len(self._weights):,} weights are"
-        )
+        subject = "Every weight is"
+        if count < len(self._weights):
+            subject = f"{count:,} of {len(self._weights):,} weights {'is' if count == 1 else 'are'}"
         size = format_bytes(self._checkpoint.bytes_of(self.duplicates))
         return (
-            f"{subject} stored twice. No function reads the second copies ({size}, counted as bookkeeping); "
-            "`strip` and `export` leave them out."
+            f"{subject} stored twice. The second copies ({size}) count as bookkeeping; "
+            "`export` and `strip` keep one copy."
         )
-
-    def _suggestions(self) -> list[str]:
-        """What only its name sets apart from the weights stays among them, and the user decides."""
-        checkpoint = self._checkpoint
-        table = checkpoint.source.entries
-        buffers = defaultdict(list)
-        counters = []
-        for row in self._rows_not_known_to_train():
-            label = checkpoint.columns.labels[row]
-            path = replay_buffer_path(table.names[row]) or replay_buffer_path(label)
-            if path:
-                buffers[path].append(row)
-            elif not table.types[row].shape and is_named_like_a_counter(checkpoint.naming.with_slashes(label)):
-                counters.append(label)
-        notes = []
-        for path, rows in buffers.items():
-            size = format_bytes(checkpoint.bytes_of(rows))
-            rest = format_bytes(self._needed - checkpoint.bytes_of(rows))
-            notes.append(
-                f"{path} ({size}) is named like a replay buffer, but only the name says so, and it is counted as "
-                f"needed. --exclude {shlex.quote(glob.escape(path) + '/*')} leaves it out, and {rest} remains."
-            )
-        if counters:
-            separator = checkpoint.naming.separator
-            patterns = [glob.escape(label) for label in counters]
-            if len(counters) > _MOST_PATTERNS:
-                patterns = sorted({f"*{separator}{checkpoint.naming.leaf_of(pattern)}" for pattern in patterns})
-            flags = " ".join(f"--exclude {shlex.quote(pattern)}" for pattern in patterns[:_MOST_PATTERNS])
-            notes.append(
-                f"Named like step counters, and counted as needed: {some_of(counters)}. To leave out: {flags}."
-            )
-        return notes
-
-    def _rows_not_known_to_train(self) -> list[int]:
-        if self._checkpoint.source.holds_constants:
-            return []
-        columns = self._checkpoint.columns
-        return [
-            row
-            for row in self._weights
-            if columns.roles[row] is not Role.TRAINABLE or columns.evidence[row] is Evidence.ASSUMED
-        ]
 
     def _average_cost(self) -> str:
         averages = self._bytes_of(Role.AVERAGE)

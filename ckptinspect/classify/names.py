@@ -50,6 +50,12 @@ def is_named_like_a_counter(name: str) -> bool:
     return bool(_COUNTER.fullmatch(leaf) or _LIBRARY_COUNTER.fullmatch(leaf))
 
 
+def may_name_a_replay_buffer(names: Iterable[str]) -> bool:
+    """A quick look at many names at once."""
+    text = "\n".join(names).lower()
+    return any(word in text for word in ("replay", "experience", "_data_table"))
+
+
 def replay_buffer_path(name: str) -> str:
     """The start of the name that suggests a replay buffer: `agent/replay_buffer`. Empty if none does."""
     match = _REPLAY_BUFFER.match(name)

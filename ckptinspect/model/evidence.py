@@ -18,7 +18,7 @@ class Evidence(StrEnum):
     LAYER = "layer"
     KEY = "key"
     LISTING = "listing"
-    # A second copy of a weight: the same name and checksum as one that the model reads, and never read itself.
+    # A second copy of a weight: the same name and checksum as one that a function is bound to.
     DUPLICATE = "duplicate"
     # Inferred
     ORDER = "order"

@@ -12,7 +12,7 @@ from ckptinspect.formats.registry import format_named
 from ckptinspect.formats.writers import names_a_folder
 from ckptinspect.model import dtypes
 from ckptinspect.model.checkpoint import Checkpoint
-from ckptinspect.model.constants import with_constants
+from ckptinspect.model.constants import constants_of, with_constants
 from ckptinspect.model.dtypes import Kind
 from ckptinspect.model.plan import Item
 from ckptinspect.model.roles import Role
@@ -66,6 +66,8 @@ def export(
     meter = Meter(progress, total_bytes(item.variable for item in items))
     values = OutputValues(checkpoint.source, dtypes.named(options.cast) if options.cast else None, meter)
     warnings = checkpoint.warnings + averages_warning(checkpoint, options.ema)
+    if not any(options.filters):
+        warnings += _outside_warning(checkpoint)
 
     obstacles = {item.name: exporter.obstacle(values, item) for item in items}
     skipped = [item for item in items if obstacles[item.name]]
@@ -119,6 +121,13 @@ def _choose(checkpoint: Checkpoint, options: ExportOptions) -> list[Item]:
     return plan(
         checkpoint, chosen, ema=options.ema, rename=options.rename, by_label=not options.keys, exclude=filters.exclude
     )
+
+
+def _outside_warning(checkpoint: Checkpoint) -> list[str]:
+    names = [constant.name for constant in constants_of(checkpoint)]
+    if not names:
+        return []
+    return [f"The model also needs constants of its graph: {some_of(names)}. --include exports them by name."]
 
 
 def _format_for(out: PathLike) -> str:

@@ -85,7 +85,8 @@ def test_a_copy_that_only_the_serving_graph_reads_is_restored_from_the_other(tmp
     tf.saved_model.save(root, str(tmp_path / "sm"), signatures=root.serve)
     assert len(ckptinspect.strip(tmp_path / "sm", tmp_path / "out").dropped) == 2
     np.testing.assert_allclose(served_by_session(tmp_path / "out"), model(X), atol=1e-5)
-    np.testing.assert_allclose(tf.saved_model.load(str(tmp_path / "out")).serve(X), model(X), atol=1e-5)
+    loaded = tf.saved_model.load(str(tmp_path / "out"))
+    np.testing.assert_allclose(loaded.serve(X), model(X), atol=1e-5)
 
 
 def test_namesakes_with_other_values_stay(tmp_path):
@@ -104,7 +105,7 @@ def agent():
     root.policy.layers = weights()
     root.policy.step = tf.Variable(3)
     root.policy.scale = tf.Variable([1.0], trainable=False)
-    root.train_step_counter = root._pruning_step = tf.Variable(7, dtype=tf.int64)
+    root._pruning_step = tf.Variable(7, dtype=tf.int64)
     root.replay_buffer = tf.Module()
     root.replay_buffer.storage = [tf.Variable(tf.zeros([100, 4]), trainable=False, name="observation")]
     return root

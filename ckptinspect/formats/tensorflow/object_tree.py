@@ -28,9 +28,7 @@ class Objects:
         layer_keys: The keys that are an attribute of one of those. A list can hold anything, but these are weights.
     """
 
-    def __init__(
-        self, message: TrackableObjectGraph, table: TensorTable, saved: SavedObjectGraph | None = None
-    ) -> None:
+    def __init__(self, message: TrackableObjectGraph, table: TensorTable, saved: SavedObjectGraph | None) -> None:
         self._table = table
         self.nodes = list(message.nodes)
         self.children = [

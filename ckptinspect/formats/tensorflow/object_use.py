@@ -74,7 +74,7 @@ class VariableUse:
             if node.variable.trainable and ledger.can_train(key):
                 continue
             names = (ledger.source.naming.tidy(key), self._objects.own_names[key])
-            is_counter = ledger.is_scalar(key) and any(map(is_named_like_a_counter, names))
+            is_counter = ledger.is_scalar(key) and ledger.is_integer(key) and any(map(is_named_like_a_counter, names))
             if is_counter and key in served:
                 ledger.decide(key, Role.STATE, Evidence.OBJECT_GRAPH)
             elif key not in self.read and (is_counter or any(map(replay_buffer_path, names))):
