@@ -1,7 +1,7 @@
 """Hears the evidence, the strongest first, and turns the verdicts into a `Checkpoint`."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
 from ckptinspect.classify.ledger import Ledger, Verdict
 from ckptinspect.classify.names import read_names
@@ -22,11 +22,10 @@ def classify(source: Source, read_evidence: Callable[[Ledger], None]) -> Checkpo
     read_slot_names(ledger)
     read_names(ledger)
     _decide_the_rest(ledger)
-    former_labels = _former_labels(ledger)
+    released_labels = _released_labels(ledger)
     _label_slots(ledger, ledger.labels)
-    _label_by_tidy_keys(ledger)
-    _make_labels_unique(ledger, ledger.labels)
-    return Checkpoint(source, _columns(ledger, former_labels))
+    _make_labels_unique(ledger.labels, _tidy_keys(ledger))
+    return Checkpoint(source, _columns(ledger, released_labels))
 
 
 def _decide_the_rest(ledger: Ledger) -> None:
@@ -42,16 +41,29 @@ def _decide_the_rest(ledger: Ledger) -> None:
         ledger.verdicts[name] = verdict
 
 
-def _former_labels(ledger: Ledger) -> dict[str, str]:
-    """The labels as an earlier release finished them. It labelled every other tensor by its whole key."""
+def _released_labels(ledger: Ledger) -> dict[str, str] | None:
+    """The labels as an earlier release finished them, or None if they are today's. It left other keys whole."""
     if not ledger.former_labels and not ledger.source.naming.key_suffix:
-        return {}
+        return None
     given = {name: label for name, label in ledger.former_labels.items() if label != name}
     labels = {name: label for name, label in (ledger.labels | ledger.former_labels).items() if label != name}
     _label_slots(ledger, labels)
     labels.update(given)
-    _make_labels_unique(ledger, labels)
-    return {name: labels.get(name, name) for name in ledger.entries}
+    _make_labels_unique(labels, (name for name in ledger.entries if name not in labels))
+    return labels
+
+
+def _former_labels(ledger: Ledger, released: dict[str, str] | None) -> dict[str, str]:
+    """Those that differ from today's by more than the ending that most keys have."""
+    if released is None:
+        return {}
+    tidy = ledger.source.naming.tidy
+    former = {}
+    for name in ledger.labels | released:
+        label = tidy(released.get(name, name))
+        if label != tidy(ledger.labels.get(name, name)):
+            former[name] = label
+    return former
 
 
 def _label_slots(ledger: Ledger, labels: dict[str, str]) -> None:
@@ -63,20 +75,28 @@ def _label_slots(ledger: Ledger, labels: dict[str, str]) -> None:
             labels[name] = naming.join([naming.tidy(labels.get(owner) or owner), slot])
 
 
-def _label_by_tidy_keys(ledger: Ledger) -> None:
-    """A tensor without a label is called by its key, less the ending that most keys have."""
-    naming = ledger.source.naming
-    if not naming.key_suffix:
-        return
-    tidy_keys = {name: naming.tidy(name) for name in ledger.entries if name not in ledger.labels}
-    # They come first, so that in a clash it is the other label that gets a number.
-    ledger.labels = {name: label for name, label in tidy_keys.items() if label not in ledger.entries} | ledger.labels
+def _tidy_keys(ledger: Ledger) -> Iterator[str]:
+    """What the tensors without a label are called."""
+    return (_tidy_key(ledger, name) for name in ledger.entries if name not in ledger.labels)
 
 
-def _make_labels_unique(ledger: Ledger, labels: dict[str, str]) -> None:
+def _tidy_key(ledger: Ledger, name: str) -> str:
+    """The key without the ending that most keys have, unless that is a key too."""
+    tidy = ledger.source.naming.tidy(name)
+    return name if tidy in ledger.entries.row_of else tidy
+
+
+def _label_column(ledger: Ledger) -> list[str]:
+    names = ledger.entries.names
+    if ledger.source.naming.key_suffix:
+        return [ledger.labels.get(name) or _tidy_key(ledger, name) for name in names]
+    return [ledger.labels.get(name, name) for name in names] if ledger.labels else names
+
+
+def _make_labels_unique(labels: dict[str, str], other_names: Iterable[str]) -> None:
     if not labels:
         return
-    taken = {name for name in ledger.entries if name not in labels}
+    taken = set(other_names)
     repeats: Counter[str] = Counter()
     for name, label in labels.items():
         while labels[name] in taken:
@@ -85,27 +105,22 @@ def _make_labels_unique(ledger: Ledger, labels: dict[str, str]) -> None:
         taken.add(labels[name])
 
 
-def _columns(ledger: Ledger, former_labels: dict[str, str]) -> Classification:
+def _columns(ledger: Ledger, released_labels: dict[str, str] | None) -> Classification:
     names = ledger.entries.names
-    tidy = ledger.source.naming.tidy
     verdicts = list(map(ledger.verdicts.__getitem__, names))
     roles = [verdict.role for verdict in verdicts]
     owners = list(map(ledger.owners.get, names))
     return Classification(
         roles=roles,
         evidence=[verdict.evidence for verdict in verdicts],
-        labels=[ledger.labels.get(name, name) for name in names] if ledger.labels else names,
+        labels=_label_column(ledger),
         scopes=_scopes(ledger, roles, owners),
         owners=owners,
         devices=ledger.devices,
         recorded_sets=ledger.recorded_sets,
         optimizers=tuple(ledger.optimizers),
         style=ledger.style,
-        former_labels={
-            name: tidy(label)
-            for name, label in former_labels.items()
-            if tidy(label) != tidy(ledger.labels.get(name, name))
-        },
+        former_labels=_former_labels(ledger, released_labels),
     )
 
 

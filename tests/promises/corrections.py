@@ -37,6 +37,12 @@ CORRECTIONS = [
         released=r".*/\.ATTRIBUTES/VARIABLE_VALUE",
     ),
     Correction(
+        reason="A variable whose own name has no scope was given none, though its place among the objects says one.",
+        cases=r"^(ls|size) fixtures/keras2/saved_model ",
+        fields=r"output\.(variables\.\d+\.scope|groups\.\d+\.key)",
+        released=r"|\(no scope\)",
+    ),
+    Correction(
         reason="Dotted names had no scopes, and their optimizer state and statistics were taken for trainable weights.",
         cases=r"^ls .*dotted\.safetensors",
         fields=r"output\.(optimizers|(variables|rows)\.\d+\.(scope|role|sets|slot_of|evidence))",

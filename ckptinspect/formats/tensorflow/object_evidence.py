@@ -16,7 +16,7 @@ from ckptinspect.protos.tensorflow_pb2 import SavedObjectGraph
 
 _DEFAULT_NAME = re.compile(r"[Vv]ariable(_\d+)?")
 # A list of all the variables of a model, which says nothing of where one belongs.
-_FLAT_LIST = re.compile(r"^\w*variables/\d+/|/_trainable_variables/\d+/")
+_FLAT_LIST = re.compile(r"^(?:_all_|(?:non_)?trainable_)?variables/\d+/|/_trainable_variables/\d+/")
 _METRIC_LISTS = ("metrics", "_metrics", "layer_metrics")
 _MEAN_METRIC = {"total", "count"}
 _CONFUSION_METRICS = ({"true_positives", "false_positives"}, {"true_positives", "false_negatives"})
