@@ -15,7 +15,7 @@ from ckptinspect.deploy.weights import read_weights
 from ckptinspect.errors import CkptError
 from ckptinspect.formats.arrays.exporters import save_npz
 from ckptinspect.graphs.ports import Port
-from ckptinspect.storage.atomic import output_path, staged
+from ckptinspect.storage.atomic import staged
 from ckptinspect.storage.changes import confirm_unchanged
 from ckptinspect.storage.location import PathLike
 from ckptinspect.storage.paths import location_of
