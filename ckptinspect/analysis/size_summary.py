@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ckptinspect.analysis.exclusion_hints import exclusion_hints
 from ckptinspect.classify import optimizers
+from ckptinspect.classify.weight_names import pruning_state
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.model.constants import constants_of
 from ckptinspect.model.evidence import Evidence
@@ -28,7 +29,10 @@ class SizeSummary:
     def __init__(self, checkpoint: Checkpoint) -> None:
         self._checkpoint = checkpoint
         self._weights = checkpoint.rows_with_role(*INFERENCE_ROLES)
-        self._slots = checkpoint.rows_with_role(Role.SLOT)
+        labels = checkpoint.columns.labels
+        slots = checkpoint.rows_with_role(Role.SLOT)
+        self._slots = [row for row in slots if not optimizers.is_placeholder(labels[row])]
+        self._placeholders = len(slots) - len(self._slots)
         self._slots_by_owner = Counter(map(checkpoint.columns.owners.__getitem__, self._slots))
         self._needed = checkpoint.bytes_of(self._weights)
         unnamed = (optimizers.LOSS_SCALE, optimizers.UNKNOWN)
@@ -47,6 +51,9 @@ class SizeSummary:
     def sentences(self) -> list[str]:
         sentences = [
             self._optimizer_cost(),
+            self._placeholder_note(),
+            self._packing_note(),
+            self._pruning_cost(),
             self._outside_cost(),
             self._duplicate_cost(),
             self._average_cost(),
@@ -76,6 +83,36 @@ class SizeSummary:
         if self._optimizers:
             return f"It was trained with {self._title}, whose slots are not saved beside {needs}."
         return f"No optimizer slots are saved beside {needs}."
+
+    def _placeholder_note(self) -> str:
+        if not self._placeholders:
+            return ""
+        return f"It also stores {plural(self._placeholders, 'placeholder slot')} of one number, which training ignores."
+
+    def _packing_note(self) -> str:
+        checkpoint = self._checkpoint
+        table = checkpoint.source.entries
+        counts = checkpoint.columns.parameters
+        packed = [table.row_of[key] for key, count in counts.items() if count != table.tensor_type(key).elements]
+        if not packed:
+            return ""
+        subject = f"Quantizing packs several parameters into each element of {plural(len(packed), 'weight')}"
+        real = checkpoint.parameters_of(packed)
+        if real is None:
+            return f"{subject}, and the file does not always say how many."
+        return f"{subject}: {real:,} parameters in {format_bytes(checkpoint.bytes_of(packed))}."
+
+    def _pruning_cost(self) -> str:
+        checkpoint = self._checkpoint
+        labels = checkpoint.columns.labels
+        rows = {checkpoint.naming.with_slashes(labels[row]): row for row in checkpoint.rows_with_role(Role.STATE)}
+        size = checkpoint.bytes_of(rows[name] for name in pruning_state(rows))
+        if not size:
+            return ""
+        return (
+            f"Pruning masks and thresholds take {format_bytes(size)} of the weights, and do not train. "
+            "tfmot's `strip_pruning` removes them. Pruned zeros take the same room until the file is compressed."
+        )
 
     def _outside_cost(self) -> str:
         if not self.outside_bytes:

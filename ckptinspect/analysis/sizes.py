@@ -22,6 +22,8 @@ class SetSize(NamedTuple):
     elements: int
     bytes: int
     source: str
+    # With packed weights at their real count. None if one of those is not known.
+    parameters: int | None = None
 
 
 class Sizes(NamedTuple):
@@ -60,7 +62,6 @@ def measure(
         chosen = set(checkpoint.select_rows(filters))
         members = {name: [row for row in rows if row in chosen] for name, rows in members.items()}
     totals = {name: total(checkpoint, name, rows) for name, rows in members.items()}
-    sources = checkpoint.set_sources
     summary = SizeSummary(checkpoint)
     needed = totals["inference"].bytes
     by_role = totals["global"].bytes_by_role
@@ -74,7 +75,7 @@ def measure(
         warnings=checkpoint.warnings,
         disk_bytes=checkpoint.source.disk_bytes if checkpoint.source.has_values else None,
         disk=checkpoint.source.disk(),
-        sets={name: SetSize(t.variables, t.elements, t.bytes, sources[name]) for name, t in totals.items()},
+        sets={name: _set_size(checkpoint, totals[name], rows) for name, rows in members.items()},
         overhead=sum(shares.values()) / needed if needed else None,
         overhead_by_role={part: size / needed for part, size in shares.items()} if needed else {},
         optimizers=list(checkpoint.optimizers),
@@ -86,3 +87,8 @@ def measure(
         constants=summary.constants,
         duplicate_bytes=checkpoint.bytes_of(summary.duplicates),
     )
+
+
+def _set_size(checkpoint: Checkpoint, totals: Group, rows: list[int]) -> SetSize:
+    parameters = checkpoint.parameters_of(rows) if checkpoint.columns.parameters else totals.elements
+    return SetSize(totals.variables, totals.elements, totals.bytes, checkpoint.set_sources[totals.key], parameters)

@@ -54,7 +54,8 @@ class TrainingState:
             self._naming = SLASHES
         self.weights = [v for v in variables if v.role in INFERENCE_ROLES]
         self.trained = [v for v in self.weights if v.role is Role.TRAINABLE and v.name not in frozen]
-        self._slots = [v for v in variables if v.role is Role.SLOT]
+        slots = [v for v in variables if v.role is Role.SLOT]
+        self._slots = [slot for slot in slots if not optimizers.is_placeholder(slot.label)]
         self.weight_bytes = total_bytes(self.weights)
         self.gradient_bytes = total_bytes(self.trained)
         self.bookkeeping_bytes = total_bytes(v for v in variables if v.role is Role.BOOKKEEPING)
@@ -167,4 +168,5 @@ def _one_vector(count: int) -> Variable:
         evidence=Evidence.ASSUMED,
         device=None,
         shard=None,
+        parameters=count,
     )

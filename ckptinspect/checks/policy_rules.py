@@ -39,7 +39,7 @@ def _check_budget(context: Context, limits: Budget) -> Iterator[Hits]:
         message = f"{subject} takes {_exactly(counted)}, over the budget of {_exactly(limits.max_bytes)}."
         yield single(message, strip if stripping_is_enough else break_down, scope)
 
-    parameters = sum(weight.elements for weight in weights)
+    parameters = sum(weight.parameters or weight.elements for weight in weights)
     if limits.max_params is not None and parameters > limits.max_params:
         message = f"{subject} has {parameters:,} parameters, over the budget of {limits.max_params:,}."
         yield single(message, break_down, scope)

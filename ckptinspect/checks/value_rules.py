@@ -26,6 +26,8 @@ _MOST_TWINS_COMPARED = 8
 # Weights that start as one value, or stay so.
 _MAY_BE_CONSTANT = re.compile(r"(?i)bias|beta|gamma|alpha|mask|lora_\w*b\b|moving_|scale|zero|state")
 _NAMED_LIKE_A_WEIGHT = re.compile(r"(?i)kernel|weight|embedding|(?:^|/)w\d*$")
+_NUMBERED = re.compile(r"/\d+(?:#\d+)?$")
+_BATCH_NORM_ONLY = re.compile(r"(?i)batch_?norm|(?<![a-z])bn")
 _BATCH_NORM_WEIGHT = re.compile(r"/(?:gamma|beta)\b")
 
 
@@ -66,6 +68,28 @@ def negative_variance(context: Context) -> Iterator[Hits | Skip]:
     hits = [Hit(v.name, f"{v.label} ({extremes.low:.3g})") for v, extremes in measured.found if (extremes.low or 0) < 0]
     yield listed("A negative moving variance, whose root is NaN, in {count}", "tensor", hits, "Use an earlier step.")
     yield from measured.skips
+    unnamed = _possible_batch_norms(context)
+    if unnamed:
+        yield Skip(f"The file does not say whether {some_of(unnamed)} holds a moving variance.")
+
+
+def _possible_batch_norms(context: Context) -> list[str]:
+    """The scopes of layers whose variables are only numbered, and are float vectors of one length."""
+    naming = context.checkpoint.naming
+    layers = defaultdict(list)
+    for weight in context.weights:
+        if _NUMBERED.search(weight.label):
+            layers[naming.scope_of(weight.name)].append(weight)
+    scopes = []
+    for path, weights in layers.items():
+        first = weights[0]
+        if len(first.shape) != 1 or "float" not in first.dtype or any(w.shape != first.shape for w in weights):
+            continue
+        # Two vectors are nearly always a layer norm's.
+        is_named_so = _BATCH_NORM_ONLY.search(f"{path}/{first.scope}") is not None
+        if len(weights) > 2 or (len(weights) == 2 and is_named_so):
+            scopes.append(first.scope or path)
+    return scopes
 
 
 @check(Rule.STALE_BATCH_NORM)

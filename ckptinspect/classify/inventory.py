@@ -121,6 +121,7 @@ def _columns(ledger: Ledger, released_labels: dict[str, str] | None) -> Classifi
         optimizers=tuple(ledger.optimizers),
         style=ledger.style,
         former_labels=_former_labels(ledger, released_labels),
+        parameters=ledger.parameters,
     )
 
 

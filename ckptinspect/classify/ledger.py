@@ -37,6 +37,8 @@ class Ledger:
         self.former_labels: dict[str, str] = {}
         self.scopes: dict[str, str] = {}
         self.devices: dict[str, str] = {}
+        # How many parameters a packed tensor stands for. None if it is packed, and the files do not say how.
+        self.parameters: dict[str, int | None] = {}
         self.recorded_sets: dict[str, set[str]] = {}
         self.optimizers: list[str] = []
         # Set by a source that would have seen every slot, so that names need not be guessed at.

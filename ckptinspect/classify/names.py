@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 
 from ckptinspect.classify import optimizers
 from ckptinspect.classify.ledger import Ledger
-from ckptinspect.classify.weight_names import STATISTIC
+from ckptinspect.classify.weight_names import STATISTIC, pruning_state
 from ckptinspect.model.evidence import Evidence
 from ckptinspect.model.roles import Role
 
@@ -31,11 +31,16 @@ def read_names(ledger: Ledger) -> None:
     debiased = _scopes_with(names.values(), ("local_step",))
     sonnet_averages = _scopes_with(names.values(), ("_hidden", "hidden"))
     sonnet_averages &= _scopes_with(names.values(), ("_counter", "counter"))
+    pruning = pruning_state({ledger.source.naming.tidy(name) for name in names.values() if _may_be_pruning(name)})
     for key, name in names.items():
         scope, _, leaf = name.rpartition("/")
         if leaf == "seed_generator_state" or (scope in debiased and leaf in ("biased", "local_step")):
             ledger.decide(key, Role.BOOKKEEPING, Evidence.NAME)
-        elif scope in sonnet_averages or STATISTIC.search(name):
+        elif (
+            scope in sonnet_averages
+            or STATISTIC.search(name)
+            or (pruning and ledger.source.naming.tidy(name) in pruning)
+        ):
             # A fallback that says the same rests on better evidence.
             if ledger.fallback_role(key) is not Role.STATE:
                 ledger.decide(key, Role.STATE, Evidence.NAME)
@@ -43,6 +48,10 @@ def read_names(ledger: Ledger) -> None:
             role = Role.BOOKKEEPING if name in debiased else _scalar_role(ledger, key, name, is_trained)
             if role is not None:
                 ledger.decide(key, role, Evidence.NAME)
+
+
+def _may_be_pruning(name: str) -> bool:
+    return "mask" in name or "threshold" in name
 
 
 def is_named_like_a_counter(name: str) -> bool:

@@ -106,3 +106,8 @@ def title(name: str) -> str:
 def can_be_slotless(name: str) -> bool:
     row = OPTIMIZERS.get(name)
     return row is not None and any(not row.slots(style) for style in row.layouts)
+
+
+def is_placeholder(slot_label: str) -> bool:
+    """Early Keras kept one number in place of each AMSGrad slot, when that option was off."""
+    return slot_label.endswith(f"/{UNUSED_SLOT}")

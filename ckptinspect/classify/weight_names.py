@@ -1,12 +1,16 @@
 """What frameworks call the weights that need special care."""
 
 import re
+from collections.abc import Collection
 
 # Batch norm's statistics, in a name that is spelt with slashes.
 STATISTIC = re.compile(r"(?:^|/)(?:moving|running|renorm)_(?:mean|var|variance|stddev)(?:$|[/_:])")
 # The two of them that start at 0 and at 1, with any separator.
 MOVING_MEAN = re.compile(r"(?:moving|running)_mean(?:$|[/.:])")
 MOVING_VARIANCE = re.compile(r"(?:moving|running)_var(?:iance)?(?:$|[/.:])")
+# What authors call a batch norm.
+BATCH_NORM_NAME = re.compile(r"(?i)norm|(?<![a-z])bn")
+_PRUNING_MASK = re.compile(r"(.*)mask(_\d+)?", re.DOTALL)
 
 # What a Keras layer that trains in float8 keeps, in order. The gradient overwrites these, so they get no slots.
 FLOAT8_STATE = (
@@ -29,3 +33,20 @@ def creation_rank(attribute: str) -> int:
     """Sorts the attributes of a Keras layer as they were made. Unfamiliar ones come last."""
     name = attribute.lstrip("_")
     return _CREATION_ORDER.index(name) if name in _CREATION_ORDER else len(_CREATION_ORDER)
+
+
+def is_standard_weight(attribute: str) -> bool:
+    return attribute.lstrip("_") in _CREATION_ORDER
+
+
+def pruning_state(names: Collection[str]) -> set[str]:
+    """The masks that have a threshold beside them, with those thresholds and their `pruning_step`."""
+    found = set()
+    for name in names:
+        match = _PRUNING_MASK.fullmatch(name) if "mask" in name else None
+        if match is None:
+            continue
+        threshold = f"{match[1]}threshold{match[2] or ''}"
+        if threshold in names:
+            found.update([name, threshold, f"{match[1]}pruning_step"])
+    return found.intersection(names) if found else found

@@ -39,6 +39,8 @@ class Classification(NamedTuple):
     style: Style
     # By key, the label that an earlier release gave, where it differs. Users' patterns and files still hold those.
     former_labels: Mapping[str, str] = {}
+    # By key, the real count of a packed tensor, or None if that is not known.
+    parameters: Mapping[str, int | None] = {}
 
 
 class Checkpoint:
@@ -132,6 +134,13 @@ class Checkpoint:
         sizes = self.source.entries.sizes
         return sum([sizes[row] or 0 for row in rows])
 
+    def parameters_of(self, rows: Iterable[int]) -> int | None:
+        """None if the count of a packed tensor among them is not known."""
+        table = self.source.entries
+        packed = self.columns.parameters
+        counts = [packed.get(table.names[row], table.types[row].elements) for row in rows]
+        return None if None in counts else sum(filter(None, counts))
+
     # Rows as `Variable`s, which are made when they are asked for
 
     @cached_property
@@ -139,12 +148,13 @@ class Checkpoint:
         """One row for each stored tensor."""
         table = self.source.entries
         columns = self.columns
+        elements = [tensor_type.elements for tensor_type in table.types]
         fields = zip(
             table.names,
             columns.labels,
             [tensor_type.dtype.name for tensor_type in table.types],
             [tensor_type.shape for tensor_type in table.types],
-            [tensor_type.elements for tensor_type in table.types],
+            elements,
             table.sizes,
             table.stored_column(),
             columns.roles,
@@ -154,6 +164,7 @@ class Checkpoint:
             columns.evidence,
             map(columns.devices.get, table.names),
             table.shards,
+            map(columns.parameters.get, table.names, elements) if columns.parameters else elements,
             strict=True,
         )
         # This is what `Variable._make` does, without a Python call for each row.
@@ -179,6 +190,7 @@ class Checkpoint:
             evidence=columns.evidence[row],
             device=columns.devices.get(name),
             shard=table.shards[row],
+            parameters=columns.parameters.get(name, tensor_type.elements),
         )
 
     def variables_at(self, rows: Sequence[int]) -> list[Variable]:
@@ -274,7 +286,8 @@ class Checkpoint:
         import pandas as pd
 
         frame = pd.DataFrame(self.variables, columns=list(Variable._fields))
-        return frame.astype({"bytes": "Int64", "stored_bytes": "Int64", "role": str, "evidence": str})
+        counts = {"bytes": "Int64", "stored_bytes": "Int64", "parameters": "Int64"}
+        return frame.astype({**counts, "role": str, "evidence": str})
 
     def close(self) -> None:
         """Release its files. The listing stays usable, and values can no longer be read."""

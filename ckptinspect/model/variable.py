@@ -24,7 +24,14 @@ class Variable(NamedTuple):
     evidence: Evidence
     device: str | None
     shard: str | None
+    # The same as `elements`, unless several values are packed into each. None if it is not known how many.
+    parameters: int | None = None
 
 
 def total_bytes(variables: Iterable[Variable]) -> int:
     return sum([variable.bytes or 0 for variable in variables])
+
+
+def total_parameters(variables: Iterable[Variable]) -> int | None:
+    counts = [variable.parameters for variable in variables]
+    return None if None in counts else sum(filter(None, counts))

@@ -12,7 +12,7 @@ from ckptinspect.model.constants import GraphConstant, constants_of
 from ckptinspect.model.evidence import GUESSES
 from ckptinspect.model.roles import Role
 from ckptinspect.model.scopes import Scope, scope_tree
-from ckptinspect.model.variable import Variable, total_bytes
+from ckptinspect.model.variable import Variable, total_bytes, total_parameters
 from ckptinspect.render import columns
 from ckptinspect.render.columns import Column, Row
 from ckptinspect.render.data import variable_lines
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 _SLOT_PATH = re.compile(r"/\.OPTIMIZER_SLOT/.*/")
 _TYPE_AND_SIZE = (columns.shape(), columns.text("dtype"), columns.count("elements"), columns.size("bytes"))
 _FACTS = (*_TYPE_AND_SIZE, columns.role())
+_PACKED_FACTS = (*_TYPE_AND_SIZE, columns.count("parameters"), columns.role())
 _LONG = (
     columns.text("sets", show=" ".join),
     columns.text("slot_of", "owner"),
@@ -72,7 +73,9 @@ def listing_view(
             rows.append(_totals(key, remainder_label(len(rest)), rest))
         everything = [*shown, *rest]
         footer = _totals(key, plural(len(everything), "tensor"), everything)
-        screen.table([*name_columns, *_FACTS, *(_LONG if long else ())], rows, footer)
+        is_packed = any(variable.parameters != variable.elements for variable in everything)
+        facts = _PACKED_FACTS if is_packed else _FACTS
+        screen.table([*name_columns, *facts, *(_LONG if long else ())], rows, footer)
         if everything:
             screen.say((_role_counts(everything), "dim"))
         if constants:
@@ -106,7 +109,12 @@ def _flat_rows(screen: Screen, checkpoint: Checkpoint, variables: Sequence[Varia
 
 def _totals(column: str, name: str, variables: Sequence[Variable]) -> Row:
     elements = sum([variable.elements for variable in variables])
-    return {column: name, "elements": elements, "bytes": total_bytes(variables)}
+    return {
+        column: name,
+        "elements": elements,
+        "bytes": total_bytes(variables),
+        "parameters": total_parameters(variables),
+    }
 
 
 def _role_counts(variables: Sequence[Variable]) -> str:

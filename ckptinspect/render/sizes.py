@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _BAR_CELLS = 12
 # A smaller share would be printed as 0.00.
 _SMALLEST_SHARE = 0.005
-_SET_FIELDS = ("set", "variables", "elements", "bytes", "source")
+_SET_FIELDS = ("set", "variables", "elements", "bytes", "source", "parameters")
 _GROUP_FIELDS = (
     "key",
     "variables",
@@ -51,10 +51,13 @@ def _set_rows(sizes: Sizes) -> list[dict[str, Any]]:
 
 
 def _draw_sets(screen: Screen, sizes: Sizes) -> None:
+    counts = [columns.count("parameters")]
+    if any(totals.parameters != totals.elements for totals in sizes.sets.values()):
+        counts.insert(0, columns.count("elements"))
     table = [
         columns.text("set"),
         columns.count("variables"),
-        columns.count("elements", "parameters"),
+        *counts,
         columns.count("bytes"),
         columns.size("size"),
         columns.text("source", spare=True),

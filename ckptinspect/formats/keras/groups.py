@@ -3,21 +3,25 @@
 import re
 from collections import defaultdict
 
-from ckptinspect.classify import optimizers
 from ckptinspect.classify.ledger import Ledger
-from ckptinspect.classify.weight_names import FLOAT8_STATE
+from ckptinspect.classify.weight_names import BATCH_NORM_NAME, FLOAT8_STATE
+from ckptinspect.errors import CkptError
 from ckptinspect.formats.keras.config import kind_of, settings
-from ckptinspect.formats.keras.layers import COMPOSITE, Weight, weights_of
+from ckptinspect.formats.keras.group_kinds import GroupKinds
+from ckptinspect.formats.keras.layers import COMPOSITE, Weight, weights_by_shapes, weights_of
 from ckptinspect.formats.keras.model_tree import ModelTree, last_part
+from ckptinspect.formats.keras.quantized import real_counts
 from ckptinspect.formats.keras.record import KerasRecord
+from ckptinspect.formats.keras.released_labels import released_names, was_metric
 from ckptinspect.model.evidence import Evidence
 from ckptinspect.model.roles import Role
 from ckptinspect.model.style import Style
+from ckptinspect.model.table import TensorType
 from ckptinspect.text import natural_key
 
 _KEY = re.compile(r"(?:(?P<path>.*)/)?vars/[^/]+", re.DOTALL)
-_METRIC_PATH = re.compile(r"(?:^|/)_?(?:metrics|compile_metrics|compiled_\w+)/")
-_METRIC_NAME = re.compile(r"tracker|metric|accuracy")
+# The variables of a batch norm with its default settings, and with `renorm`.
+_BATCH_NORM_COUNTS = (4, 7)
 
 
 class Groups:
@@ -32,7 +36,8 @@ class Groups:
             if match:
                 self.keys[match["path"] or ""].append(key)
         self.tree = ModelTree(record, self.keys)
-        self.optimizer_paths = [path for path in self.keys if self._is_optimizer(path)]
+        self._kinds = GroupKinds(ledger, record, self.tree, self.keys)
+        self.optimizer_paths = [path for path in self.keys if self._kinds.is_optimizer(path)]
         self.layer_paths: list[str] = []
         self.unfamiliar_paths: set[str] = set()
         # Keys that the config shows to train, that it shows not to, and that train without slots.
@@ -44,7 +49,7 @@ class Groups:
         for path in self.keys:
             if path in self.optimizer_paths:
                 continue
-            if self._is_metric(path):
+            if self._kinds.is_metric(path):
                 self._read_metric(path)
             else:
                 self.layer_paths.append(path)
@@ -55,6 +60,10 @@ class Groups:
     def decide_from_config(self) -> None:
         """After the optimizers: a layer that was frozen after it had got its slots still counts as trained."""
         ledger = self.ledger
+        for path in self.layer_paths:
+            if path in self.unfamiliar_paths:
+                self._guess_at(path)
+            self._note_released_labels(path)
         for key in self.frozen:
             ledger.decide(key, Role.STATE, Evidence.CONFIG)
         for key in self.trainable:
@@ -65,17 +74,11 @@ class Groups:
 
     # Metrics
 
-    def _is_metric(self, path: str) -> bool:
-        if _METRIC_PATH.search(f"{path}/"):
-            return True
-        keys = self.keys[path]
-        has_total_and_count = len(keys) == 2 and all(map(self.ledger.is_scalar, keys))
-        return has_total_and_count and "layers/" not in path and _METRIC_NAME.search(path) is not None
-
     def _read_metric(self, path: str) -> None:
         for key in self.keys[path]:
             self.ledger.decide(key, Role.BOOKKEEPING, Evidence.KEY)
             self.ledger.scopes[key] = path
+        self._note_released_labels(path)
 
     # Layers
 
@@ -83,6 +86,7 @@ class Groups:
         ledger = self.ledger
         keys = self.keys[path]
         scope = self.tree.scope(path)
+        ledger.weights.update(keys)
         if self._is_frozen(path):
             self.frozen.update(keys)
         weights = self._known_weights(path)
@@ -91,6 +95,10 @@ class Groups:
             for key in keys:
                 ledger.labels[key] = f"{scope}/{last_part(key)}".lstrip("/")
             return
+        key_of = {weight.name: key for weight, key in zip(weights, keys, strict=True)}
+        stored = dict(zip(key_of, self._stored(path), strict=True))
+        for name, count in real_counts(stored, self.tree.configs.get(path)).items():
+            ledger.parameters[key_of[name]] = count
         is_described = self._is_described(path)
         for key, weight in zip(keys, weights, strict=True):
             ledger.labels[key] = f"{scope}/{weight.name}"
@@ -102,27 +110,68 @@ class Groups:
             if key not in self.frozen and (is_described or key in self.slotless):
                 self.trainable.add(key)
 
+    def _stored(self, path: str) -> list[TensorType]:
+        return list(map(self.ledger.entries.tensor_type, self.keys[path]))
+
     def _known_weights(self, path: str) -> list[Weight] | None:
-        keys = self.keys[path]
+        stored = self._stored(path)
         config = self.tree.configs.get(path)
         if config:
-            kinds = [kind_of(config)]
-        else:
-            kinds = [last_part(path), self.tree.name(path)]
-            if self._is_kernel_and_bias(keys):
-                kinds.append("dense")
-        stored = [self.ledger.entries.dtype(key) for key in keys]
-        for kind in kinds:
-            weights = weights_of(re.sub(r"_\d+$", "", kind).lstrip("_"), stored, settings(config))
-            if weights:
-                return weights
-        return None
+            return weights_of(_as_kind(kind_of(config)), stored, settings(config))
+        # A layer that its author did not name is called after its class.
+        own_name = _as_kind(self.tree.name(path))
+        group = _as_kind(last_part(path))
+        if self.tree.is_named_by_class(path):
+            return weights_of(group, stored, {}) or weights_of(own_name, stored, {}) or weights_by_shapes(stored)
+        weights = weights_of(own_name, stored, {}) or weights_by_shapes(stored)
+        # An attribute's name needs shapes to confirm it, which one variable cannot do.
+        # Keras's own layers keep their projections in attributes such as `query_dense`.
+        if weights is None and (len(stored) > 1 or group.endswith("_dense")):
+            return weights_of(group, stored, {})
+        return weights
 
-    def _is_kernel_and_bias(self, keys: list[str]) -> bool:
-        if len(keys) != 2:
+    def _guess_at(self, path: str) -> None:
+        """What an unfamiliar layer may be, once its slots are known. No guess takes it out of the inference set."""
+        ledger = self.ledger
+        keys = self.keys[path]
+        if self._kinds.may_be_metric(path):
+            for key in keys:
+                ledger.fall_back(key, Role.UNKNOWN, Evidence.NAME)
+        weights = weights_of("batch_normalization", self._stored(path), {})
+        if weights is not None and self._is_like_batch_norm(path, weights):
+            for key, weight in zip(keys, weights, strict=True):
+                ledger.labels[key] = f"{self.tree.scope(path)}/{weight.name}".lstrip("/")
+
+    def _is_like_batch_norm(self, path: str, weights: list[Weight]) -> bool:
+        ledger = self.ledger
+        keys = self.keys[path]
+        if len(keys) not in _BATCH_NORM_COUNTS or len(ledger.shape(keys[0])) != 1:
             return False
-        kernel, bias = map(self.ledger.shape, keys)
-        return len(kernel) > 1 and bias == kernel[-1:]
+        statistics = {weight.name: key for weight, key in zip(weights, keys, strict=True) if not weight.trains}
+        if any(ledger.role(key) is Role.TRAINABLE or not ledger.can_train(key) for key in statistics.values()):
+            return False
+        if BATCH_NORM_NAME.search(f"{last_part(path)}/{self.tree.name(path)}"):
+            return True
+        if self.tree.is_named_by_class(path) or path in self.tree.configs:
+            return False
+        try:
+            return bool((ledger.source.get_tensor(statistics["moving_variance"]) > 0).all())
+        except CkptError:
+            return False
+
+    def _note_released_labels(self, path: str) -> None:
+        keys = self.keys[path]
+        stored = self._stored(path)
+        labels = keys
+        if not was_metric(path, stored):
+            config = self.tree.configs.get(path)
+            kinds = [kind_of(config)] if config else [last_part(path), self.tree.name(path)]
+            names = released_names(list(map(_as_kind, kinds)), stored, settings(config)) or map(last_part, keys)
+            scope = self.tree.scope(path)
+            labels = [f"{scope}/{name}".lstrip("/") for name in names]
+        for key, label in zip(keys, labels, strict=True):
+            if label != self.ledger.labels.get(key, key):
+                self.ledger.former_labels[key] = label
 
     def _is_frozen(self, path: str) -> bool:
         configs = [settings(layer) for layer in self.tree.configs_above(path)]
@@ -139,12 +188,6 @@ class Groups:
         above = self.tree.configs_above(path)
         return bool(above) and COMPOSITE.fullmatch(kind_of(above[-1])) is not None
 
-    # Optimizers
 
-    def _is_optimizer(self, path: str) -> bool:
-        if path == "optimizer":
-            return True
-        first = self.keys[path][0]
-        if not self.ledger.is_scalar(first) or not self.ledger.is_integer(first):
-            return False  # a list starts with the step counter
-        return "optimizer" in path or optimizers.first_named([self.tree.name(path), last_part(path)]) is not None
+def _as_kind(name: str) -> str:
+    return re.sub(r"_\d+$", "", name).lstrip("_")

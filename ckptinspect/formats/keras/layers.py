@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ckptinspect.classify.weight_names import FLOAT8_STATE
-from ckptinspect.model.dtypes import DType
+from ckptinspect.formats.keras import quantized
+from ckptinspect.model.table import TensorType
 
 
 class Weight(NamedTuple):
@@ -34,46 +35,85 @@ _WEIGHTS = {
     r"(layer|group|instance)_normalization": [_GAMMA, _BETA],
     r"rms_normalization": [Weight("scale")],
     r"embedding": [Weight("embeddings")],
+    r"reversible_embedding": [Weight("embeddings"), Weight("reverse_embeddings", option="untied")],
+    r"prune_low_magnitude": [Weight(name, trains=False) for name in ("mask", "threshold", "pruning_step")],
     r"p_re_lu": [Weight("alpha")],
     r"normalization": [Weight("mean", trains=False), Weight("variance", trains=False), Weight("count", trains=False)],
     r"spectral_normalization": [Weight("vector_u", trains=False)],
     r"(additive_)?attention": [Weight("scale")],
 }
+_RENORM = [Weight(name, trains=False) for name in ("moving_stddev", "renorm_mean", "renorm_stddev")]
+_PER_CHANNEL = ("gamma", "beta", "moving_mean", "moving_variance", "mean", "variance")
+_SCALARS = ("count", "threshold", "pruning_step", *(name for name in FLOAT8_STATE if name.endswith("_scale")))
 # Layers whose config speaks for the layers inside them.
 COMPOSITE = re.compile(r"(conv_)?lstm(\dd)?|gru|simple_rnn|bidirectional|multi_head_attention|grouped_query_attention")
 
 
-def weights_of(kind: str, stored: Sequence[DType], config: dict[str, Any]) -> list[Weight] | None:
-    """Names for a layer's variables. None if the layer is unfamiliar, or they are not what it stores."""
-    possible = next((weights for pattern, weights in _WEIGHTS.items() if re.fullmatch(pattern, kind)), None)
-    if possible is None:
-        return None
+def possible_weights(kind: str, config: dict[str, Any]) -> list[Weight]:
+    """What a layer of this class stores if it is not quantized. Empty for an unfamiliar class."""
+    possible = next((weights for pattern, weights in _WEIGHTS.items() if re.fullmatch(pattern, kind)), [])
     weights = [weight for weight in possible if weight.option is None or config.get(weight.option, True)]
-    if config.get("rms_scaling"):
-        weights = weights[:1]
+    return weights[:1] if config.get("rms_scaling") else weights
+
+
+def weights_of(kind: str, stored: Sequence[TensorType], config: dict[str, Any]) -> list[Weight] | None:
+    """Names for a layer's variables. None if the layer is unfamiliar, or they are not what it stores."""
+    weights = possible_weights(kind, config)
     if not weights:
         return None
-    if len(stored) > 1 and not stored[0].is_real_or_complex:
-        weights = _quantized(weights, len(stored), has_config=bool(config))
-    elif weights[0] == _KERNEL and len(stored) > len(FLOAT8_STATE):
+    if quantized.is_quantized(stored):
+        return _quantized(weights[0], stored)
+    is_batch_norm = "batch" in kind
+    if weights[0] == _KERNEL and len(stored) > len(FLOAT8_STATE):
         own = [_KERNEL, _BIAS][: len(stored) - len(FLOAT8_STATE)]
         weights = own + [Weight(name) for name in FLOAT8_STATE]
+    elif is_batch_norm and len(stored) > len(weights):
+        weights = without_missing(weights + _RENORM, len(stored), first_goes_first=True)
     else:
-        weights = _without_missing(weights, len(stored), first_goes_first="batch" in kind)
-    return weights if len(weights) == len(stored) else None
+        weights = without_missing(weights, len(stored), first_goes_first=is_batch_norm)
+    return weights if len(weights) == len(stored) and _shapes_fit(weights, stored) else None
 
 
-def _quantized(weights: list[Weight], count: int, *, has_config: bool) -> list[Weight]:
-    """The integers, any bias, the scales, and for grouped schemes the zero points and the groups."""
-    main = weights[0].name
-    quantized = [Weight(main, trains=False)]
-    if len(weights) > 1 and (has_config or count in (3, 5)):
-        quantized.append(_BIAS)
-    quantized += [Weight(name, trains=False) for name in (f"{main}_scale", f"{main}_zero", "g_idx")]
-    return quantized[:count]
+def weights_by_shapes(stored: Sequence[TensorType]) -> list[Weight] | None:
+    """For a layer of unknown class, where the shapes leave little doubt."""
+    if quantized.is_quantized(stored):
+        is_embedding = quantized.embedding_names(stored) and not quantized.scales_its_columns(stored)
+        return weights_of("embedding" if is_embedding else "dense", stored, {})
+    if is_kernel_and_bias(stored) or len(stored) > len(FLOAT8_STATE):
+        return weights_of("dense", stored, {})
+    return None
 
 
-def _without_missing(weights: list[Weight], count: int, *, first_goes_first: bool) -> list[Weight]:
+def is_kernel_and_bias(stored: Sequence[TensorType]) -> bool:
+    if len(stored) != 2:
+        return False
+    kernel, bias = stored
+    return len(kernel.shape) > 1 and bias.shape == kernel.shape[-1:]
+
+
+def _shapes_fit(weights: list[Weight], stored: Sequence[TensorType]) -> bool:
+    shapes = {weight.name: tensor.shape for weight, tensor in zip(weights, stored, strict=True)}
+    for name, shape in shapes.items():
+        if name.endswith(("kernel", "embeddings")) and len(shape) < 2:
+            return False
+        if name in _SCALARS and shape:
+            return False
+    if "recurrent_kernel" in shapes and shapes["recurrent_kernel"][-1] != shapes["kernel"][-1]:
+        return False
+    return len({shape for name, shape in shapes.items() if name in _PER_CHANNEL}) <= 1
+
+
+def _quantized(main: Weight, stored: Sequence[TensorType]) -> list[Weight] | None:
+    """Only the bias still trains."""
+    names = None
+    if main == _KERNEL:
+        names = quantized.projection_names(stored)
+    elif main.name == "embeddings":
+        names = quantized.embedding_names(stored)
+    return None if names is None else [Weight(name, trains=name == "bias") for name in names]
+
+
+def without_missing(weights: list[Weight], count: int, *, first_goes_first: bool) -> list[Weight]:
     """Without a config, what is missing is an optional variable: batch norm's `gamma`, or otherwise the last."""
     optional = [weight for weight in weights if weight.option is not None]
     if not first_goes_first:

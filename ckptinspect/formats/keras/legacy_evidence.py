@@ -10,10 +10,11 @@ from ckptinspect.classify.ledger import Ledger
 from ckptinspect.classify.slot_lists import AVERAGE
 from ckptinspect.classify.slot_owners import Layer
 from ckptinspect.classify.slot_paths import attach_by_names
-from ckptinspect.classify.weight_names import STATISTIC
+from ckptinspect.classify.weight_names import STATISTIC, pruning_state
 from ckptinspect.formats.keras.config import compiled_optimizer, inner_layers, kind_of, settings
 from ckptinspect.formats.keras.layers import COMPOSITE, weights_of
 from ckptinspect.formats.keras.names import OPTIMIZER_GROUP, TOP_LEVEL_GROUP
+from ckptinspect.formats.keras.quantized import real_counts
 from ckptinspect.formats.keras.record import KerasRecord
 from ckptinspect.model import limits
 from ckptinspect.model.evidence import Evidence
@@ -48,6 +49,7 @@ class _LegacyFile:
                 self.names[key] = _variable_name(key, group)
                 ledger.labels[key] = _label(group.removeprefix("model_weights/"), self.names[key])
         self.layers = [list(keys) for _, keys in groupby(self.names, self._scope_of)]
+        self._configs: dict[str, Any] = {}
         self.frozen: set[str] = set()
         self.trainable: set[str] = set()
 
@@ -56,7 +58,9 @@ class _LegacyFile:
 
     def read(self) -> None:
         ledger = self.ledger
+        ledger.weights.update(self.names)
         self._read_config()
+        self._count_packed_weights()
         state = ledger.undecided(self.record.weight_names.get(OPTIMIZER_GROUP, []))
         if state:
             self._read_optimizer(state)
@@ -87,12 +91,27 @@ class _LegacyFile:
                 scope = SLASHES.scope_of(scope)
             layer = by_scope[scope]
             kind = kind_of(layer.config)
-            known = weights_of(kind, [self.ledger.entries.dtype(key) for key in keys], settings(layer.config))
+            known = weights_of(kind, list(map(self.ledger.entries.tensor_type, keys)), settings(layer.config))
+            self._configs.update(dict.fromkeys(keys, layer.config))
             for place, key in enumerate(keys):
                 if layer.is_frozen or (known and not known[place].trains):
                     self.frozen.add(key)
                 elif known or COMPOSITE.fullmatch(kind):
                     self.trainable.add(key)
+
+    def _count_packed_weights(self) -> None:
+        """The variables of a quantized layer have their own names here, and only its bias trains."""
+        ledger = self.ledger
+        for keys in self.layers:
+            key_of = {SLASHES.leaf_of(self.names[key]): key for key in keys}
+            stored = {name: ledger.entries.tensor_type(key) for name, key in key_of.items()}
+            counts = real_counts(stored, self._configs[keys[0]])
+            for name, count in counts.items():
+                ledger.parameters[key_of[name]] = count
+            if counts:
+                fixed = {key for name, key in key_of.items() if name != "bias"}
+                self.frozen |= fixed
+                self.trainable -= fixed
 
     def _read_optimizer(self, keys: list[str]) -> None:
         ledger = self.ledger
@@ -113,7 +132,11 @@ class _LegacyFile:
             ledger.add_optimizer(compiled.name or optimizers.UNKNOWN)
 
     def _candidates(self, skipped: Container[str]) -> list[Layer]:
+        pruning = pruning_state(set(self.names.values()))
+
         def could_train(key: str) -> bool:
+            if self.names[key] in pruning:
+                return False
             return key not in skipped and self.ledger.can_train(key) and not STATISTIC.search(self.names[key])
 
         return [Layer(list(filter(could_train, keys))) for keys in self.layers]

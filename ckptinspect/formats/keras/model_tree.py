@@ -79,6 +79,15 @@ class ModelTree:
         """What its author called it, or nothing."""
         return self._names.get(path) or str(settings(self.configs.get(path)).get("name") or "")
 
+    def is_layer(self, path: str) -> bool:
+        """Whether the file shows that it is one: by its config, or by its place in a model's list of layers."""
+        return path in self.configs or last_part(path.rpartition("/")[0]) in _LAYER_LISTS
+
+    def is_named_by_class(self, path: str) -> bool:
+        """Keras calls the group of a list's item after its class, and any other after its attribute."""
+        parent = path.rpartition("/")[0]
+        return last_part(parent) in _LAYER_LISTS or (bool(self._names) and parent not in self._names)
+
     def configs_above(self, path: str) -> list[Any]:
         """Those of the model, of the layers around it, and its own, as far as there are any."""
         return [self.configs[step] for step in lineage(path) if step in self.configs]
@@ -104,9 +113,8 @@ class ModelTree:
             return _Place(rank=creation_rank(path) + 1)
         if path in self._place_in_config:
             return _Place(position=self._place_in_config[path])
-        parent, _, attribute = path.rpartition("/")
+        attribute = last_part(path)
         written = self._written.get(path, 0)
-        parent_has_no_name = bool(self._names) and parent not in self._names
-        if last_part(parent) in _LAYER_LISTS or parent_has_no_name:
+        if self.is_named_by_class(path):
             return _Place(position=written)
         return _Place(creation_rank(attribute), natural_key(self._sort_names.get(path, attribute)), written)

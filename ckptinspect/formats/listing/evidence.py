@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ckptinspect import spreadsheet
 from ckptinspect.classify import optimizers
 from ckptinspect.classify.ledger import Ledger
 from ckptinspect.formats import arrays
@@ -36,9 +37,18 @@ def _read_rows(ledger: Ledger, rows: SavedRows) -> None:
         ledger.decide(name, Role(row["role"]), _EVIDENCE.get(row.get("evidence", ""), Evidence.LISTING))
         if row.get("slot_of") in rows:
             ledger.owners[name] = row["slot_of"]
+        if "parameters" in row:
+            _read_parameters(ledger, name, row["parameters"])
         for column, found in (("label", ledger.labels), ("scope", ledger.scopes), ("device", ledger.devices)):
             if row.get(column):
                 found[name] = str(row[column])
+
+
+def _read_parameters(ledger: Ledger, name: str, cell: Any) -> None:
+    count = spreadsheet.whole_number(cell)
+    # A spreadsheet can round a large number, and floats are never packed.
+    if count != ledger.entries.tensor_type(name).elements and not ledger.can_train(name):
+        ledger.parameters[name] = count
 
 
 def _read_sets(ledger: Ledger, rows: SavedRows) -> None:

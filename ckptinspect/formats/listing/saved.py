@@ -39,6 +39,8 @@ def json_rows(location: Location, document: dict[str, Any]) -> Iterator[Row]:
         if not isinstance(row, dict) or not all(isinstance(row.get(key), str) for key in ("name", "dtype")):
             raise bad_row(location, place, "it lacks a name or a dtype")
         columns: dict[str, Any] = {key: value for key, value in row.items() if isinstance(value, str | int)}
+        if row.get("parameters", 0) is None:
+            columns["parameters"] = None
         if isinstance(row.get("sets"), list):
             columns["sets"] = list(map(str, row["sets"]))
         yield Row(place, row["name"], row["dtype"], str(row.get("shape")), columns)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from ckptinspect.classify.ledger import Ledger
+from ckptinspect.classify.weight_names import is_standard_weight
 from ckptinspect.formats.tensorflow.checkpoint import TensorFlowSource
 from ckptinspect.formats.tensorflow.object_optimizers import read_optimizers
 from ckptinspect.formats.tensorflow.object_paths import is_positional
@@ -18,6 +19,16 @@ _DEFAULT_NAME = re.compile(r"[Vv]ariable(_\d+)?")
 # A list of all the variables of a model, which says nothing of where one belongs.
 _FLAT_LIST = re.compile(r"^(?:_all_|(?:non_)?trainable_)?variables/\d+/|/_trainable_variables/\d+/")
 _METRIC_LISTS = ("metrics", "_metrics", "layer_metrics")
+_KERAS_MARKS = {"layer_metrics", "keras_api", "_inbound_nodes", "_layers", "layer-0", "layer_with_weights-0"}
+_METRIC_VARIABLES = {
+    "total",
+    "count",
+    "total_cm",
+    "true_positives",
+    "false_positives",
+    "true_negatives",
+    "false_negatives",
+}
 _MEAN_METRIC = {"total", "count"}
 _CONFUSION_METRICS = ({"true_positives", "false_positives"}, {"true_positives", "false_negatives"})
 
@@ -81,9 +92,17 @@ def _read_metrics(ledger: Ledger, objects: Objects) -> None:
     for number in objects.in_model:
         for name, child in objects.children[number].items():
             if name in _METRIC_LISTS:
-                metrics.update(objects.children[child].values())
+                # Keras makes these lists itself. Any other object can keep layers in an attribute of that name.
+                is_of_keras = name == "layer_metrics" or not _KERAS_MARKS.isdisjoint(objects.children[number])
+                for item in objects.children[child].values():
+                    if is_of_keras or objects.variables_of(item).keys() <= _METRIC_VARIABLES:
+                        metrics.add(item)
+    trained = {slot.original_variable_node_id for node in objects.nodes for slot in node.slot_variables}
     for number in metrics:
-        for key in objects.variables_of(number).values():
+        variables = objects.variables_of(number)
+        if any(map(is_standard_weight, variables)) or not trained.isdisjoint(objects.children[number].values()):
+            continue
+        for key in variables.values():
             ledger.decide(key, Role.BOOKKEEPING, Evidence.OBJECT_GRAPH)
 
 
