@@ -29,8 +29,8 @@ class GroupKinds:
     def is_metric(self, path: str) -> bool:
         if any(map(self._holds_metrics, lineage(path)[1:])):
             return True
-        own_name = self._tree.name(path)
-        return self.may_be_metric(path) and (not own_name or _METRIC_NAME.fullmatch(own_name) is not None)
+        name = self._tree.name(path) or last_part(path)
+        return _METRIC_NAME.fullmatch(name) is not None and self.may_be_metric(path)
 
     def _holds_metrics(self, path: str) -> bool:
         attribute = last_part(path)

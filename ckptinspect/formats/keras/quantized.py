@@ -68,7 +68,7 @@ def scales_its_columns(stored: Sequence[TensorType]) -> bool:
 
 def real_counts(stored: dict[str, TensorType], layer: Any) -> dict[str, int | None]:
     """The parameters in each tensor of codes, by its name in the layer. None where the file does not tell."""
-    counts = {}
+    counts: dict[str, int | None] = {}
     for name in ("kernel", "quantized_kernel", "embeddings"):
         if name in stored and _holds_codes(stored[name]) and _scale_name(name) in stored:
             counts[name] = _real_count(stored, name, layer)
