@@ -91,10 +91,17 @@ def test_layers_in_a_module_attribute_called_metrics(tmp_path):
 def test_a_metric_in_an_attribute(tmp_path):
     import keras
 
-    model = keras.Sequential()
-    model.loss_tracker = keras.metrics.Mean(name="loss")
-    model.add(keras.Input((4,)))
-    model.add(keras.layers.Dense(4))
+    class Net(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.head = keras.layers.Dense(4)
+            self.loss_tracker = keras.metrics.Mean(name="loss")
+
+        def call(self, x):
+            return self.head(x)
+
+    model = Net()
+    model(noise(1, 4))
     model.loss_tracker.update_state([0.3, 0.4])
     roles = [variable.role for variable in by_label(saved(model, tmp_path, ".weights.h5")).values()]
     assert roles.count("bookkeeping") == 2

@@ -56,6 +56,19 @@ class Groups:
         self.layer_paths.sort(key=self.tree.place_in_model)
         for path in self.layer_paths:
             self._read_layer(path)
+        self._doubt_unpacked_embeddings()
+
+    def _doubt_unpacked_embeddings(self) -> None:
+        """With one scale for each row, int4 looks just like int8. Beside packed weights it is as likely."""
+        ledger = self.ledger
+        as_stored = {key for key, count in ledger.parameters.items() if count == ledger.entries[key].elements}
+        if len(as_stored) == len(ledger.parameters):
+            return
+        for path in self.layer_paths:
+            if path not in self.tree.configs:
+                for key in as_stored.intersection(self.keys[path]):
+                    if ledger.labels[key].endswith("embeddings"):
+                        ledger.parameters[key] = None
 
     def decide_from_config(self) -> None:
         """After the optimizers: a layer that was frozen after it had got its slots still counts as trained."""
