@@ -89,7 +89,8 @@ def test_layers_in_a_module_attribute_called_metrics(tmp_path):
 
 
 def test_a_metric_in_an_attribute(tmp_path):
-    import keras
+    """Keras 2 saves the variables of its metrics."""
+    import tf_keras as keras
 
     class Net(keras.Model):
         def __init__(self):
