@@ -104,7 +104,7 @@ class _Estimator:
         is_in_use = choice in self.in_use
         kept = state.weight_bytes + state.average_bytes + state.optimizer_bytes(choice)
         saved = kept + state.bookkeeping_bytes
-        training = kept + state.gradient_bytes
+        training = kept + state.adapter_bytes + state.gradient_bytes
         if scenario.mixed_precision or (is_in_use and LOSS_SCALE in state.optimizers):
             saved += state.loss_scale_bytes(choice)
         if scenario.mixed_precision:
@@ -151,6 +151,8 @@ class _Estimator:
         if self.assumed and self.checkpoint is not None:
             assumed = "all" if self.assumed == self.trained else f"{self.assumed:,}"
             counted += f"; {assumed} of them are only assumed to train"
+        if self.state.adapter_bytes:
+            counted = f"Slots are counted for the {self.trained:,} parameters that train with LoRA, of {everything:,}"
         notes = [f"{counted}."]
         rough = [row.optimizer for row in rows if not row.exact]
         if rough:

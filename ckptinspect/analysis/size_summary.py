@@ -4,6 +4,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from ckptinspect.analysis.exclusion_hints import exclusion_hints
+from ckptinspect.analysis.trained import lora_sentence
 from ckptinspect.classify import optimizers
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.model.constants import constants_of
@@ -47,6 +48,7 @@ class SizeSummary:
     def sentences(self) -> list[str]:
         sentences = [
             self._optimizer_cost(),
+            lora_sentence(self._checkpoint),
             self._outside_cost(),
             self._duplicate_cost(),
             self._average_cost(),
@@ -134,6 +136,8 @@ class SizeSummary:
             return Resuming(False, "Training cannot resume from these files: values are missing.")
         if self.lives_outside_variables and not self._checkpoint.rows_with_role(Role.TRAINABLE):
             return Resuming(False)
+        if self._checkpoint.columns.adapters:
+            return Resuming(False, "Training cannot resume exactly: the adapters would start afresh.")
         if self._slots:
             trained = self._checkpoint.rows_with_role(Role.TRAINABLE)
             without = sum(1 for row in trained if source.entries.names[row] not in self._slots_by_owner)

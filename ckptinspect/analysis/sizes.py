@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from ckptinspect.analysis.groups import Group, group, total
 from ckptinspect.analysis.size_summary import SizeSummary
+from ckptinspect.analysis.trained import trained_parameters
 from ckptinspect.choices import Grouping
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.model.constants import GraphConstant
@@ -45,6 +46,8 @@ class Sizes(NamedTuple):
     constants: Sequence[GraphConstant] = ()
     # Second copies of weights, which count under the role `bookkeeping`.
     duplicate_bytes: int = 0
+    # What the framework would count as trainable. None where the files do not tell.
+    trained_parameters: int | None = None
 
 
 def measure(
@@ -85,4 +88,5 @@ def measure(
         constant_bytes=summary.constant_bytes,
         constants=summary.constants,
         duplicate_bytes=checkpoint.bytes_of(summary.duplicates),
+        trained_parameters=trained_parameters(checkpoint),
     )

@@ -47,13 +47,19 @@ class TrainingState:
             self.optimizers = model.optimizers
             self._storage = model.source.optimizer_storage
             self._naming = model.naming
+            adapters = [adapter for adapter in model.columns.adapters if adapter.kernel not in frozen]
         else:
-            variables = [_one_vector(model)]
+            variables = [_unstored_weight((model,), Evidence.ASSUMED)]
+            adapters = []
             self.optimizers = ()
             self._storage = OptimizerStorage()
             self._naming = SLASHES
         self.weights = [v for v in variables if v.role in INFERENCE_ROLES]
         self.trained = [v for v in self.weights if v.role is Role.TRAINABLE and v.name not in frozen]
+        # LoRA's adapters get slots and gradients, and take memory in training, though no checkpoint holds them.
+        unstored = [_unstored_weight(shape, Evidence.LORA) for adapter in adapters for shape in adapter.trained_shapes]
+        self.trained += unstored
+        self.adapter_bytes = total_bytes(unstored)
         self._slots = [v for v in variables if v.role is Role.SLOT]
         self.weight_bytes = total_bytes(self.weights)
         self.gradient_bytes = total_bytes(self.trained)
@@ -147,16 +153,19 @@ class TrainingState:
             return 0
         slots_by_owner = Counter(slot.slot_of for slot in self._slots)
         [(count, _)] = Counter(slots_by_owner.values()).most_common(1)
+        if self.adapter_bytes:
+            count = len(self._slots) // len(self.trained)
         is_doubled = optimizers.LOSS_SCALE in self.optimizers and self._repeats_inner(style)
         return count // 2 if is_doubled else count
 
 
-def _one_vector(count: int) -> Variable:
+def _unstored_weight(shape: Shape, evidence: Evidence) -> Variable:
+    count = prod(shape)
     return Variable(
         name="",
         label="",
         dtype=dtypes.FLOAT32.name,
-        shape=(count,),
+        shape=shape,
         elements=count,
         bytes=dtypes.FLOAT32.bytes_for(count),
         stored_bytes=None,
@@ -164,7 +173,7 @@ def _one_vector(count: int) -> Variable:
         sets=(),
         scope="",
         slot_of=None,
-        evidence=Evidence.ASSUMED,
+        evidence=evidence,
         device=None,
         shard=None,
     )

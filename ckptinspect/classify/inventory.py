@@ -31,6 +31,8 @@ def classify(source: Source, read_evidence: Callable[[Ledger], None]) -> Checkpo
 def _decide_the_rest(ledger: Ledger) -> None:
     # Where an optimizer keeps slots, a weight without one is not trained.
     keeps_slots = any(ledger.verdicts[key].role is Role.SLOT for key in ledger.owners)
+    if ledger.adapters:
+        keeps_slots = ledger.has_slots()
     default = Verdict(Role.STATE, Evidence.NO_SLOT) if keeps_slots else Verdict(Role.TRAINABLE, Evidence.ASSUMED)
     for name in ledger.undecided():
         verdict = ledger.fallbacks.get(name, default)
@@ -121,6 +123,8 @@ def _columns(ledger: Ledger, released_labels: dict[str, str] | None) -> Classifi
         optimizers=tuple(ledger.optimizers),
         style=ledger.style,
         former_labels=_former_labels(ledger, released_labels),
+        adapters=ledger.adapters,
+        trained_is_uncertain=ledger.trained_is_uncertain,
     )
 
 

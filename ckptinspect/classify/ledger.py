@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from ckptinspect.model.adapters import Adapter
 from ckptinspect.model.dtypes import Kind, Shape
 from ckptinspect.model.evidence import Evidence
 from ckptinspect.model.problem import Problem
@@ -39,6 +40,9 @@ class Ledger:
         self.devices: dict[str, str] = {}
         self.recorded_sets: dict[str, set[str]] = {}
         self.optimizers: list[str] = []
+        self.adapters: list[Adapter] = []
+        # Set where the evidence disagrees on what trains, or leaves a part of it open.
+        self.trained_is_uncertain = False
         # Set by a source that would have seen every slot, so that names need not be guessed at.
         self.slots_are_known = False
         self._style: Style | None = None
@@ -75,6 +79,11 @@ class Ledger:
                 self.owners[name] = owner
                 if role is Role.SLOT:
                     self.verdicts.setdefault(owner, owner_verdict)
+
+    def add_adapter(self, adapter: Adapter) -> None:
+        self.adapters.append(adapter)
+        if adapter.kernel is not None:
+            self.decide(adapter.kernel, Role.STATE, Evidence.LORA)
 
     def add_optimizer(self, name: str) -> None:
         if name not in self.optimizers:

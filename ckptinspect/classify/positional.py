@@ -7,7 +7,9 @@ from math import prod
 from typing import NamedTuple
 
 from ckptinspect.classify import optimizers
+from ckptinspect.classify.adapter_slots import AdaptedOwners, find_adapters
 from ckptinspect.classify.ledger import Ledger
+from ckptinspect.classify.muon_lists import muon_readings
 from ckptinspect.classify.resemblance import resembles
 from ckptinspect.classify.slot_lists import (
     ACCUMULATOR,
@@ -17,12 +19,12 @@ from ckptinspect.classify.slot_lists import (
     layouts_to_try,
     readings,
 )
-from ckptinspect.classify.slot_owners import Layer, owners_for
+from ckptinspect.classify.slot_owners import Layer, owners_for, whole_layer_owners
 from ckptinspect.model.evidence import Evidence
 from ckptinspect.model.roles import Role
 from ckptinspect.model.style import Style
 
-_MOST_WEIGHTS_COMPARED = 8
+_MOST_WEIGHTS_COMPARED = 128
 
 
 class OptimizerList(NamedTuple):
@@ -43,22 +45,59 @@ def match(ledger: Ledger, optimizer: OptimizerList, layers: Sequence[Layer]) -> 
     embeddings = {ledger.shape(key) for key in weights if optimizers.is_embedding(ledger.plain_name(key))}
     for layouts in layouts_to_try(optimizer.name, optimizer.options, optimizer.style):
         found = [reading for passes in layouts for reading in readings(shapes, passes, embeddings)]
+        if optimizer.name == "muon":
+            in_order = list(map(ledger.shape, weights))
+            found += [reading for passes in layouts for reading in muon_readings(shapes, passes, in_order)]
+        # Adapters that a config records come first: a stored weight may have an adapter's shape by chance.
+        if ledger.adapters and _match_with_adapters(ledger, optimizer, found, layers):
+            return True
         possible = [reading for reading in found if Counter(reading.weights) <= available]
         if possible:
             best = max(possible, key=lambda reading: (len(reading.slots), len(reading.weights)))
-            _record(ledger, optimizer, best, layers)
+            _record(ledger, optimizer, best, owners_for(ledger, best.weights, layers), layers)
+            return True
+        if _match_with_adapters(ledger, optimizer, found, layers):
             return True
     return False
 
 
+def _match_with_adapters(
+    ledger: Ledger, optimizer: OptimizerList, found: list[Reading], layers: Sequence[Layer]
+) -> bool:
+    """The reading with the fewest weights goes first: others take each adapter's slots for several adapters."""
+    for reading in sorted(found, key=lambda reading: len(reading.weights)):
+        adapted = find_adapters(ledger, reading.weights, layers)
+        if adapted is not None:
+            _record(ledger, optimizer, reading, adapted.owners, layers)
+            _record_adapters(ledger, optimizer, reading, adapted)
+            return True
+    return False
+
+
+def _record_adapters(ledger: Ledger, optimizer: OptimizerList, reading: Reading, adapted: AdaptedOwners) -> None:
+    recorded = {adapter.kernel for adapter in ledger.adapters}
+    for adapter in adapted.adapters.values():
+        if adapter.kernel is None or adapter.kernel not in recorded:
+            ledger.add_adapter(adapter)
+    for key, slot in zip(optimizer.keys[reading.start :], reading.slots, strict=False):
+        for first_place, matrix in ((slot.weight, "a"), (slot.weight - 1, "b")):
+            kernel = adapted.adapters[first_place].kernel if first_place in adapted.adapters else None
+            if kernel is not None:
+                scope = ledger.source.naming.scope_of(ledger.labels.get(kernel, kernel))
+                ledger.scopes[key] = scope
+                ledger.labels[key] = f"{scope}/lora_{matrix}/{ledger.slot_names[key]}"
+                ledger.former_labels[key] = key
+
+
 def match_in_part(ledger: Ledger, optimizer: OptimizerList, layers: Sequence[Layer]) -> None:
-    """Where some trained weights are not in the file: Keras saves a LoRA layer's pair merged into its kernel."""
+    """Where some trained weights are not in the file, and nothing explains why."""
+    ledger.trained_is_uncertain = True
     optimizer = optimizer._replace(options=optimizer.options or ())
     shapes = [ledger.shape(key) for key in optimizer.keys]
     for passes in next(layouts_to_try(optimizer.name, optimizer.options, optimizer.style)):
         for reading in readings(shapes, passes):
             if any(reading.weights):
-                _record(ledger, optimizer, reading, layers)
+                _record(ledger, optimizer, reading, whole_layer_owners(ledger, reading.weights, layers), layers)
                 return
 
 
@@ -70,22 +109,39 @@ def meant_for(optimizer_path: str, path: str) -> bool:
 
 def decide_unmatched(ledger: Ledger, keys: Sequence[str], evidence: Evidence, *, may_be_averages: bool = False) -> None:
     """Whatever else is in an optimizer's list is its own, though we cannot say for which weight."""
-    for key in ledger.undecided(keys):
-        if ledger.is_scalar(key):
-            ledger.decide(key, Role.OPTIMIZER, evidence)
-        else:
-            ledger.decide(key, Role.UNKNOWN if may_be_averages else Role.SLOT, evidence)
+    undecided = ledger.undecided(keys)
+    tensors = [key for key in undecided if not ledger.is_scalar(key)]
+    if may_be_averages:
+        for key in _first_pass(ledger, tensors, keys):
+            ledger.decide(key, Role.AVERAGE, evidence)
+    for key in undecided:
+        ledger.decide(key, Role.OPTIMIZER if ledger.is_scalar(key) else Role.SLOT, evidence)
 
 
-def _record(ledger: Ledger, optimizer: OptimizerList, reading: Reading, layers: Sequence[Layer]) -> None:
-    owners = owners_for(ledger, reading.weights, layers)
+def _first_pass(ledger: Ledger, tensors: list[str], own_keys: Sequence[str]) -> list[str]:
+    """Averages lead the list, one for each weight. So they end, at the latest, where a shape comes once too often."""
+    own = set(own_keys)
+    left = Counter(ledger.shape(key) for key in ledger.entries if key not in own)
+    for place, key in enumerate(tensors):
+        shape = ledger.shape(key)
+        if shape in left:
+            if not left[shape]:
+                return tensors[:place]
+            left[shape] -= 1
+    return tensors
+
+
+def _record(
+    ledger: Ledger, optimizer: OptimizerList, reading: Reading, owners: Sequence[str | None], layers: Sequence[Layer]
+) -> None:
     keys = optimizer.keys[reading.start :]
-    roles = {AVERAGE: Role.AVERAGE, AVERAGE_OR_ACCUMULATOR: Role.UNKNOWN}
+    # Where the values cannot tell, an average is the safe guess: `strip` keeps it, and `--ema use` checks it.
+    roles = {AVERAGE: Role.AVERAGE, AVERAGE_OR_ACCUMULATOR: Role.AVERAGE if ledger.source.has_values else Role.UNKNOWN}
     first_slot = reading.slots[0].name
     fills_a_pass = all(slot.name == first_slot for slot in reading.slots[: len(owners)])
     if fills_a_pass and (optimizer.options is None or first_slot == AVERAGE_OR_ACCUMULATOR):
         # Averages, accumulators and a lone momentum lie alike in the list. Only their values differ.
-        are_averages = _are_averages(ledger, keys, owners)
+        are_averages = _are_averages(ledger, keys, owners, layers)
         if are_averages is not None:
             roles[first_slot] = Role.AVERAGE if are_averages else Role.SLOT
     for key, slot in zip(keys, reading.slots, strict=False):
@@ -95,14 +151,21 @@ def _record(ledger: Ledger, optimizer: OptimizerList, reading: Reading, layers: 
     decide_unmatched(ledger, optimizer.keys, Evidence.ORDER)
 
 
-def _are_averages(ledger: Ledger, keys: Sequence[str], owners: Sequence[str | None]) -> bool | None:
+def _are_averages(
+    ledger: Ledger, keys: Sequence[str], owners: Sequence[str | None], layers: Sequence[Layer]
+) -> bool | None:
     """Judged by the largest weight, and those of its shape. None if the values are not there."""
     weights = [owner for owner in owners if owner]
+    if not weights:
+        return None
     largest = max(weights, key=lambda weight: prod(ledger.shape(weight)))
-    same_shape = [weight for weight in weights if ledger.shape(weight) == ledger.shape(largest)]
-    key = keys[owners.index(largest)]
-    answers = [resembles(ledger.source, key, weight) for weight in same_shape[:_MOST_WEIGHTS_COMPARED]]
-    return None if None in answers else any(answers)
+    # Order may have chosen the wrong one of them.
+    same_shape = [key for layer in layers for key in layer.keys if ledger.shape(key) == ledger.shape(largest)]
+    for weight in [largest, *same_shape[:_MOST_WEIGHTS_COMPARED]]:
+        answer = resembles(ledger.source, keys[owners.index(largest)], weight)
+        if answer is not False:
+            return answer
+    return False
 
 
 def _slot_label(slot: str, role: Role) -> str:

@@ -20,17 +20,18 @@ def resembles(source: Source, key: str, weight: str) -> bool | None:
     import numpy as np
 
     try:
-        copy = _sample(source, key)
-        original = _sample(source, weight)
+        copy = sample(source, key, _SAMPLE_ELEMENTS)
+        original = sample(source, weight, _SAMPLE_ELEMENTS)
     except CkptError:
         return None
     with np.errstate(all="ignore"):
         return bool(np.linalg.norm(copy - original) < _NEAR * np.linalg.norm(original))
 
 
-def _sample(source: Source, name: str) -> Array:
+def sample(source: Source, name: str, count: int) -> Array:
+    """The tensor's first elements, as floats."""
     entry = source.entries[name]
-    values = entry.dtype.to_array(b"".join(source.chunks(name, 0, min(entry.elements, _SAMPLE_ELEMENTS))))
+    values = entry.dtype.to_array(b"".join(source.chunks(name, 0, min(entry.elements, count))))
     if values.dtype.kind == "c":
         values = abs(values)
     return values.astype(float)

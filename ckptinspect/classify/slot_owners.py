@@ -16,19 +16,26 @@ class Layer(NamedTuple):
     keys: Sequence[str]
     # A layer that we do not know may train only some of them. Keras stores those first.
     is_unfamiliar: bool = False
+    # The matrix that LoRA could adapt, whether or not it trains.
+    kernel: str | None = None
 
 
 def owners_for(ledger: Ledger, wanted: list[Shape], layers: Sequence[Layer]) -> Sequence[str | None]:
-    """A weight for each shape. Layers train whole, and where there is a choice the early ones are frozen."""
+    """A weight for each shape, as far as there are any."""
+    owners = whole_layer_owners(ledger, wanted, layers)
+    _fill_gaps(ledger, owners, wanted, layers)
+    return owners
+
+
+def whole_layer_owners(ledger: Ledger, wanted: list[Shape], layers: Sequence[Layer]) -> list[str | None]:
+    """Layers train whole, and where there is a choice the early ones are frozen. None where no layer fits."""
     largest_unfamiliar = max((len(layer.keys) for layer in layers if layer.is_unfamiliar), default=1)
     for most_trained in range(1, largest_unfamiliar + 1):
         in_order = _in_layer_order(ledger, wanted, layers, most_trained)
         if len(in_order) == len(wanted):
-            return in_order
+            return list(in_order)
     # The file does not always show the order in which the model made its layers.
-    owners = _by_whole_layers(ledger, wanted, layers)
-    _fill_gaps(ledger, owners, wanted, layers)
-    return owners
+    return _by_whole_layers(ledger, wanted, layers)
 
 
 def _shapes(ledger: Ledger, keys: Sequence[str]) -> tuple[Shape, ...]:
@@ -54,7 +61,7 @@ def _by_whole_layers(ledger: Ledger, wanted: list[Shape], layers: Sequence[Layer
     """From the last shape back, the longest layer that fits, in any order. None where no layer does."""
     whole: dict[tuple[Shape, ...], list[Sequence[str]]] = defaultdict(list)
     partial: dict[tuple[Shape, ...], list[Sequence[str]]] = defaultdict(list)
-    for keys, is_unfamiliar in layers:
+    for keys, is_unfamiliar, _ in layers:
         if keys:
             whole[_shapes(ledger, keys)].append(keys)
         if is_unfamiliar:

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ckptinspect.analysis.plan import averages_by_owner, averages_warning
+from ckptinspect.analysis.averages import averages_by_owner
+from ckptinspect.analysis.plan import averages_warning
 from ckptinspect.deploy.node_edits import Array
 from ckptinspect.discovery.graph_files import read_graph_file
 from ckptinspect.discovery.opening import open_source

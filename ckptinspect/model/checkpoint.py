@@ -8,6 +8,7 @@ from itertools import repeat
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from ckptinspect.errors import CkptError, NotFoundError
+from ckptinspect.model.adapters import Adapter
 from ckptinspect.model.evidence import Evidence
 from ckptinspect.model.naming import Naming
 from ckptinspect.model.roles import SET_ROLES, Role
@@ -39,6 +40,9 @@ class Classification(NamedTuple):
     style: Style
     # By key, the label that an earlier release gave, where it differs. Users' patterns and files still hold those.
     former_labels: Mapping[str, str] = {}
+    adapters: Sequence[Adapter] = ()
+    # The evidence disagrees on what trains, or leaves a part of it open.
+    trained_is_uncertain: bool = False
 
 
 class Checkpoint:

@@ -16,6 +16,8 @@ class Evidence(StrEnum):
     SLOT_RECORD = "slot-record"
     CONFIG = "config"
     LAYER = "layer"
+    # A kernel that LoRA leaves frozen, saved with its adapter merged in.
+    LORA = "lora"
     KEY = "key"
     LISTING = "listing"
     # A second copy of a weight: the same name and checksum as one that a function is bound to.

@@ -108,6 +108,10 @@ class Source:
     def read_strings(self, entry: Entry) -> list[bytes]:
         raise CkptError(f"the strings of {entry.name} cannot be read from this format", where=self.location)
 
+    def records_order_of(self, name: str) -> bool:
+        """Whether the files show this weight's place in the order in which its model made the weights."""
+        return False
+
     def release(self) -> None:
         """Close whatever the reader holds open."""
 

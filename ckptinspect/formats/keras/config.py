@@ -16,6 +16,10 @@ class Compiled(NamedTuple):
     # The settings that are switched on. None if they are not known.
     options: set[str] | None = None
     wrapper: str | None = None
+    # The optimizers inside a `MultiOptimizer`.
+    parts: "tuple[Compiled, ...]" = ()
+    # The name that its author gave it.
+    own_name: str = ""
 
 
 def settings(serialized: Any) -> dict[str, Any]:
@@ -45,7 +49,10 @@ def inner_layers(serialized: Any) -> list[Any]:
 def compiled_optimizer(training_config: Any) -> Compiled:
     if not isinstance(training_config, dict):
         return Compiled()
-    serialized = training_config.get("optimizer") or training_config.get("optimizer_config")
+    return _described_optimizer(training_config.get("optimizer") or training_config.get("optimizer_config"))
+
+
+def _described_optimizer(serialized: Any) -> Compiled:
     if isinstance(serialized, str):
         return Compiled(optimizers.named(serialized), set())
     wrapper = None
@@ -56,7 +63,11 @@ def compiled_optimizer(training_config: Any) -> Compiled:
     if not class_of(serialized):
         return Compiled(wrapper=wrapper)
     options = {_OPTION_NAMES.get(option, option) for option, value in settings(serialized).items() if value}
-    return Compiled(_optimizer_name(serialized), options, wrapper)
+    by_weight = settings(settings(serialized).get("optimizer_map"))
+    by_pattern = by_weight.get("optimizer_map")
+    inner = [by_weight.get("default_optimizer"), *(by_pattern.values() if isinstance(by_pattern, dict) else ())]
+    parts = tuple(_described_optimizer(part) for part in inner if class_of(part))
+    return Compiled(_optimizer_name(serialized), options, wrapper, parts, str(settings(serialized).get("name", "")))
 
 
 def _optimizer_name(serialized: Any) -> str:

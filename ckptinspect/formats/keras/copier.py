@@ -89,9 +89,9 @@ class Copier:
 
     def _copy_dataset(self, item: Item, values: Any, copy: Any, name: bytes) -> None:
         copy.copy(values, name)
-        if item.variable.role is Role.AVERAGE and item.variable.slot_of:
+        if item.variable.role is Role.AVERAGE:
             # Without the rest of the optimizer's list, its place no longer tells what it is.
-            copy[name].attrs[AVERAGE_MARK] = item.variable.slot_of
+            copy[name].attrs[AVERAGE_MARK] = item.variable.slot_of or ""
 
     def _copy_links(self, store: Hdf5File, copy: Any) -> None:
         for key, link in store.links.items():

@@ -2,7 +2,9 @@
 
 from ckptinspect.classify.ledger import Ledger
 from ckptinspect.formats.keras.config import class_of
+from ckptinspect.formats.keras.flags import compare_with_slots
 from ckptinspect.formats.keras.groups import Groups
+from ckptinspect.formats.keras.lora import read_lora_ranks
 from ckptinspect.formats.keras.optimizer_evidence import OptimizerGroups
 from ckptinspect.formats.keras.record import KerasRecord
 from ckptinspect.model.problem import Problem
@@ -17,5 +19,7 @@ def read_groups(ledger: Ledger, record: KerasRecord) -> None:
         ledger.warn(Problem(Caveat.UNREADABLE_CONFIG, message))
     groups = Groups(ledger, record)
     groups.read_layers()
+    read_lora_ranks(groups)
     OptimizerGroups(groups).read()
     groups.decide_from_config()
+    compare_with_slots(ledger, groups.trainable - groups.slotless, groups.frozen)

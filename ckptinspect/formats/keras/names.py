@@ -18,11 +18,24 @@ OPTIMIZER_GROUP = "optimizer_weights"
 TOP_LEVEL_GROUP = "top_level_model_weights"
 # On an average that `strip` kept without the rest of its optimizer's list: the key of its owner.
 AVERAGE_MARK = "ckptinspect_average_of"
+# In KerasHub's `.lora.h5`.
+LORA_RANK_KEY = "lora/vars/rank"
+LORA_KEY = re.compile(r"lora/(?P<layer>\d+)/vars/(?P<matrix>\w+)")
 
 STORAGE = OptimizerStorage(list_only=True, repeats_inner=True)
 LEGACY_STORAGE = OptimizerStorage(list_only=True)
 _KEY = re.compile(r"(?:^|/)vars/\d+$")
 _LEGACY_KEY = re.compile(r"^model_weights/|:0$")
+# Lists keep the model's order. Attributes are saved by the alphabet, so we know only those of Keras's own layers.
+_IN_LAYER_LISTS = re.compile(
+    r"(?:(?:layers|_layer_checkpoint_dependencies)/[^/]+/)+"
+    r"(?:(?:cell|forward_layer|backward_layer|_?(?:query|key|value|output)_dense)/)*"
+    r"vars/\d+"
+)
+
+
+def is_in_layer_lists(key: str) -> bool:
+    return _IN_LAYER_LISTS.fullmatch(key) is not None
 
 
 def is_keras_key(key: str) -> bool:

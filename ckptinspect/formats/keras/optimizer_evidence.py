@@ -1,17 +1,20 @@
 """What the optimizers' lists in a `.keras` or `.weights.h5` file show."""
 
+import re
 from collections.abc import Container
 
 from ckptinspect.classify import optimizers, positional
 from ckptinspect.classify.optimizer_table import OPTIMIZERS
-from ckptinspect.classify.slot_lists import AVERAGE
+from ckptinspect.classify.slot_lists import ACCUMULATOR, AVERAGE
 from ckptinspect.classify.slot_owners import Layer
 from ckptinspect.formats.keras.config import Compiled, compiled_optimizer
 from ckptinspect.formats.keras.groups import Groups
 from ckptinspect.model.evidence import Evidence
 from ckptinspect.model.roles import Role
 from ckptinspect.model.style import Style
+from ckptinspect.model.table import TensorType
 
+_COMPILED_PATH = re.compile(r"optimizer(/_?(inner_)?optimizer)?(/optimizers/[^/]+)?")
 # The scalars that lead an optimizer's list.
 _SCALAR_NAMES = {Style.KERAS2: ["iteration"], Style.KERAS3: ["iteration", "learning_rate"]}
 
@@ -41,7 +44,7 @@ class OptimizerGroups:
         ledger = self.ledger
         keys = self.groups.keys[path]
         own_name = self.groups.tree.name(path)
-        compiled = compiled_optimizer(self.record.training_config) if path.startswith("optimizer") else Compiled()
+        compiled = self._compiled(path)
         if compiled.wrapper is not None:
             ledger.add_optimizer(compiled.wrapper)
         inner_paths = [other for other in self.groups.optimizer_paths if other.startswith(f"{path}/")]
@@ -50,12 +53,43 @@ class OptimizerGroups:
             name = optimizers.named(own_name) or compiled.name
         else:
             name = optimizers.named(own_name) if own_name and compiled.name not in OPTIMIZERS else compiled.name
-            self._find_owners(path, positional.OptimizerList(keys, self.record.style, name, compiled.options))
+            listed = self._without_float8_accumulators(keys)
+            self._find_owners(path, positional.OptimizerList(listed, self.record.style, name, compiled.options))
         ledger.add_optimizer(name or optimizers.UNKNOWN)
         positional.decide_unmatched(ledger, keys, Evidence.KEY, may_be_averages=AVERAGE in (compiled.options or ()))
         scalars = [key for key in keys if ledger.role(key) is Role.OPTIMIZER]
         for key, scalar in zip(scalars, _SCALAR_NAMES[self.record.style], strict=False):
             ledger.labels[key] = f"{own_name or path}/{scalar}"
+
+    def _compiled(self, path: str) -> Compiled:
+        """The config describes the optimizer that was given to `compile()`, and none in any other attribute."""
+        compiled = compiled_optimizer(self.record.training_config)
+        if not _COMPILED_PATH.fullmatch(path):
+            return Compiled()
+        if "/optimizers/" not in path:
+            return compiled
+        name = self.groups.tree.name(path)
+        parts = [part for part in compiled.parts if part.own_name == name]
+        # Two of one class can have the same name.
+        return parts[0] if parts and all(part == parts[0] for part in parts) else Compiled()
+
+    def _without_float8_accumulators(self, keys: list[str]) -> list[str]:
+        """The scales of a float8 layer get gradient accumulators, and no other slots. This attaches those."""
+        ledger = self.ledger
+        rest = list(keys)
+        start = 0
+        for path in self.groups.layer_paths:
+            scales = [key for key in self.groups.keys[path] if key in self.groups.slotless]
+            if not scales:
+                continue
+            wanted = list(map(ledger.shape, scales))
+            shapes = list(map(ledger.shape, rest))
+            places = (place for place in range(start, len(rest)) if shapes[place : place + len(scales)] == wanted)
+            start = next(places, len(rest))
+            for key, scale in zip(rest[start:], scales, strict=False):
+                ledger.attach(key, scale, Evidence.ORDER, ACCUMULATOR)
+            del rest[start : start + len(scales)]
+        return rest
 
     def _find_owners(self, path: str, optimizer: positional.OptimizerList) -> None:
         paths = self.groups.layer_paths
@@ -76,17 +110,28 @@ class OptimizerGroups:
         for path in paths:
             keys = [key for key in self.ledger.undecided(self.groups.keys[path]) if self.ledger.can_train(key)]
             keys = [key for key in keys if key not in skipped and key not in self.groups.slotless]
-            layers.append(Layer(keys, is_unfamiliar=path in self.groups.unfamiliar_paths))
+            first = self.groups.keys[path][0]
+            is_adaptable = len(self.ledger.shape(first)) > 1 and self.ledger.role(first) is not Role.TRAINABLE
+            layers.append(Layer(keys, path in self.groups.unfamiliar_paths, first if is_adaptable else None))
         return layers
 
     def _read_wrapper(self, keys: list[str], inner_paths: list[str]) -> None:
         """A wrapper's list ends in a second copy of its inner optimizer's."""
         ledger = self.ledger
-        in_order = sorted(inner_paths, key=lambda path: self.record.order.get(path, 0))
-        originals = [key for path in in_order for key in self.groups.keys[path]]
-        copies = keys[-len(originals) :]
-        if list(map(ledger.entries.tensor_type, copies)) != list(map(ledger.entries.tensor_type, originals)):
-            return
-        for copy, original in zip(copies, originals, strict=True):
-            slot = ledger.slot_names.get(original, "")
-            ledger.attach(copy, ledger.owners.get(original), Evidence.ORDER, slot, ledger.verdicts[original].role)
+        direct = [path for path in inner_paths if not any(path.startswith(f"{other}/") for other in inner_paths)]
+        left = [self.groups.keys[path] for path in sorted(direct, key=lambda path: self.record.order.get(path, 0))]
+        end = len(keys)
+        while left:
+            # The last list that fits: several need not lie in the file in the wrapper's order.
+            fitting = [inner for inner in left if self._types(inner) == self._types(keys[:end][-len(inner) :])]
+            if not fitting:
+                return
+            originals = fitting[-1]
+            for copy, original in zip(keys[end - len(originals) : end], originals, strict=True):
+                slot = ledger.slot_names.get(original, "")
+                ledger.attach(copy, ledger.owners.get(original), Evidence.ORDER, slot, ledger.verdicts[original].role)
+            left.remove(originals)
+            end -= len(originals)
+
+    def _types(self, keys: list[str]) -> list[TensorType]:
+        return list(map(self.ledger.entries.tensor_type, keys))

@@ -139,6 +139,15 @@ class KerasSource(Source):
         if self.record.group_names:
             self.record.version = "3"
             self.loader = "keras.Model.load_weights"
+        if names.LORA_RANK_KEY in self.entries:
+            self._describe_adapters()
+
+    def _describe_adapters(self) -> None:
+        shapes = [self.entries.shape(key) for key in self.entries if key.endswith("/lora_kernel_b")]
+        ranks = " and ".join(map(str, sorted({shape[0] for shape in shapes if shape}))) or "unknown"
+        self.record.version = "3"
+        self.description = f"LoRA adapters of rank {ranks}, without the weights of their base model"
+        self.loader = "keras_hub.models.Backbone.load_lora_weights"
 
     def read_elements(self, entry: Entry, start: int, stop: int) -> Iterator[bytes]:
         store = self._store_of[entry.name]
@@ -148,6 +157,9 @@ class KerasSource(Source):
 
     def read_strings(self, entry: Entry) -> list[bytes]:
         return self._store_of[entry.name].strings(entry.name)
+
+    def records_order_of(self, name: str) -> bool:
+        return self.record.is_legacy or names.is_in_layer_lists(name)
 
     def dataset(self, name: str) -> Any:
         return self._store_of[name].dataset(name)

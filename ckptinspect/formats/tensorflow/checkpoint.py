@@ -1,5 +1,6 @@
 """A TensorFlow checkpoint: a store of values, with the graph and the object graph that describe them."""
 
+import re
 from collections.abc import Iterator, Mapping
 from functools import cached_property
 
@@ -19,6 +20,9 @@ from ckptinspect.storage.location import Location
 
 # The attribute under which the object graph records a variable's key.
 VALUE_ATTRIBUTE = "VARIABLE_VALUE"
+
+# Keras 2 numbers a model's layers in their order. Those in the attributes of a custom layer have no number.
+_IN_NUMBERED_LAYER = re.compile(r"^(?:\w+/)?(?:layer_with_weights-\d+/)+\w+/\.ATTRIBUTES/")
 
 
 class TensorFlowSource(GraphSource):
@@ -90,6 +94,9 @@ class TensorFlowSource(GraphSource):
 
     def tensor_bytes_on_disk(self) -> int:
         return self.store.tensor_bytes_on_disk()
+
+    def records_order_of(self, name: str) -> bool:
+        return _IN_NUMBERED_LAYER.search(name) is not None
 
     def release(self) -> None:
         self.store.close()
