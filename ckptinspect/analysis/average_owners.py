@@ -90,7 +90,8 @@ def _standardised(rows: Array) -> Array:
     """Each row around its mean, at length 1. A row that is constant or not finite becomes zeros."""
     with np.errstate(all="ignore"):
         centred = rows - rows.mean(axis=1, keepdims=True)
-        return np.nan_to_num(centred / np.linalg.norm(centred, axis=1, keepdims=True), posinf=0, neginf=0)
+        scaled: Array = centred / np.linalg.norm(centred, axis=1, keepdims=True)
+    return np.where(np.isfinite(scaled), scaled, 0)
 
 
 class _Matching:

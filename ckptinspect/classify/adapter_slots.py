@@ -1,5 +1,6 @@
 """Finding LoRA's adapters among the weights that a Keras optimizer has slots for."""
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -39,7 +40,7 @@ def _pairs(ledger: Ledger, wanted: list[Shape], layers: Sequence[Layer]) -> dict
     # Packing changes a kernel's stored shape.
     has_packed_kernels = any(layer.kernel and not ledger.can_train(layer.kernel) for layer in layers)
     adapters = {}
-    for place, (down, up) in enumerate(zip(wanted, wanted[1:], strict=False)):
+    for place, (down, up) in enumerate(itertools.pairwise(wanted)):
         if len(down) < 2 or len(up) != 2 or down[-1] != up[0] or place - 1 in adapters:
             continue
         adapter = Adapter(down, up)
