@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint fuzz bench fixtures protos pins compatibility
+.PHONY: demo test lint fuzz random-models bench fixtures protos pins compatibility
 
 demo: .venv/installed
 	$(BIN)/ckptinspect size fixtures/run --by-scope
@@ -17,6 +17,9 @@ lint: .venv/installed
 
 fuzz: .venv/installed
 	FUZZ_ROUNDS=$(or $(ROUNDS),10000) FUZZ_SEED=$(or $(SEED),$$$$) $(BIN)/pytest -n 2 tests/test_fuzz.py
+
+random-models: .venv/installed
+	RANDOM_MODELS=$(or $(MODELS),300) RANDOM_MODELS_SEED=$(or $(SEED),$$$$) $(BIN)/pytest -q -s tests/random_models
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks.run
