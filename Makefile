@@ -19,7 +19,7 @@ fuzz: .venv/installed
 	FUZZ_ROUNDS=$(or $(ROUNDS),10000) FUZZ_SEED=$(or $(SEED),$$$$) $(BIN)/pytest -n 2 tests/test_fuzz.py
 
 random-models: .venv/installed
-	RANDOM_MODELS=$(or $(MODELS),300) RANDOM_MODELS_SEED=$(or $(SEED),$$$$) $(BIN)/pytest -q -s tests/random_models
+	RANDOM_MODELS=$(or $(MODELS),300) RANDOM_MODELS_SEED=$(or $(SEED),$$$$) $(BIN)/pytest -q -s --show-capture=no tests/random_models
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks.run

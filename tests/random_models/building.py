@@ -104,6 +104,8 @@ def build(recipe: Recipe) -> Any:
     if recipe.randomised_weights:
         _randomise(model, np.random.default_rng(recipe.seed))
     for layer in layers_of(model):
+        if recipe.freezes_after_building and not layer.trainable:
+            layer.trainable = False
         if getattr(layer, "quantize_to", None):
             layer.quantize(layer.quantize_to)
     return model

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ import numpy as np
 
 import ckptinspect
 from ckptinspect import CkptError
-from tests.random_models.live import Live, State, Weight, values_of
+from tests.random_models.live import Live, State, Training, Weight, values_of
 from tests.random_models.saving import Format, Loader
 
 
@@ -78,12 +79,11 @@ class SavedFile:
         self.counts = counts
 
     def strip_keeps_the_model(self) -> None:
-        copy = ckptinspect.strip(self.path, self._out("stripped", self.format.file_name)).out
+        copy = self._strip("stripped")
         self.counts["copies checked: strip"] += 1
         _require_same(self._load(copy), self.state)
-        stored = _tensors(copy).values()
-        for training in self._stored_averaging():
-            lost = _missing(self.live.averages(training), stored)
+        for training in self._stored_averaging:
+            lost = _missing(training.averages(), _tensors(copy).values())
             _require(not lost, f"the copy lacks the averages {lost}")
 
     def export_keeps_the_weights(self) -> None:
@@ -94,11 +94,11 @@ class SavedFile:
 
     def strip_uses_the_averages(self) -> None:
         try:
-            copy = ckptinspect.strip(self.path, self._out("averaged", self.format.file_name), ema="use").out
+            copy = self._strip("averaged", ema="use")
         except CkptError as error:
             self._count_refusal("strip", error)
             return
-        _require_same(self._load(copy), self._finalized())
+        _require_same(self._load(copy), self._finalized)
         self.counts["averaged copies equal: strip"] += 1
 
     def export_uses_the_averages(self) -> None:
@@ -107,11 +107,11 @@ class SavedFile:
         except CkptError as error:
             self._count_refusal("export", error)
             return
-        stored = _tensors(self.path)
-        pairs = list(zip(self.state.weights, self._finalized().weights, strict=True))
+        pairs = list(zip(self.state.weights, self._finalized.weights, strict=True))
         # A key is known by its values before averaging. Several weights can have the same, such as frozen norms.
         for key, values in exported.items():
-            allowed = [after for before, after in pairs if _identity(before.values) == _identity(stored[key])]
+            original = _identity(self._stored[key])
+            allowed = [after for before, after in pairs if _identity(before.values) == original]
             if allowed:
                 is_right = any(_are_close(values, weight.values) for weight in allowed)
                 _require(is_right, f"{key} is not the finalized {allowed[0].name}")
@@ -147,29 +147,38 @@ class SavedFile:
         folder.mkdir()
         return folder / file_name
 
-    def _load(self, copy: str) -> State:
-        return self.loader(self.live, Path(copy), self.format.merges_adapters)
+    def _strip(self, folder_name: str, **options) -> Path:
+        out = self._out(folder_name, self.format.file_name)
+        ckptinspect.strip(self.path, out, **options)
+        return out
+
+    def _load(self, copy: Path) -> State:
+        return self.loader(self.live, copy, self.format.merges_adapters)
 
     def _export(self, folder_name: str, **options) -> dict[str, np.ndarray]:
         with np.load(ckptinspect.export(self.path, self._out(folder_name, "weights.npz"), **options).out) as arrays:
             return dict(arrays)
 
-    def _stored_averaging(self) -> list:
+    @cached_property
+    def _stored(self) -> dict[str, np.ndarray]:
+        return _tensors(self.path)
+
+    @cached_property
+    def _stored_averaging(self) -> list[Training]:
         """The optimizers whose averages are in the file. Some formats save one optimizer, or none."""
-        stored = _tensors(self.path).values()
-        return [training for training in self.live.averaging if self._holds_averages(stored, training)]
+        return [training for training in self.live.averaging if self._holds_averages(training)]
 
-    def _holds_averages(self, stored: Iterable[np.ndarray], training) -> bool:
+    def _holds_averages(self, training: Training) -> bool:
         # An average can equal a weight that never moved, so the weights' own tensors do not count.
-        return not _missing([*self.state.weights, *self.live.averages(training)], stored)
+        return not _missing([*self.state.weights, *training.averages()], self._stored.values())
 
+    @cached_property
     def _finalized(self) -> State:
-        trainings = self._stored_averaging()
-        _require(bool(trainings), "the file holds no averages, and ema='use' was not refused")
-        return self.live.finalized(trainings, self.format.merges_adapters)
+        _require(bool(self._stored_averaging), "the file holds no averages, and ema='use' was not refused")
+        return self.live.finalized(self._stored_averaging, self.format.merges_adapters)
 
     def _count_refusal(self, command: str, error: CkptError) -> None:
-        if not self._stored_averaging():
+        if not self._stored_averaging:
             self.counts[f"averaged copies refused, as the file has no averages: {command}"] += 1
             return
         # Without its keys, labels and numbers, a cause is the same for every model.
@@ -177,7 +186,7 @@ class SavedFile:
         self.counts[f"averaged copies refused: {command}: {cause}"] += 1
 
 
-def _tensors(path: Path | str) -> dict[str, np.ndarray]:
+def _tensors(path: Path) -> dict[str, np.ndarray]:
     with ckptinspect.scan(path) as checkpoint:
         return {v.name: checkpoint.get_tensor(v.name) for v in checkpoint.variables if v.dtype != "string"}
 

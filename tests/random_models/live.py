@@ -36,9 +36,22 @@ class Training(NamedTuple):
     optimizer: Any
     variables: list
 
+    @property
+    def inner(self) -> Any:
+        return self.optimizer.inner_optimizer if self.recipe.loss_scale else self.optimizer
+
+    def averages(self) -> list[Weight]:
+        return values_of(average for average in self.inner._model_variables_moving_average if average is not None)
+
     def finalize(self) -> None:
-        inner = self.optimizer.inner_optimizer if self.recipe.loss_scale else self.optimizer
-        inner.finalize_variable_values(self.variables)
+        averages = self.inner._model_variables_moving_average
+        if all(average is not None for average in averages):
+            self.inner.finalize_variable_values(self.variables)
+            return
+        # A float8 layer's scales have no average. Keras fails on that with TensorFlow; its other backends do this.
+        for variable, average in zip(self.variables, averages, strict=True):
+            if average is not None:
+                variable.assign(average)
 
 
 def distinct(variables: Iterable) -> list:
@@ -95,17 +108,13 @@ class Live:
     def finalized(self, trainings: list[Training], merges_adapters: bool) -> State:
         """The state after Keras has put these optimizers' averages in place. The model is then put back."""
         before = values_of(self.trainable)
-        for training in trainings:
-            training.finalize()
-        state = self.state(self.model, merges_adapters)
-        for variable, weight in zip(self.trainable, before, strict=True):
-            variable.assign(weight.values)
-        return state
-
-    def averages(self, training: Training) -> list[Weight]:
-        inner = training.optimizer.inner_optimizer if training.recipe.loss_scale else training.optimizer
-        # A float8 layer's scales have no average.
-        return values_of(average for average in inner._model_variables_moving_average if average is not None)
+        try:
+            for training in trainings:
+                training.finalize()
+            return self.state(self.model, merges_adapters)
+        finally:
+            for variable, weight in zip(self.trainable, before, strict=True):
+                variable.assign(weight.values)
 
     def blank_twin(self) -> Any:
         """The same model with wrong values in every weight, to load a file into."""

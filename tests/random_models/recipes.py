@@ -119,6 +119,8 @@ class Recipe:
     real_gradients: bool
     updates: int
     saved_model: bool
+    # Keras 3 trains the sublayers that a frozen layer makes later, as it is built.
+    freezes_after_building: bool
     model: Part
     optimizers: list[OptimizerRecipe]
 
@@ -166,6 +168,7 @@ class _Chooser:
             saved_model=self.chance(0.1),
             model=self.model(depth=0),
             optimizers=optimizers,
+            freezes_after_building=self.chance(0.7),
         )
 
     def optimizer(self, attribute: str) -> OptimizerRecipe:
