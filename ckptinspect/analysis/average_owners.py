@@ -8,19 +8,24 @@ Order can mix up weights of one shape. So each average needs one of these, and t
 - Elimination: it is the last average of its shape, and one such weight is left.
 """
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Sequence
 from math import log
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ckptinspect.classify.resemblance import sample
 from ckptinspect.model.checkpoint import Checkpoint
-from ckptinspect.model.dtypes import Array
 from ckptinspect.model.evidence import Evidence
 from ckptinspect.model.roles import INFERENCE_ROLES, Role
 from ckptinspect.model.variable import Variable
 from ckptinspect.text import some_of
+
+if TYPE_CHECKING:
+    from ckptinspect.model.dtypes import Array
 
 _SAMPLE_ELEMENTS = 4096
 # The logarithm of the odds against chance that we ask for: about 20,000 to 1.

@@ -148,6 +148,9 @@ def _record(
         role = roles.get(slot.name, Role.SLOT)
         owner = None if role is Role.UNKNOWN else owners[slot.weight]
         ledger.attach(key, owner, Evidence.ORDER, _slot_label(slot.name, role), role)
+        if owner is not None:
+            # Keras averages only what it trains.
+            ledger.decide(owner, Role.TRAINABLE, Evidence.ORDER)
     decide_unmatched(ledger, optimizer.keys, Evidence.ORDER)
 
 

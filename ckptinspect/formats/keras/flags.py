@@ -8,7 +8,7 @@ from ckptinspect.model.roles import Role
 
 def compare_with_slots(ledger: Ledger, trainable: set[str], frozen: set[str]) -> None:
     """A config has a flag for each layer, and none for one variable. So it is a record only while the slots agree."""
-    with_slots = {owner for key, owner in ledger.owners.items() if ledger.role(key) is Role.SLOT}
+    with_slots = set(ledger.owners.values())
     if ledger.adapters:
         # The variables that train are not the stored ones.
         ledger.recorded_sets.pop("trainable", None)
