@@ -4,6 +4,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from ckptinspect.analysis.exclusion_hints import exclusion_hints
+from ckptinspect.analysis.trained import lora_sentence
 from ckptinspect.classify import optimizers
 from ckptinspect.classify.weight_names import pruning_state
 from ckptinspect.model.checkpoint import Checkpoint
@@ -54,6 +55,7 @@ class SizeSummary:
             self._placeholder_note(),
             self._packing_note(),
             self._pruning_cost(),
+            lora_sentence(self._checkpoint),
             self._outside_cost(),
             self._duplicate_cost(),
             self._average_cost(),
@@ -171,6 +173,8 @@ class SizeSummary:
             return Resuming(False, "Training cannot resume from these files: values are missing.")
         if self.lives_outside_variables and not self._checkpoint.rows_with_role(Role.TRAINABLE):
             return Resuming(False)
+        if self._checkpoint.columns.adapters:
+            return Resuming(False, "Training cannot resume exactly: the adapters would start afresh.")
         if self._slots:
             trained = self._checkpoint.rows_with_role(Role.TRAINABLE)
             without = sum(1 for row in trained if source.entries.names[row] not in self._slots_by_owner)

@@ -8,6 +8,7 @@ from itertools import repeat
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from ckptinspect.errors import CkptError, NotFoundError
+from ckptinspect.model.adapters import Adapter
 from ckptinspect.model.evidence import Evidence
 from ckptinspect.model.naming import Naming
 from ckptinspect.model.roles import SET_ROLES, Role
@@ -41,6 +42,9 @@ class Classification(NamedTuple):
     former_labels: Mapping[str, str] = {}
     # By key, the real count of a packed tensor, or None if that is not known.
     parameters: Mapping[str, int | None] = {}
+    adapters: Sequence[Adapter] = ()
+    # The evidence disagrees on what trains, or leaves a part of it open.
+    trained_is_uncertain: bool = False
 
 
 class Checkpoint:
