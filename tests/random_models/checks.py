@@ -103,7 +103,7 @@ class SavedFile:
 
     def export_uses_the_averages(self) -> None:
         try:
-            exported = self._export("exported-averages", ema="use", keys=True)
+            exported = self._export("exported-averages", ema="use")
         except CkptError as error:
             self._count_refusal("export", error)
             return
@@ -156,8 +156,10 @@ class SavedFile:
         return self.loader(self.live, copy, self.format.merges_adapters)
 
     def _export(self, folder_name: str, **options) -> dict[str, np.ndarray]:
-        with np.load(ckptinspect.export(self.path, self._out(folder_name, "weights.npz"), **options).out) as arrays:
-            return dict(arrays)
+        """The exported arrays, by their keys in the saved file."""
+        exported = ckptinspect.export(self.path, self._out(folder_name, "weights.npz"), **options)
+        with np.load(exported.out) as arrays:
+            return {key: arrays[name] for key, name in exported.names.items()}
 
     @cached_property
     def _stored(self) -> dict[str, np.ndarray]:
