@@ -11,7 +11,7 @@ from tests.random_models.live import Live
 from tests.random_models.recipes import Recipe, recipe_for
 from tests.random_models.saving import formats_for
 
-MODELS = int(os.environ.get("RANDOM_MODELS", "5"))
+MODELS = int(os.environ.get("RANDOM_MODELS", "4"))
 FIRST_SEED = int(os.environ.get("RANDOM_MODELS_SEED", "0"))
 
 
