@@ -163,7 +163,8 @@ class _Chooser:
             library=Library.KERAS_3 if self.is_keras_3 else Library.TF_KERAS,
             width=self.random.choice((4, 6, 8, 16)),
             randomised_weights=self.chance(0.4),
-            real_gradients=self.chance(0.5),
+            # Keras fails to take eager gradients through some quantized layers.
+            real_gradients=self.chance(0.5) and not self.has_quantized,
             updates=self.random.randint(2, 3),
             saved_model=self.chance(0.1),
             model=self.model(depth=0),
