@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
+from enum import Enum, auto
 from math import prod
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from ckptinspect.classify import optimizers
 from ckptinspect.classify.adapter_slots import AdaptedOwners, find_adapters
 from ckptinspect.classify.ledger import Ledger
 from ckptinspect.classify.muon_lists import muon_readings
-from ckptinspect.classify.resemblance import resembles
+from ckptinspect.classify.resemblance import Resemblance
 from ckptinspect.classify.slot_lists import (
     ACCUMULATOR,
     AVERAGE,
@@ -20,11 +21,12 @@ from ckptinspect.classify.slot_lists import (
     readings,
 )
 from ckptinspect.classify.slot_owners import Layer, owners_for, whole_layer_owners
+from ckptinspect.errors import CkptError
 from ckptinspect.model.evidence import Evidence
 from ckptinspect.model.roles import Role
 from ckptinspect.model.style import Style
 
-_MOST_WEIGHTS_COMPARED = 128
+_TENSORS_JUDGED = 4
 
 
 class OptimizerList(NamedTuple):
@@ -53,12 +55,43 @@ def match(ledger: Ledger, optimizer: OptimizerList, layers: Sequence[Layer]) -> 
             return True
         possible = [reading for reading in found if Counter(reading.weights) <= available]
         if possible:
-            best = max(possible, key=lambda reading: (len(reading.slots), len(reading.weights)))
+            best = _best_reading(ledger, optimizer, possible, layers)
             _record(ledger, optimizer, best, owners_for(ledger, best.weights, layers), layers)
             return True
         if _match_with_adapters(ledger, optimizer, found, layers):
             return True
     return False
+
+
+def _best_reading(
+    ledger: Ledger, optimizer: OptimizerList, possible: list[Reading], layers: Sequence[Layer]
+) -> Reading:
+    """The one that explains the most. Without a config, the values show where any averages end."""
+    best = max(possible, key=lambda reading: (len(reading.slots), len(reading.weights)))
+    rivals = [reading for reading in possible if len(reading.slots) == len(best.slots)]
+    if optimizer.options is not None or all(reading.weights == best.weights for reading in rivals):
+        return best
+    ledger.trained_is_uncertain = True
+    rivals = [reading for reading in rivals if _fills_a_pass(reading)]
+    keys = optimizer.keys[best.start :][: max((len(reading.weights) for reading in rivals), default=0)]
+    resemblance = _resemblance(ledger, layers)
+    try:
+        averages = [place for place, key in enumerate(keys) if resemblance.is_near_a_weight(key)]
+    except CkptError:
+        return best
+    if not averages:
+        return best
+    covering = [reading for reading in rivals if len(reading.weights) > averages[-1]]
+    return min(covering, key=lambda reading: len(reading.weights))
+
+
+def _fills_a_pass(reading: Reading) -> bool:
+    """Whether the list starts with one tensor for each weight, as it does with averages."""
+    return all(slot.name == reading.slots[0].name for slot in reading.slots[: len(reading.weights)])
+
+
+def _resemblance(ledger: Ledger, layers: Sequence[Layer]) -> Resemblance:
+    return Resemblance(ledger.source, [key for layer in layers for key in layer.keys])
 
 
 def _match_with_adapters(
@@ -135,18 +168,22 @@ def _record(
     ledger: Ledger, optimizer: OptimizerList, reading: Reading, owners: Sequence[str | None], layers: Sequence[Layer]
 ) -> None:
     keys = optimizer.keys[reading.start :]
-    # Where the values cannot tell, an average is the safe guess: `strip` keeps it, and `--ema use` checks it.
     roles = {AVERAGE: Role.AVERAGE, AVERAGE_OR_ACCUMULATOR: Role.AVERAGE if ledger.source.has_values else Role.UNKNOWN}
     first_slot = reading.slots[0].name
-    fills_a_pass = all(slot.name == first_slot for slot in reading.slots[: len(owners)])
-    if fills_a_pass and (optimizer.options is None or first_slot == AVERAGE_OR_ACCUMULATOR):
+    doubtful = None
+    if _fills_a_pass(reading) and (optimizer.options is None or first_slot == AVERAGE_OR_ACCUMULATOR):
         # Averages, accumulators and a lone momentum lie alike in the list. Only their values differ.
-        are_averages = _are_averages(ledger, keys, owners, layers)
-        if are_averages is not None:
-            roles[first_slot] = Role.AVERAGE if are_averages else Role.SLOT
+        verdict = _judge_first_pass(ledger, keys, owners, layers)
+        if verdict is _FirstPass.SLOTS and first_slot != AVERAGE:
+            roles[first_slot] = Role.SLOT
+        elif verdict is not _FirstPass.UNREAD:
+            roles[first_slot] = Role.AVERAGE
+        if verdict in (_FirstPass.DOUBTFUL, _FirstPass.SLOTS) and roles[first_slot] is Role.AVERAGE:
+            # An average without an owner is the safe guess: `strip` keeps it, and `--ema use` refuses.
+            doubtful = first_slot
     for key, slot in zip(keys, reading.slots, strict=False):
         role = roles.get(slot.name, Role.SLOT)
-        owner = None if role is Role.UNKNOWN else owners[slot.weight]
+        owner = None if role is Role.UNKNOWN or slot.name == doubtful else owners[slot.weight]
         ledger.attach(key, owner, Evidence.ORDER, _slot_label(slot.name, role), role)
         if owner is not None:
             # Keras averages only what it trains.
@@ -154,21 +191,32 @@ def _record(
     decide_unmatched(ledger, optimizer.keys, Evidence.ORDER)
 
 
-def _are_averages(
+class _FirstPass(Enum):
+    AVERAGES = auto()
+    SLOTS = auto()
+    DOUBTFUL = auto()
+    UNREAD = auto()
+
+
+def _judge_first_pass(
     ledger: Ledger, keys: Sequence[str], owners: Sequence[str | None], layers: Sequence[Layer]
-) -> bool | None:
-    """Judged by the largest weight, and those of its shape. None if the values are not there."""
-    weights = [owner for owner in owners if owner]
-    if not weights:
-        return None
-    largest = max(weights, key=lambda weight: prod(ledger.shape(weight)))
-    # Order may have chosen the wrong one of them.
-    same_shape = [key for layer in layers for key in layer.keys if ledger.shape(key) == ledger.shape(largest)]
-    for weight in [largest, *same_shape[:_MOST_WEIGHTS_COMPARED]]:
-        answer = resembles(ledger.source, keys[owners.index(largest)], weight)
-        if answer is not False:
-            return answer
-    return False
+) -> _FirstPass:
+    """By its largest tensors."""
+    owned = [key for key, owner in zip(keys, owners, strict=False) if owner]
+    largest = sorted(owned, key=lambda key: prod(ledger.shape(key)), reverse=True)[:_TENSORS_JUDGED]
+    if not largest:
+        return _FirstPass.UNREAD
+    matrices = [key for key in largest if len(ledger.shape(key)) > 1]
+    resemblance = _resemblance(ledger, layers)
+    try:
+        if any(map(resemblance.is_near_a_weight, matrices or largest)):
+            return _FirstPass.AVERAGES
+        # A matrix starts at random values, so its average is near it from the first step.
+        if not matrices and any(map(resemblance.follows_a_weight, largest)):
+            return _FirstPass.DOUBTFUL
+    except CkptError:
+        return _FirstPass.UNREAD
+    return _FirstPass.SLOTS
 
 
 def _slot_label(slot: str, role: Role) -> str:

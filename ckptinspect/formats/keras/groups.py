@@ -77,6 +77,7 @@ class Groups:
             if path in self.unfamiliar_paths:
                 self._guess_at(path)
             self._note_released_labels(path)
+            self._follow_the_kernel(path)
         for key in self.frozen:
             ledger.decide(key, Role.STATE, Evidence.CONFIG)
         for key in self.trainable:
@@ -84,6 +85,14 @@ class Groups:
         weights = {key for path in self.layer_paths for key in self.keys[path] if ledger.can_train(key)}
         if weights and weights <= self.trainable | self.frozen:
             ledger.recorded_sets["trainable"] = self.trainable
+
+    def _follow_the_kernel(self, path: str) -> None:
+        """Without a config, a float8 layer's scales train only if its kernel does."""
+        keys = self.keys[path]
+        if self.slotless.isdisjoint(keys) or self._is_described(path):
+            return
+        if self.ledger.has_slots() and self.ledger.role(keys[0]) is not Role.TRAINABLE:
+            self.trainable.difference_update(keys)
 
     # Metrics
 

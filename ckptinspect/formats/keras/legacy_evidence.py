@@ -70,6 +70,10 @@ class _LegacyFile:
         ledger.decide_style(Style.KERAS2_LEGACY if is_keras2 and is_old_optimizer else self.record.style)
         unlisted = [key for key in ledger.entries if key.startswith(f"{OPTIMIZER_GROUP}/")]
         positional.decide_unmatched(ledger, unlisted, Evidence.KEY)
+        unfrozen = [key for layer in self._candidates(self.frozen) for key in layer.keys]
+        if ledger.has_slots() and ledger.undecided(set(unfrozen) - self.trainable):
+            # The file holds only the optimizer of `compile()`. A second one may train these.
+            ledger.trained_is_uncertain = True
         for key in self.frozen:
             ledger.decide(key, Role.STATE, Evidence.CONFIG)
         for key in self.trainable:
