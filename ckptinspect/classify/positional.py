@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
-from enum import Enum, auto
+from itertools import dropwhile
 from math import prod
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from ckptinspect.classify import optimizers
 from ckptinspect.classify.adapter_slots import AdaptedOwners, find_adapters
 from ckptinspect.classify.ledger import Ledger
 from ckptinspect.classify.muon_lists import muon_readings
-from ckptinspect.classify.resemblance import Resemblance
+from ckptinspect.classify.resemblance import Pass, Resemblance
 from ckptinspect.classify.slot_lists import (
     ACCUMULATOR,
     AVERAGE,
@@ -21,12 +21,9 @@ from ckptinspect.classify.slot_lists import (
     readings,
 )
 from ckptinspect.classify.slot_owners import Layer, owners_for, whole_layer_owners
-from ckptinspect.errors import CkptError
 from ckptinspect.model.evidence import Evidence
 from ckptinspect.model.roles import Role
 from ckptinspect.model.style import Style
-
-_TENSORS_JUDGED = 4
 
 
 class OptimizerList(NamedTuple):
@@ -68,21 +65,22 @@ def _best_reading(
 ) -> Reading:
     """The one that explains the most. Without a config, the values show where any averages end."""
     best = max(possible, key=lambda reading: (len(reading.slots), len(reading.weights)))
+    if optimizer.options is not None:
+        return best
+    if len({sum(map(prod, filter(None, reading.weights))) for reading in possible}) > 1:
+        ledger.trained_is_uncertain = True
     rivals = [reading for reading in possible if len(reading.slots) == len(best.slots)]
-    if optimizer.options is not None or all(reading.weights == best.weights for reading in rivals):
+    with_a_pass = list(filter(_fills_a_pass, rivals))
+    if len(with_a_pass) == len(rivals) and all(reading.weights == best.weights for reading in rivals):
         return best
-    ledger.trained_is_uncertain = True
-    rivals = [reading for reading in rivals if _fills_a_pass(reading)]
-    keys = optimizer.keys[best.start :][: max((len(reading.weights) for reading in rivals), default=0)]
-    resemblance = _resemblance(ledger, layers)
-    try:
-        averages = [place for place, key in enumerate(keys) if resemblance.is_near_a_weight(key)]
-    except CkptError:
-        return best
-    if not averages:
-        return best
-    covering = [reading for reading in rivals if len(reading.weights) > averages[-1]]
-    return min(covering, key=lambda reading: len(reading.weights))
+    keys = optimizer.keys[best.start :]
+    longest = max((len(reading.weights) for reading in with_a_pass), default=0)
+    least, most = _resemblance(ledger, layers).count_averages(keys[:longest])
+    fitting = [reading for reading in with_a_pass if least <= len(reading.weights) <= most]
+    lengths = {len(reading.weights) for reading in fitting}
+    if not least or len(lengths) != 1:
+        _keep_as_averages(ledger, keys[: max(lengths, default=most)])
+    return max(fitting, key=lambda reading: len(reading.weights), default=best)
 
 
 def _fills_a_pass(reading: Reading) -> bool:
@@ -91,7 +89,20 @@ def _fills_a_pass(reading: Reading) -> bool:
 
 
 def _resemblance(ledger: Ledger, layers: Sequence[Layer]) -> Resemblance:
-    return Resemblance(ledger.source, [key for layer in layers for key in layer.keys])
+    """With the weights that another optimizer has taken, perhaps wrongly."""
+    return Resemblance(ledger, ledger.weights.union(*(layer.keys for layer in layers)))
+
+
+def _keep_as_averages(ledger: Ledger, keys: Sequence[str]) -> None:
+    """An average without an owner is the safe guess: `strip` keeps it, and `--ema use` refuses."""
+    for key in keys:
+        ledger.decide(key, Role.AVERAGE, Evidence.ORDER)
+
+
+def keep_possible_averages(ledger: Ledger, optimizer: OptimizerList) -> None:
+    """For a list that fits no layout, and has no config to say whether it holds averages."""
+    keys = list(dropwhile(ledger.is_scalar, optimizer.keys))
+    _keep_as_averages(ledger, keys[: Resemblance(ledger, ledger.weights).count_averages(keys).most])
 
 
 def _match_with_adapters(
@@ -170,53 +181,24 @@ def _record(
     keys = optimizer.keys[reading.start :]
     roles = {AVERAGE: Role.AVERAGE, AVERAGE_OR_ACCUMULATOR: Role.AVERAGE if ledger.source.has_values else Role.UNKNOWN}
     first_slot = reading.slots[0].name
-    doubtful = None
     if _fills_a_pass(reading) and (optimizer.options is None or first_slot == AVERAGE_OR_ACCUMULATOR):
         # Averages, accumulators and a lone momentum lie alike in the list. Only their values differ.
-        verdict = _judge_first_pass(ledger, keys, owners, layers)
-        if verdict is _FirstPass.SLOTS and first_slot != AVERAGE:
-            roles[first_slot] = Role.SLOT
-        elif verdict is not _FirstPass.UNREAD:
+        owned = [key for key, owner in zip(keys, owners, strict=False) if owner]
+        verdict = _resemblance(ledger, layers).judge_pass(owned)
+        if verdict is Pass.AVERAGES:
             roles[first_slot] = Role.AVERAGE
-        if verdict in (_FirstPass.DOUBTFUL, _FirstPass.SLOTS) and roles[first_slot] is Role.AVERAGE:
-            # An average without an owner is the safe guess: `strip` keeps it, and `--ema use` refuses.
-            doubtful = first_slot
+        elif verdict is Pass.SLOTS:
+            roles[first_slot] = Role.SLOT
+        elif verdict is Pass.DOUBTFUL:
+            _keep_as_averages(ledger, keys[: len(owners)])
     for key, slot in zip(keys, reading.slots, strict=False):
         role = roles.get(slot.name, Role.SLOT)
-        owner = None if role is Role.UNKNOWN or slot.name == doubtful else owners[slot.weight]
+        owner = None if role is Role.UNKNOWN else owners[slot.weight]
         ledger.attach(key, owner, Evidence.ORDER, _slot_label(slot.name, role), role)
         if owner is not None:
             # Keras averages only what it trains.
             ledger.decide(owner, Role.TRAINABLE, Evidence.ORDER)
     decide_unmatched(ledger, optimizer.keys, Evidence.ORDER)
-
-
-class _FirstPass(Enum):
-    AVERAGES = auto()
-    SLOTS = auto()
-    DOUBTFUL = auto()
-    UNREAD = auto()
-
-
-def _judge_first_pass(
-    ledger: Ledger, keys: Sequence[str], owners: Sequence[str | None], layers: Sequence[Layer]
-) -> _FirstPass:
-    """By its largest tensors."""
-    owned = [key for key, owner in zip(keys, owners, strict=False) if owner]
-    largest = sorted(owned, key=lambda key: prod(ledger.shape(key)), reverse=True)[:_TENSORS_JUDGED]
-    if not largest:
-        return _FirstPass.UNREAD
-    matrices = [key for key in largest if len(ledger.shape(key)) > 1]
-    resemblance = _resemblance(ledger, layers)
-    try:
-        if any(map(resemblance.is_near_a_weight, matrices or largest)):
-            return _FirstPass.AVERAGES
-        # A matrix starts at random values, so its average is near it from the first step.
-        if not matrices and any(map(resemblance.follows_a_weight, largest)):
-            return _FirstPass.DOUBTFUL
-    except CkptError:
-        return _FirstPass.UNREAD
-    return _FirstPass.SLOTS
 
 
 def _slot_label(slot: str, role: Role) -> str:

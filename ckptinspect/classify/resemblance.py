@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Sequence
+from enum import Enum, auto
+from itertools import takewhile
+from math import prod
+from typing import TYPE_CHECKING, NamedTuple
 
+from ckptinspect.classify.ledger import Ledger
+from ckptinspect.errors import CkptError
 from ckptinspect.model.dtypes import Shape
 from ckptinspect.model.source import Source
 
@@ -16,46 +21,103 @@ _SAMPLE_ELEMENTS = 256
 # An average lies nearer to its weight than this share of the weight's norm. A slot lies near zero.
 _NEAR = 0.5
 _LEAST_CORRELATION = 0.3
-_MOST_WEIGHTS_COMPARED = 128
+_TENSORS_JUDGED = 4
 # Squares of larger values would overflow.
 _LARGEST = 1e100
 
 
+class Pass(Enum):
+    """What the values show of an optimizer's first tensor for each weight."""
+
+    AVERAGES = auto()
+    SLOTS = auto()
+    DOUBTFUL = auto()
+    UNREAD = auto()
+
+
+class AverageCount(NamedTuple):
+    """How many averages lead an optimizer's list."""
+
+    least: int
+    most: int
+
+
 class Resemblance:
-    """Compares small samples of an optimizer's tensors with those of the weights. Order may have mixed these up."""
+    """Compares a small sample of a tensor with every weight of its shape, as order may have mixed those up."""
 
-    def __init__(self, source: Source, weights: Iterable[str]) -> None:
-        self._source = source
+    def __init__(self, ledger: Ledger, weights: Iterable[str]) -> None:
+        self._ledger = ledger
         self._weights: dict[Shape, list[str]] = defaultdict(list)
-        for weight in weights:
-            self._weights[source.entries[weight].shape].append(weight)
-        self._samples: dict[str, Array] = {}
+        for key in filter(ledger.can_train, weights):
+            self._weights[ledger.shape(key)].append(key)
+        self._samples: dict[Shape, Array] = {}
 
-    def is_near_a_weight(self, key: str) -> bool:
-        """Raises `CkptError` if the values are not there."""
+    def judge_pass(self, keys: Sequence[str]) -> Pass:
+        """By its largest tensors. A matrix starts at random values, so its average is near it from the first step."""
+        largest = sorted(keys, key=lambda key: prod(self._ledger.shape(key)), reverse=True)[:_TENSORS_JUDGED]
+        if not largest:
+            return Pass.UNREAD
+        matrices = list(filter(self._is_like_a_matrix, largest))
+        try:
+            if any(map(self._is_near_a_weight, matrices or largest)):
+                return Pass.AVERAGES
+            if not matrices and any(map(self._follows_a_weight, largest)):
+                return Pass.DOUBTFUL
+        except CkptError:
+            return Pass.UNREAD
+        return Pass.SLOTS
+
+    def count_averages(self, keys: Sequence[str]) -> AverageCount:
+        """They reach at least to the last tensor that is near a weight, and at most to the next matrix that is not."""
+        least = 0
+        try:
+            for count, key in enumerate(keys, start=1):
+                if self._ledger.shape(key) and self._is_near_a_weight(key):
+                    least = count
+            possible = list(takewhile(lambda key: not self._is_like_a_matrix(key), keys[least:]))
+            if not least and not any(map(self._follows_a_weight, possible)):
+                return AverageCount(0, 0)
+        except CkptError:
+            return AverageCount(0, 0)
+        return AverageCount(least, least + len(possible))
+
+    def _is_like_a_matrix(self, key: str) -> bool:
+        shape = self._ledger.shape(key)
+        return len(shape) > 1 and bool(self._weights[shape])
+
+    def _is_near_a_weight(self, key: str) -> bool:
         from numpy.linalg import norm
 
-        own = self._sample(key)
-        return any(norm(own - weight) < _NEAR * norm(weight) for weight in self._samples_like(key))
+        weights = self._weights_like(key)
+        return bool((norm(weights - self._sample(key), axis=1) < _NEAR * norm(weights, axis=1)).any())
 
-    def follows_a_weight(self, key: str) -> bool:
+    def _follows_a_weight(self, key: str) -> bool:
         """Early in training, the average of a weight that started at zero is not yet near it, but varies with it."""
         from numpy.linalg import norm
 
-        own = self._sample(key) - self._sample(key).mean()
-        centred = (weight - weight.mean() for weight in self._samples_like(key))
-        return any(own @ weight > _LEAST_CORRELATION * norm(own) * norm(weight) for weight in centred)
+        own = self._sample(key)
+        if not own.size:
+            return False
+        own = own - own.mean()
+        weights = self._weights_like(key)
+        weights = weights - weights.mean(axis=1, keepdims=True)
+        return bool((weights @ own > _LEAST_CORRELATION * norm(own) * norm(weights, axis=1)).any())
 
-    def _samples_like(self, key: str) -> Iterator[Array]:
-        return map(self._sample, self._weights[self._source.entries[key].shape][-_MOST_WEIGHTS_COMPARED:])
+    def _weights_like(self, key: str) -> Array:
+        """A row for each."""
+        import numpy as np
+
+        shape = self._ledger.shape(key)
+        if shape not in self._samples:
+            rows = list(map(self._sample, self._weights[shape]))
+            self._samples[shape] = np.reshape(rows, (len(rows), min(prod(shape), _SAMPLE_ELEMENTS)))
+        return self._samples[shape]
 
     def _sample(self, key: str) -> Array:
         import numpy as np
 
-        if key not in self._samples:
-            values = sample(self._source, key, _SAMPLE_ELEMENTS)
-            self._samples[key] = np.nan_to_num(values, posinf=0, neginf=0).clip(-_LARGEST, _LARGEST)
-        return self._samples[key]
+        values: Array = np.nan_to_num(sample(self._ledger.source, key, _SAMPLE_ELEMENTS))
+        return values.clip(-_LARGEST, _LARGEST)
 
 
 def sample(source: Source, name: str, count: int) -> Array:

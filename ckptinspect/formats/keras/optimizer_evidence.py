@@ -101,6 +101,8 @@ class OptimizerGroups:
         for candidates, skipped in ((meant, self.groups.frozen), (paths, self.groups.frozen), (paths, set())):
             if positional.match(self.ledger, optimizer, self._layers(candidates, skipped)):
                 return
+        if optimizer.options is None:
+            positional.keep_possible_averages(self.ledger, optimizer)
         # Muon's slots depend on the names of the weights, so a part of its list cannot be read without them.
         if optimizer.name in OPTIMIZERS and optimizer.name != "muon":
             positional.match_in_part(self.ledger, optimizer, self._layers(paths, set()))
