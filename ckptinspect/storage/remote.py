@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import re
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from typing import IO, TypeVar
@@ -183,7 +185,8 @@ class RemotePath(Location):
 
         @lru_cache(_CACHED_BLOCKS)
         def read_block(number: int) -> bytes:
-            return self.read(number * _BLOCK_BYTES, _BLOCK_BYTES)
+            with _collector_paused():
+                return self.read(number * _BLOCK_BYTES, _BLOCK_BYTES)
 
         def read(offset: int, size: int) -> bytes:
             if size > _BLOCK_BYTES:
@@ -255,3 +258,15 @@ class RemotePath(Location):
                 yield pending.popleft().result()
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """h5py holds its lock while it reads. A thread that collected an h5py object then would never answer the read."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -285,5 +285,5 @@ def test_averages_that_belong_to_other_weights_are_not_used(tmp_path):
     with h5py.File(tmp_path / "m.weights.h5", "r+") as store:
         one, other = store["layers/dense/vars/0"], store["layers/dense_1/vars/0"]
         one[...], other[...] = other[...], one[...]
-    with pytest.raises(CkptError, match="by its values"):
+    with pytest.raises(CkptError, match="order and values disagree"):
         strip(tmp_path / "m.weights.h5", ema="use", dry_run=True)

@@ -23,6 +23,14 @@ def compare_with_slots(ledger: Ledger, trainable: set[str], frozen: set[str]) ->
         ledger.trained_is_uncertain = True
 
 
+def doubt_inherited_flags(ledger: Ledger, keys: set[str]) -> None:
+    """Only the slots can confirm that the parts of a frozen custom layer are frozen too."""
+    are_confirmed = ledger.has_slots() and keys.isdisjoint(ledger.owners.values())
+    if keys and (not are_confirmed or _has_slotless_optimizer(ledger)):
+        ledger.recorded_sets.pop("trainable", None)
+        ledger.trained_is_uncertain = True
+
+
 def _has_slotless_optimizer(ledger: Ledger) -> bool:
     names = [name for name in ledger.optimizers if name != optimizers.LOSS_SCALE]
     return len(names) > 1 and any(map(optimizers.can_be_slotless, names))

@@ -2,7 +2,7 @@
 
 from ckptinspect.classify.ledger import Ledger
 from ckptinspect.formats.keras.config import class_of
-from ckptinspect.formats.keras.flags import compare_with_slots
+from ckptinspect.formats.keras.flags import compare_with_slots, doubt_inherited_flags
 from ckptinspect.formats.keras.groups import Groups
 from ckptinspect.formats.keras.lora import read_lora_ranks
 from ckptinspect.formats.keras.optimizer_evidence import OptimizerGroups
@@ -22,4 +22,5 @@ def read_groups(ledger: Ledger, record: KerasRecord) -> None:
     read_lora_ranks(groups)
     OptimizerGroups(groups).read()
     groups.decide_from_config()
+    doubt_inherited_flags(ledger, groups.frozen_from_above)
     compare_with_slots(ledger, groups.trainable - groups.slotless, groups.frozen)

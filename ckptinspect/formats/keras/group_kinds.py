@@ -73,6 +73,14 @@ class GroupKinds:
             return not fits or any(fits)
         return bool(fits) and all(fits)
 
+    def may_be_optimizer(self, path: str) -> bool:
+        """Whether it holds a counter and what could be slots. A layer can hold those too."""
+        first = self._keys[path][0]
+        if not self._ledger.is_scalar(first) or not self._ledger.is_integer(first) or self._tree.is_layer(path):
+            return False
+        fits = self._which_fit_a_weight(path)
+        return bool(fits) and all(fits)
+
     def _which_fit_a_weight(self, path: str) -> list[bool]:
         """For each shape in the group but a scalar's, whether a slot for another group's weight could have it."""
         shape_of = self._ledger.shape

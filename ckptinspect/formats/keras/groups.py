@@ -44,6 +44,8 @@ class Groups:
         self.trainable: set[str] = set()
         self.frozen: set[str] = set()
         self.slotless: set[str] = set()
+        # Keras 3 trains the sublayers that a frozen layer makes later, as it is built. No config shows those.
+        self.frozen_from_above: set[str] = set()
 
     def read_layers(self) -> None:
         for path in self.keys:
@@ -111,6 +113,8 @@ class Groups:
         ledger.weights.update(keys)
         if self._is_frozen(path):
             self.frozen.update(keys)
+            if self.record.style is Style.KERAS3 and not self._is_described(path):
+                self.frozen_from_above.update(keys)
         weights = self._known_weights(path)
         if weights is None:
             self.unfamiliar_paths.add(path)
@@ -156,6 +160,10 @@ class Groups:
         """What an unfamiliar layer may be, once its slots are known. No guess takes it out of the inference set."""
         ledger = self.ledger
         keys = self.keys[path]
+        if self._kinds.may_be_optimizer(path):
+            ledger.trained_is_uncertain = True
+            for key in keys:
+                ledger.fall_back(key, Role.UNKNOWN, Evidence.ORDER)
         if self._kinds.may_be_metric(path):
             for key in keys:
                 ledger.fall_back(key, Role.UNKNOWN, Evidence.NAME)

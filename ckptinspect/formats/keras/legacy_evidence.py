@@ -52,6 +52,8 @@ class _LegacyFile:
         self._configs: dict[str, Any] = {}
         self.frozen: set[str] = set()
         self.trainable: set[str] = set()
+        # Keras 3 trains the sublayers that a frozen custom layer makes later, as it is built.
+        self._has_inherited_flags = False
 
     def _scope_of(self, key: str) -> str:
         return SLASHES.scope_of(self.ledger.labels[key])
@@ -78,7 +80,9 @@ class _LegacyFile:
             ledger.decide(key, Role.STATE, Evidence.CONFIG)
         for key in self.trainable:
             ledger.decide(key, Role.TRAINABLE, Evidence.CONFIG)
-        if self.trainable and self.names.keys() <= self.frozen | self.trainable:
+        if self._has_inherited_flags:
+            ledger.trained_is_uncertain = True
+        elif self.trainable and self.names.keys() <= self.frozen | self.trainable:
             ledger.recorded_sets["trainable"] = self.trainable
 
     def _read_config(self) -> None:
@@ -97,6 +101,9 @@ class _LegacyFile:
             kind = kind_of(layer.config)
             known = weights_of(kind, list(map(self.ledger.entries.tensor_type, keys)), settings(layer.config))
             self._configs.update(dict.fromkeys(keys, layer.config))
+            is_sublayer = scope != self._scope_of(keys[0]) and not COMPOSITE.fullmatch(kind)
+            if layer.is_frozen and is_sublayer and self.record.style is Style.KERAS3:
+                self._has_inherited_flags = True
             for place, key in enumerate(keys):
                 if layer.is_frozen or (known and not known[place].trains):
                     self.frozen.add(key)
