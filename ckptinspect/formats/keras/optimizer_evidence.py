@@ -97,8 +97,12 @@ class OptimizerGroups:
         if path.endswith("/optimizer") and "layers/" in path:
             paths = [layer for layer in paths if layer.startswith(path.removesuffix("optimizer"))]
         meant = [layer for layer in paths if positional.meant_for(path, layer)]
+        frozen = self.groups.frozen
+        tries = [(meant, frozen), (paths, frozen)]
+        if self.groups.frozen_from_above:
+            tries.append((paths, frozen - self.groups.frozen_from_above))
         # The last try is for layers that were frozen after they had got their slots.
-        for candidates, skipped in ((meant, self.groups.frozen), (paths, self.groups.frozen), (paths, set())):
+        for candidates, skipped in [*tries, (paths, set())]:
             if positional.match(self.ledger, optimizer, self._layers(candidates, skipped)):
                 return
         if optimizer.options is None:
