@@ -17,6 +17,10 @@ def averages_by_owner(checkpoint: Checkpoint, exclude: Sequence[str] = ()) -> di
     """The key of each weight's average, by the weight's key. Averages that match `exclude` are not used."""
     if not checkpoint.rows_with_role(Role.AVERAGE):
         raise CkptError("holds no moving averages that we can tell", where=checkpoint.path, hint="Drop --ema use.")
+    for variable in checkpoint.select(roles=[Role.UNKNOWN], exclude=exclude):
+        if variable.evidence is Evidence.ORDER:
+            cause = f"{variable.name} may be part of another optimizer, with averages of its own"
+            raise CkptError(cause, where=checkpoint.path, hint=_LET_KERAS_DO_IT)
     chosen = checkpoint.select(roles=[Role.AVERAGE], exclude=exclude)
     for average in chosen:
         _require_an_owner(checkpoint, average)

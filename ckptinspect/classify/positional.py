@@ -44,6 +44,7 @@ def match(ledger: Ledger, optimizer: OptimizerList, layers: Sequence[Layer]) -> 
     embeddings = {ledger.shape(key) for key in weights if optimizers.is_embedding(ledger.plain_name(key))}
     for layouts in layouts_to_try(optimizer.name, optimizer.options, optimizer.style):
         found = [reading for passes in layouts for reading in readings(shapes, passes, embeddings)]
+        found = _after_the_learning_rate(found, optimizer.style)
         if optimizer.name == "muon":
             in_order = list(map(ledger.shape, weights))
             found += [reading for passes in layouts for reading in muon_readings(shapes, passes, in_order)]
@@ -58,6 +59,13 @@ def match(ledger: Ledger, optimizer: OptimizerList, layers: Sequence[Layer]) -> 
         if _match_with_adapters(ledger, optimizer, found, layers):
             return True
     return False
+
+
+def _after_the_learning_rate(found: list[Reading], style: Style) -> list[Reading]:
+    """Keras 3's second variable is the learning rate, unless a schedule sets it. It looks like a scalar's slot."""
+    if style is not Style.KERAS3:
+        return found
+    return [reading for reading in found if reading.start > 1 or reading.weights[0]]
 
 
 def _best_reading(

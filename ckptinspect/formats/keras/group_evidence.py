@@ -22,5 +22,5 @@ def read_groups(ledger: Ledger, record: KerasRecord) -> None:
     read_lora_ranks(groups)
     OptimizerGroups(groups).read()
     groups.decide_from_config()
-    doubt_inherited_flags(ledger, groups.frozen_from_above)
+    doubt_inherited_flags(ledger, groups.frozen_from_above | (groups.frozen_parts & set(ledger.owners.values())))
     compare_with_slots(ledger, groups.trainable - groups.slotless, groups.frozen)

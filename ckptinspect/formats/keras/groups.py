@@ -45,7 +45,9 @@ class Groups:
         self.frozen: set[str] = set()
         self.slotless: set[str] = set()
         # Keras 3 trains the sublayers that a frozen layer makes later, as it is built. No config shows those.
+        # The first set has those of custom layers, and the second those of Keras's own, such as attention.
         self.frozen_from_above: set[str] = set()
+        self.frozen_parts: set[str] = set()
 
     def read_layers(self) -> None:
         for path in self.keys:
@@ -113,8 +115,8 @@ class Groups:
         ledger.weights.update(keys)
         if self._is_frozen(path):
             self.frozen.update(keys)
-            if self.record.style is Style.KERAS3 and not self._is_described(path):
-                self.frozen_from_above.update(keys)
+            if self.record.style is Style.KERAS3 and path not in self.tree.configs:
+                (self.frozen_parts if self._is_described(path) else self.frozen_from_above).update(keys)
         weights = self._known_weights(path)
         if weights is None:
             self.unfamiliar_paths.add(path)

@@ -1,8 +1,8 @@
 """Evidence from legacy Keras HDF5 files, which list their layers' and their optimizer's weights by name."""
 
 import re
+from collections import defaultdict
 from collections.abc import Container, Iterator
-from itertools import groupby
 from typing import Any, NamedTuple
 
 from ckptinspect.classify import optimizers, positional
@@ -48,7 +48,11 @@ class _LegacyFile:
             for key in keys:
                 self.names[key] = _variable_name(key, group)
                 ledger.labels[key] = _label(group.removeprefix("model_weights/"), self.names[key])
-        self.layers = [list(keys) for _, keys in groupby(self.names, self._scope_of)]
+        # A nested model lists all its trained weights first, so a layer's keys need not be neighbours.
+        by_scope: dict[str, list[str]] = defaultdict(list)
+        for key in self.names:
+            by_scope[self._scope_of(key)].append(key)
+        self.layers = list(by_scope.values())
         self._configs: dict[str, Any] = {}
         self.frozen: set[str] = set()
         self.trainable: set[str] = set()
