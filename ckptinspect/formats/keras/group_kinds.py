@@ -65,6 +65,8 @@ class GroupKinds:
             return False
         if path.partition("/")[0] == "optimizer" or optimizers.named(self._tree.name(path)):
             return True
+        if f"{path}/inner_optimizer" in self._keys:
+            return True
         attribute = last_part(path)
         if "optimizer" not in path and not optimizers.named(attribute):
             return False
