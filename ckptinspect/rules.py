@@ -69,6 +69,8 @@ class Rule(StrEnum):
     # The graph
     MISSING_VARIABLE = "missing-variable", Severity.ERROR, "The graph restores a variable that the checkpoint lacks."
     SHAPE_MISMATCH = "shape-mismatch", Severity.ERROR, "The graph restores a variable in another shape or dtype."
+    INVALID_GRAPH = "invalid-graph", Severity.ERROR, "TensorFlow refuses to import the graph."
+    UNKNOWN_OP = "unknown-op", Severity.WARNING, "The graph uses an op that TensorFlow does not have."
     SWOLLEN_META = "swollen-meta", Severity.WARNING, "The .meta holds big constants or repeated savers."
     UNSAFE_OP = "unsafe-op", Severity.WARNING, "The graph touches files or calls Python."
     TRAINING_OPS = "training-ops", Severity.WARNING, "Updates or dropout always run on the inference path."
