@@ -2,11 +2,20 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
-from ckptinspect.analysis.pairing import Match, Pairing, pair, pair_by_a_rule, relabelling_warning, with_renames
+from ckptinspect.analysis.difference_notes import folding_note, keys_note
+from ckptinspect.analysis.pairing import (
+    Match,
+    Pairing,
+    pair_by_a_rule,
+    pair_renamed,
+    relabelling_warning,
+    rule_for_keys,
+    under_other_keys,
+)
 from ckptinspect.analysis.plan import plan
 from ckptinspect.discovery.opening import classified
 from ckptinspect.errors import CkptError
@@ -90,6 +99,8 @@ class Difference(NamedTuple):
     rename: str | None
     fix: str | None
     sizes: list[RoleChange]
+    # Sentences that explain the difference.
+    notes: list[str]
 
 
 class Comparison:
@@ -99,16 +110,24 @@ class Comparison:
         self.a = _aligned(a, b)
         self.b = _aligned(b, a)
         self.warnings = a.warnings + b.warnings
-        ours = with_renames(_items(self.a, self.b, ema), rename, a.path)
-        pairing = pair(ours, _items(self.b, self.a, ema))
+        pairing = pair_renamed(_items(self.a, self.b, ema), _items(self.b, self.a, ema), rename, a.path)
         self.matches = pairing.matches
         self.rule = None
         by_rule = Pairing([], pairing.removed, pairing.added)
         if pairing.removed and pairing.added and not rename:
             self.rule, by_rule = pair_by_a_rule(pairing, a.naming)
         self.renamed, self.removed, self.added = by_rule
+        self._moved = under_other_keys(self.matches) if a.format == b.format else []
+        if self._moved:
+            self._count_as_renamed()
         if a.source.holds_constants != b.source.holds_constants:
             self._keep_only_weights()
+
+    def _count_as_renamed(self) -> None:
+        keys = {match.ours.name for match in self._moved}
+        self.matches = [match for match in self.matches if match.ours.name not in keys]
+        self.rule = None if self.renamed else rule_for_keys(self._moved, self.a.naming)
+        self.renamed = self.renamed + self._moved
 
     def _keep_only_weights(self) -> None:
         before = len(self.removed) + len(self.added)
@@ -213,7 +232,14 @@ class Comparison:
             rename=self.rule,
             fix=self._strip_command(),
             sizes=_sizes([m.ours for m in matches] + self.removed, [m.theirs for m in matches] + self.added),
+            notes=self._notes(),
         )
+
+    def _notes(self) -> list[str]:
+        notes = folding_note(self.removed, self.b, "A", "B") + folding_note(self.added, self.a, "B", "A")
+        if self._moved and self.renamed:
+            notes.append(keys_note(self._moved[0].ours.name, self.rule))
+        return notes
 
     def _strip_command(self) -> str | None:
         if self.rule is None or not self.a.source.restores_by_name:
@@ -222,6 +248,25 @@ class Comparison:
         wants_state = any(match.ours.variable.role in OPTIMIZER_ROLES for match in self.renamed)
         keep = " --keep '*'" if wants_state else ""
         return f"ckptinspect strip {shlex.quote(self.a.path)} --rename {shlex.quote(self.rule)}{keep} -o OUT"
+
+
+def with_averages_note(
+    difference: Difference, a: Checkpoint, b: Checkpoint, averaged: Callable[[], Difference]
+) -> Difference:
+    """Says so if one side holds the other's moving averages. `averaged` compares the two with those in place."""
+    a_has_averages = bool(a.rows_with_role(Role.AVERAGE))
+    weights_differ = any(row.differing and row.role in INFERENCE_ROLES for row in difference.changed)
+    if not weights_differ or a_has_averages == bool(b.rows_with_role(Role.AVERAGE)):
+        return difference
+    try:
+        changed = averaged().changed
+    except CkptError:
+        return difference
+    if any(row.role in INFERENCE_ROLES for row in changed):
+        return difference
+    holder, other = ("B", "A") if a_has_averages else ("A", "B")
+    note = f"{holder} holds {other}'s moving averages: with --ema use, the values of the paired weights are equal."
+    return difference._replace(notes=[*difference.notes, note])
 
 
 def _aligned(side: Checkpoint, other: Checkpoint) -> Checkpoint:

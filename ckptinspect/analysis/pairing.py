@@ -13,6 +13,8 @@ from ckptinspect.text import plural
 
 # A key that is a position, such as `layers/dense_1/vars/0`, with the layer's class.
 _POSITIONAL_KEY = re.compile(r"(?:^|/)(?P<kind>\w+?)(?:_\d+)?/vars/\d+$")
+# The end of a key by which a loader finds a variable's place: in TensorFlow's object graph, or in a Keras model.
+_PLACE = re.compile(rf"(?:{re.escape(VALUE_SUFFIX)}|/vars/\d+)$")
 
 
 class Match(NamedTuple):
@@ -30,15 +32,41 @@ class Pairing(NamedTuple):
     added: list[Item]
 
 
-def with_renames(items: list[Item], rules: Sequence[str], where: str) -> list[Item]:
-    """The rules apply to the names that `diff` prints: labels, which for most checkpoints are the keys."""
+def pair_renamed(ours: list[Item], theirs: list[Item], rules: Sequence[str], where: str) -> Pairing:
+    """The rules of `--rename` apply to our labels, or to our keys if that pairs more."""
     if not rules:
-        return items
-    labels = [_label(item) for item in items]
-    new_names = renamed(labels, rules, where)
-    return [
-        item if new == old else item._replace(name=new) for item, old, new in zip(items, labels, new_names, strict=True)
-    ]
+        return pair(ours, theirs)
+    pairings = []
+    errors = []
+    for name_of in (_label, _key):
+        try:
+            pairings.append(pair(_with_renames(ours, list(map(name_of, ours)), rules, where), theirs))
+        except CkptError as error:
+            errors.append(error)
+    if not pairings:
+        raise errors[0]
+    return max(pairings, key=lambda pairing: len(pairing.matches))
+
+
+def _with_renames(items: list[Item], names: list[str], rules: Sequence[str], where: str) -> list[Item]:
+    changes = zip(items, names, renamed(names, rules, where), strict=True)
+    return [item if new == old else item._replace(name=new) for item, old, new in changes]
+
+
+def under_other_keys(matches: list[Match]) -> list[Match]:
+    """Those whose keys are places in a model, and differ. Empty if every weight has the same key on both sides."""
+    moved = [match for match in matches if match.ours.name != match.theirs.name and not _is_renamed(match.ours)]
+    moved = [match for match in moved if _PLACE.search(match.ours.name) and _PLACE.search(match.theirs.name)]
+    return moved if any(match.ours.variable.role in INFERENCE_ROLES for match in moved) else []
+
+
+def rule_for_keys(moved: list[Match], naming: Naming) -> str | None:
+    """The one `--rename` rule that leads from each weight's key to its key on the other side."""
+    weights = [match for match in moved if match.ours.variable.role in INFERENCE_ROLES]
+    ours = {match.ours.name: match.ours.variable.shape for match in weights}
+    theirs = {match.theirs.name: match.theirs.variable.shape for match in weights}
+    rule = infer_rename(ours, theirs, naming)
+    return rule if rule is not None and renamed(list(ours), [rule], "") == list(theirs) else None
 
 
 def pair(ours: list[Item], theirs: list[Item]) -> Pairing:

@@ -126,7 +126,7 @@ def diff(
     Example:
         assert diff("run/model.ckpt-900", "release/model.ckpt", values=True, sets="inference").equal
     """
-    from ckptinspect.analysis.difference import Comparison
+    from ckptinspect.analysis.difference import Comparison, with_averages_note
     from ckptinspect.discovery.graph_files import scan_side
 
     require_choice(ema, Ema, "choice for ema")
@@ -134,13 +134,20 @@ def diff(
         raise CkptError("atol and rtol must be 0 or more.")
     filters = filters_of(sets, roles, include, exclude)
     with opened(a, open_path=scan_side) as first, opened(b, open_path=scan_side) as second:
-        comparison = Comparison(first, second, ema, as_list(rename))
-        if any(filters):
-            comparison.narrow(filters)
-        if values or atol or rtol:
-            with unchanged(first.source.inputs + second.source.inputs):
-                return comparison.of_values(atol, rtol, progress)
-        return comparison.of_structure()
+
+        def paired(ema: Ema | None) -> Comparison:
+            comparison = Comparison(first, second, ema, as_list(rename))
+            if any(filters):
+                comparison.narrow(filters)
+            return comparison
+
+        if not (values or atol or rtol):
+            return paired(ema).of_structure()
+        with unchanged(first.source.inputs + second.source.inputs):
+            difference = paired(ema).of_values(atol, rtol, progress)
+            if ema is not None:
+                return difference
+            return with_averages_note(difference, first, second, lambda: paired("use").of_values(atol, rtol, None))
 
 
 def du(*folders: CheckpointOrPath, progress: Progress | None = None) -> Usage:

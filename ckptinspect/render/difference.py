@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -51,6 +52,8 @@ def difference_view(difference: Difference, separator: str) -> View:
         is_against_a_graph = difference.b.endswith((".meta", ".pbtxt")) and not difference.values_compared
         if is_against_a_graph and (difference.added or difference.changed or difference.renamed):
             screen.say("B's Saver cannot restore A as it is: it wants what is added, renamed or changed.")
+        for note in difference.notes:
+            screen.say(note)
         screen.say((_verdict(difference), "bold"))
 
     return View(lambda: difference, _FIELDS, rows, draw)
@@ -70,11 +73,16 @@ def _verdict(difference: Difference) -> str:
 
 
 def _draw_rename(screen: Screen, difference: Difference) -> None:
-    if difference.renamed:
-        old, new = difference.renamed[0]
-        screen.say()
-        screen.say(f"One rule renames {plural(len(difference.renamed), 'variable')}, such as {old} to {new}:")
-        screen.say(difference.fix or f"--rename '{difference.rename}'", indent=2, wrap=False)
+    if not difference.renamed:
+        return
+    screen.say()
+    if difference.rename is None:
+        table = [columns.text("name", "key in A"), columns.text("to", "key in B")]
+        screen.table(table, (row._asdict() for row in difference.renamed))
+        return
+    old, new = difference.renamed[0]
+    screen.say(f"One rule renames {plural(len(difference.renamed), 'variable')}, such as {old} to {new}:")
+    screen.say(difference.fix or f"--rename {shlex.quote(difference.rename)}", indent=2, wrap=False)
 
 
 def _structure_rows(difference: Difference) -> Iterator[_StructureRow]:
