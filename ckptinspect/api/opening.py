@@ -40,17 +40,18 @@ def load_checkpoint(ckpt_dir_or_file: PathLike) -> CheckpointReader:
     """A stand-in for `tf.train.load_checkpoint` that reads every format, without importing TensorFlow.
 
     Args:
-        ckpt_dir_or_file: Any path that `scan` takes.
+        ckpt_dir_or_file: Any path that `scan` takes. A folder with a state file means what that names.
 
     Returns:
         A reader with the methods of TensorFlow's.
 
     Raises:
-        CkptError: As from `scan`.
+        CkptError: As from `scan`. For a folder it is a `ValueError` too, and where TensorFlow is imported, also of
+            the class in `tf.errors` that its reader would raise.
 
     Example:
         kernel = load_checkpoint("runs/bert").get_tensor("bert/pooler/dense/kernel")
     """
-    from ckptinspect.api.reader import CheckpointReader
+    from ckptinspect.api.reader import open_reader
 
-    return CheckpointReader(opening.open_source(ckpt_dir_or_file))
+    return open_reader(ckpt_dir_or_file)

@@ -1,12 +1,19 @@
 """TensorFlow's `CheckpointReader` interface, over a source of any format."""
 
 import sys
+import warnings
 from typing import Any, NamedTuple, Self
 
+from ckptinspect.api.reader_errors import raising_like_tensorflow
+from ckptinspect.discovery.locate import locate_like_tensorflow
+from ckptinspect.discovery.opening import open_source, open_target
 from ckptinspect.model import dtypes
 from ckptinspect.model.dtypes import DType
 from ckptinspect.model.source import Source
 from ckptinspect.protos.dtype_numbers import enum_name, number_of
+from ckptinspect.rules import Rule
+from ckptinspect.storage.location import PathLike
+from ckptinspect.storage.paths import location_of
 from ckptinspect.text import decode_name, encode_name
 
 
@@ -44,7 +51,8 @@ class CheckpointReader:
 
     def get_tensor(self, name: str | bytes) -> Any:
         """A NumPy array, or for a scalar a NumPy number or `bytes`."""
-        return self._source.get_tensor(_as_text(name))
+        with raising_like_tensorflow():
+            return self._source.get_tensor(_as_text(name))
 
     def debug_string(self) -> bytes:
         """A line for each tensor, as TensorFlow prints it."""
@@ -62,6 +70,18 @@ class CheckpointReader:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def open_reader(path: PathLike) -> CheckpointReader:
+    location = location_of(path)
+    with raising_like_tensorflow():
+        is_folder = location.is_dir()
+    with raising_like_tensorflow(is_folder=is_folder):
+        source = open_target(locate_like_tensorflow(location)) if is_folder else open_source(location)
+    for problem in source.problems:
+        if problem.rule is Rule.STALE_STATE:
+            warnings.warn(f"{problem.message} Reading {source.location}, where TensorFlow would fail.", stacklevel=3)
+    return CheckpointReader(source)
 
 
 def _as_text(name: str | bytes) -> str:

@@ -66,6 +66,20 @@ def locate(path: Location, step: int | None = None) -> Target:
     raise _why_absent(path)
 
 
+def locate_like_tensorflow(path: Location) -> Target:
+    """A folder with a state file means what that names, whatever else lies in the folder or has its name."""
+    index = index_in(path)
+    if index is None:
+        return locate(path)
+    place = index.kind.named_place(index.file)
+    named = None if place is None or place.is_dir() else _checkpoint_at(place)
+    if named is None:
+        named, problems = index.follow([])
+        if named is not None:
+            named = named._replace(problems=problems)
+    return named or locate(path)
+
+
 def steps_of_run(folder: Location, run: str) -> list[Target]:
     members = folder.listing()
     found = folders.checkpoints_in(folder, members) + folders.numbered_folders(folder, members)

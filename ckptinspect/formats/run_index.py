@@ -31,5 +31,9 @@ class RunIndex(ABC):
         """`newest` is the newest checkpoint beside the file, and `find` gives the checkpoint at a path."""
 
     @abstractmethod
+    def named_place(self, file: Location) -> Location | None:
+        """Where its own framework would look, even if that is outside the folder. None for a remote place."""
+
+    @abstractmethod
     def listed(self, file: Location) -> list[Target]:
         """The steps that it says are kept, for a folder that cannot be listed."""

@@ -24,7 +24,8 @@ def parse_text(kind: type[AnyMessage], data: bytes) -> AnyMessage:
     from google.protobuf import text_format
 
     try:
-        return text_format.Parse(decode_text(data), kind(), allow_unknown_field=True)
+        # TensorFlow merges too, so where a field is given twice the last one counts.
+        return text_format.Merge(decode_text(data), kind(), allow_unknown_field=True)
     except (text_format.Error, ValueError, RecursionError) as error:
         raise DamagedError(f"it does not parse as a text {kind.__name__} ({str(error)[:100]})") from None
 

@@ -11,7 +11,7 @@ FINGERPRINT = "fingerprint.pb"
 VARIABLES = "variables"
 
 SHARD_NAME = re.compile(r"(?P<prefix>.*)\.data-[0-9]{5}-of-[0-9]{5}", re.DOTALL)
-MEMBER_ENDING = re.compile(r"(?<=.)\.(?:index|meta|data-[0-9]{5}-of-[0-9]{5})$")
+MEMBER_ENDING = re.compile(r"\.(?:index|meta|data-[0-9]{5}-of-[0-9]{5})$")
 # What a save writes before it is complete.
 UNFINISHED_NAME = re.compile(
     r"(?P<prefix>.*?)(?:_temp(?:_[0-9a-f]{32})?|(?:\.index|\.data-\d{5}-of-\d{5})?\.tempstate\d+)", re.DOTALL

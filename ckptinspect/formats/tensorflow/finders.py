@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from ckptinspect.errors import COPY_AGAIN, CkptError, DamagedError, NotFoundError
 from ckptinspect.formats.finder import Claim, Finder, Members, NoticeKind, Remains
 from ckptinspect.formats.probe import Probe
+from ckptinspect.formats.tensorflow.empty_prefix import prefix_in
 from ckptinspect.formats.tensorflow.file_names import (
     FINGERPRINT,
     KERAS_METADATA,
@@ -29,6 +30,8 @@ _GLOB_ENDING = re.compile(r"\.(data-)?[-?*of0-9]*\*$|\.data-\?{5}-of-[?0-9]{5}$"
 _V1_START = rb"\0\0[\x80-\xff]{0,4}[\0-\x7f]\x0a"
 # The resource forks that macOS leaves on other file systems.
 _RESOURCE_FORK = "._"
+# A GraphDef starts with a node and that node's name. A SavedModel starts with its version.
+_GRAPH_DEF_START = rb"\x0a[\x80-\xff]{0,4}[\0-\x7f]\x0a"
 _TRAINING_GRAPHS = ("graph.pb", "graph.pbtxt")
 _SAVED_MODEL_MEMBERS = (*SAVED_MODEL_FILES, FINGERPRINT, KERAS_METADATA)
 _SAVED_MODEL_FOLDERS = (VARIABLES, "assets", "assets.extra", "debug")
@@ -44,7 +47,18 @@ def is_saved_model(members: Collection[str]) -> bool:
 
 def _holds_saved_model(folder: Location) -> bool:
     """By asking for the files, since a web server lists no folders."""
-    return any(folder.child(name).is_file() for name in SAVED_MODEL_FILES)
+    return any(folder.child(name).is_file() for name in SAVED_MODEL_FILES) and not _holds_misnamed_graph(folder)
+
+
+def _holds_misnamed_graph(folder: Location) -> bool:
+    """Whether its `saved_model.pb` is a frozen graph."""
+    file = folder.child(SAVED_MODEL_FILES[0])
+    try:
+        if not file.is_file() or folder.child(VARIABLES).child(f"{VARIABLES}.index").is_file():
+            return False
+        return Probe(file).starts_with(_GRAPH_DEF_START)
+    except CkptError:
+        return False
 
 
 def _prefix_of(path: Location) -> Location:
@@ -54,11 +68,11 @@ def _prefix_of(path: Location) -> Location:
     if unfinished and ".tempstate" in name:
         return path.sibling(unfinished["prefix"])
     stem = _GLOB_ENDING.sub("", MEMBER_ENDING.sub("", name))
-    return path if stem == name else path.sibling(stem)
+    return path if stem == name else prefix_in(path.parent, stem)
 
 
 def _has_index(prefix: Location) -> bool:
-    return bool(prefix.name) and prefix.with_suffix(".index").is_file()
+    return prefix.with_suffix(".index").is_file()
 
 
 def _is_in_saved_model(prefix: Location) -> bool:
@@ -69,6 +83,8 @@ class BundleFinder(Finder):
     """A bundle is a prefix, to which its index, its shards and its `.meta` add their endings."""
 
     def find(self, path: Location) -> Location | None:
+        if not path.name:
+            return None
         prefix = path if _has_index(path) else _prefix_of(path)
         if prefix is path or _has_index(prefix):
             return prefix if _has_index(prefix) and not _is_in_saved_model(prefix) else None
@@ -85,8 +101,8 @@ class BundleFinder(Finder):
                 continue
             if MEMBER_ENDING.search(name) or UNFINISHED_NAME.fullmatch(name) or name in _TRAINING_GRAPHS:
                 names.append(name)
-            if name.endswith(".index") and name != ".index" and not name.startswith(_RESOURCE_FORK):
-                prefixes.append(folder.child(name.removesuffix(".index")))
+            if name.endswith(".index") and not name.startswith(_RESOURCE_FORK):
+                prefixes.append(prefix_in(folder, name.removesuffix(".index")))
         return Claim(prefixes, names)
 
     def main_file(self, checkpoint: Location) -> Location:
@@ -101,7 +117,7 @@ class BundleFinder(Finder):
             for name in sorted(path.listing()):
                 match = UNFINISHED_NAME.fullmatch(name) or SHARD_NAME.fullmatch(name)
                 if match:
-                    return self._why_no_index(path.child(match["prefix"]))
+                    return self._why_no_index(prefix_in(path, match["prefix"]))
             return None
         return self._why_no_index(path)
 
@@ -124,7 +140,7 @@ class BundleFinder(Finder):
     def remains(self, folder: Location, members: Members) -> Iterator[Remains]:
         for name in sorted(_prefixes_of_shards(members)):
             if f"{name}.index" not in members:
-                prefix = folder.child(name)
+                prefix = prefix_in(folder, name)
                 message = f"{prefix} has data and no index: its save never finished, or it was not copied."
                 yield Remains(prefix, DamagedError(message, Rule.UNFINISHED_SAVE))
 
@@ -234,7 +250,12 @@ class SavedModelFinder(Finder):
         if _is_in_saved_model(_prefix_of(path)):
             return path.parent.parent
         if path.is_file():
-            return path.parent if path.name in _SAVED_MODEL_MEMBERS and _holds_saved_model(path.parent) else None
+            if path.name in _SAVED_MODEL_MEMBERS and _holds_saved_model(path.parent):
+                return path.parent
+            if path.name in (FINGERPRINT, KERAS_METADATA):
+                cause = "is a part of a SavedModel, and holds no weights"
+                raise NotFoundError(cause, where=path, hint="Give the folder that has its saved_model.pb.")
+            return None
         if _holds_saved_model(path):
             return path
         if path.name == VARIABLES and path.is_dir() and _holds_saved_model(path.parent):
@@ -242,9 +263,9 @@ class SavedModelFinder(Finder):
         return None
 
     def claim(self, folder: Location, members: Members) -> Claim:
-        if is_saved_model(members):
+        if is_saved_model(members) and not _holds_misnamed_graph(folder):
             return Claim([folder], _SAVED_MODEL_MEMBERS + _SAVED_MODEL_FOLDERS)
-        return Claim([], _SAVED_MODEL_MEMBERS)
+        return Claim([], (FINGERPRINT, KERAS_METADATA))
 
     def remains(self, folder: Location, members: Members) -> Iterator[Remains]:
         has_its_other_files = VARIABLES in members and (FINGERPRINT in members or KERAS_METADATA in members)

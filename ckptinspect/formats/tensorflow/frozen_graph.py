@@ -3,6 +3,7 @@
 from ckptinspect.classify.ledger import Ledger
 from ckptinspect.errors import damage_in
 from ckptinspect.formats.tensorflow.constants import ConstantSource
+from ckptinspect.formats.tensorflow.file_names import SAVED_MODEL_FILES
 from ckptinspect.formats.tensorflow.partitions import JoinedSource
 from ckptinspect.formats.tensorflow.store import TensorFlowPart
 from ckptinspect.graphs.load import read_graph
@@ -42,6 +43,8 @@ class FrozenGraphSource(ConstantSource, GraphSource):
         for name in sorted(self._graph.named({"Const"})):
             with damage_in(location):
                 self.add_constant(name, attr(self._graph.nodes[name], "value").tensor, is_text=self._is_text)
+        if location.name in SAVED_MODEL_FILES:
+            self.description = "frozen graph, not a SavedModel as its name suggests"
         variables = self._graph.named(VARIABLE_OPS)
         if variables:
             self.description = "graph, not frozen"

@@ -109,8 +109,8 @@ class CheckpointRewriter(_BundleRewriter):
     def target(self, out: PathLike) -> Path:
         path = output_path(out)
         if names_a_folder(out):
-            return path / v1_prefix(self.source.location.name)
-        return path.with_name(MEMBER_ENDING.sub("", path.name))
+            return path / (v1_prefix(self.source.location.name) or "model.ckpt")
+        return path.with_name(MEMBER_ENDING.sub("", path.name) or path.name)
 
     def write(self, out: Path, items: Sequence[Item], force: bool, meter: Meter) -> list[str]:
         graph = self._meta_graph

@@ -21,6 +21,7 @@ _LARGEST_BYTES = 16 << 20
 _MOST_FOLDERS_TRIED = 8
 # The line exactly as TensorFlow writes it, which needs neither decoding nor the text parser.
 _AS_WRITTEN = re.compile(rb'^model_checkpoint_path: "([ !#-\[\]-~]+)"$', re.MULTILINE)
+_LINE_WITH_PATH = re.compile(r"^(?!\s*#).*\bmodel_checkpoint_path\b.*$", re.MULTILINE)
 _TYPED_PATH = re.compile(r'^\s*model_checkpoint_path: "([^"\\\n]+)"\s*$', re.MULTILINE)
 # A path pasted in with single backslashes, where the parser would take `\n` or `\t` for an escape.
 _TYPED_WINDOWS_PATH = re.compile(r'^\s*model_checkpoint_path\s*:\s*"((?:[A-Za-z]:|\.+)\\[^\\"\n][^"\n]*)"', re.M)
@@ -29,12 +30,12 @@ _ABSOLUTE = re.compile(r"[/\\]|[A-Za-z]:|\w+://")
 
 
 def latest_path(raw: bytes) -> str:
-    """The checkpoint that the file names."""
+    """The checkpoint that the file names. Of several, TensorFlow takes the last."""
     as_written = _AS_WRITTEN.search(raw)
-    if as_written:
+    if as_written and raw.count(b"model_checkpoint_path") == raw.count(b"all_model_checkpoint_paths") + 1:
         return as_written[1].decode()
-    text = decode_text(raw)
-    typed = _TYPED_PATH.search(text) or _TYPED_WINDOWS_PATH.search(text)
+    last_line = "".join(_LINE_WITH_PATH.findall(decode_text(raw))[-1:])
+    typed = _TYPED_PATH.search(last_line) or _TYPED_WINDOWS_PATH.search(last_line)
     if typed:
         return typed[1]
     from ckptinspect.protos.messages import parse_text
@@ -79,10 +80,16 @@ class StateFile(RunIndex):
                 targets.append(Target(self._bundle, file.sibling(name)))
         return targets
 
+    def named_place(self, file: Location) -> Location | None:
+        try:
+            return _literal_place(file, latest_path(file.read(0, _LARGEST_BYTES)))
+        except DamagedError:
+            return None
+
     def follow(self, file: Location, newest: Location | None, find: Callable[[Location], Target | None]) -> Followed:
         if is_lfs_pointer(file):
             return Followed(None, (_problem(file, "is a Git LFS pointer", "Run `git lfs pull`."),))
-        newest_name = newest.name if newest else None
+        newest_name = (newest.name or "./") if newest else None
         try:
             written = latest_path(file.read(0, _LARGEST_BYTES))
         except DamagedError:
@@ -90,8 +97,14 @@ class StateFile(RunIndex):
                 return Followed()
             return Followed(None, (_stale(file, "does not parse as a state file", newest_name),))
 
-        # Unless the path leads here as it is, its shortest tail that does wins. A copied folder so reports on itself.
         literal = _literal_place(file, written)
+        unnamed = find(file.sibling(".index")) if written.endswith(("/", "\\")) else None
+        if unnamed is not None:
+            if written == "./" or (literal is not None and literal.is_same(file.parent)):
+                return Followed(unnamed)
+            return Followed(unnamed, (_stale(file, f"names {written}; using the copy beside it", "./"),))
+
+        # Unless the path leads here as it is, its shortest tail that does wins. A copied folder so reports on itself.
         parts = [part for part in re.split(r"[/\\]", MEMBER_ENDING.sub("", written)) if part not in ("", ".")]
         copy = None
         for tail in _tails(parts):
@@ -136,7 +149,7 @@ def _tails(parts: list[str]) -> Iterator[list[str]]:
 def _stale(file: Location, cause: str, right_path: str | None) -> Problem:
     if right_path is None:
         return _problem(file, cause, "Fix or delete it.")
-    return _problem(file, cause, f"Make its first line: model_checkpoint_path: {_quoted(right_path)}")
+    return _problem(file, cause, f"Make its last line: model_checkpoint_path: {_quoted(right_path)}")
 
 
 def _problem(file: Location, cause: str, fix: str) -> Problem:
