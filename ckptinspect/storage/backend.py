@@ -1,32 +1,29 @@
 """What every kind of remote storage provides."""
 
+import importlib
 from abc import ABC, abstractmethod
 from typing import ClassVar
 
 from ckptinspect.errors import CkptError
 from ckptinspect.storage.location import Info
-from ckptinspect.storage.retry import DENIED, NOT_FOUND, REPLACED, Failure, broken_connection
+from ckptinspect.storage.retry import DENIED, NOT_FOUND, REPLACED, Failure, RequestError, connection_failure
 
 TIMEOUT_SECONDS = 30
 # In an `Info`, for an answer that does not give the size of the whole file.
 UNKNOWN_SIZE = -1
 
 
-class ReplacedError(Exception):
-    """The server now has another version of the file."""
-
-
 def require_same_version(known: Info, current: Info) -> None:
     """Compare whatever both answers tell. Mirrors can give one version different times, so its name comes first."""
     has_both_sizes = UNKNOWN_SIZE not in (known.size, current.size)
     if has_both_sizes and current.size != known.size:
-        raise ReplacedError
+        raise RequestError(REPLACED)
     if known.version and current.version:
         if current.version != known.version:
-            raise ReplacedError
+            raise RequestError(REPLACED)
     # A listing can give fractions of a second, which a header cannot.
     elif known.modified and current.modified and int(current.modified) != int(known.modified):
-        raise ReplacedError
+        raise RequestError(REPLACED)
 
 
 def version_from_etag(etag: str | None) -> str | None:
@@ -35,21 +32,21 @@ def version_from_etag(etag: str | None) -> str | None:
 
 
 class Backend(ABC):
-    """A client for one kind of server, built on an fsspec file system.
+    """A client for one kind of server. Threads may share it.
 
-    Each request is a single attempt that raises the client library's own errors, which `classify` interprets.
+    Each request is a single attempt, and raises the client library's own errors, which `classify` interprets.
+    `with_retries` repeats it, so the library's own retries must be off.
     """
 
-    # The optional dependency group that installs the client library.
+    # The optional dependency group that installs the client libraries, and their modules.
     extra: ClassVar[str]
-    filesystem_options: ClassVar[dict[str, object]] = {}
+    modules: ClassVar[tuple[str, ...]]
 
     def __init__(self, scheme: str) -> None:
         try:
-            import fsspec
-
-            self.filesystem = fsspec.filesystem(scheme, skip_instance_cache=True, **self.filesystem_options)
-        except (ImportError, ValueError):
+            for module in self.modules:
+                importlib.import_module(module)
+        except ImportError:
             raise CkptError(
                 f"{scheme}:// needs a package that is not installed",
                 hint=f"Run: pip install 'ckptinspect[{self.extra}]'",
@@ -65,18 +62,20 @@ class Backend(ABC):
 
     @abstractmethod
     def read(self, url: str, start: int, stop: int, known: Info) -> bytes:
-        """The bytes from `start` up to, but not including, `stop`. Raises `ReplacedError` unless it is `known`."""
+        """The bytes from `start` up to, but not including, `stop`. Fails unless the file is `known`."""
 
     def confirm(self, url: str, known: Info) -> None:
-        """Ask the server again, and raise `ReplacedError` if the file is not `known`."""
+        """Ask the server again, and fail if the file is not `known`."""
         require_same_version(known, self.info(url))
+
+    def forget(self) -> None:
+        """Drop what the client library has cached about files."""
+        return
 
     def classify(self, error: Exception) -> Failure:
         """What an error from a request means. Subclasses add the errors of their own library."""
-        if isinstance(error, ReplacedError):
-            return REPLACED
         if isinstance(error, FileNotFoundError):
             return NOT_FOUND
         if isinstance(error, PermissionError):
             return DENIED
-        return broken_connection(error)
+        return connection_failure(error)

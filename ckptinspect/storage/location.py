@@ -98,7 +98,7 @@ class Location(ABC):
         return False
 
     def confirm_absent(self) -> None:
-        """Raise `AccessError` if `info` found nothing only because a server denied access."""
+        """If `info` found nothing because a server denied access, or has no such repository, raise that."""
         return
 
     def is_forbidden(self) -> bool:
@@ -108,6 +108,8 @@ class Location(ABC):
             self.confirm_absent()
         except AccessError:
             return True
+        except NotFoundError:
+            pass
         return False
 
     @property

@@ -16,10 +16,12 @@ from urllib.parse import quote, unquote
 
 from ckptinspect.errors import AccessError, CkptError, NotFoundError
 from ckptinspect.storage.backend import Backend
-from ckptinspect.storage.buckets import GoogleBucket, HuggingFaceHub, S3Bucket
 from ckptinspect.storage.changes import deleted_error
+from ckptinspect.storage.gcs import GoogleBucket
+from ckptinspect.storage.hub import HuggingFaceHub
 from ckptinspect.storage.location import CHUNK_BYTES, Info, Location, RangeFile
-from ckptinspect.storage.retry import with_retries
+from ckptinspect.storage.retry import NoRepositoryError, with_retries
+from ckptinspect.storage.s3 import S3Bucket
 from ckptinspect.storage.web import WebServer
 from ckptinspect.text import encode_name
 
@@ -59,8 +61,10 @@ class _Host:
         self.address = address
         self.is_web = _BACKENDS[address.scheme] is WebServer
         self.infos: dict[str, Info | None] = {}
-        self.denials: dict[str, AccessError] = {}
+        # Why nothing was found at a path, where there is more to say than "no such file".
+        self.reasons: dict[str, CkptError] = {}
         self.listings: dict[str, dict[str, Info]] = {}
+        self.denied_listings: dict[str, AccessError] = {}
 
     def __reduce__(self) -> tuple[Callable[[_Address], _Host], tuple[_Address]]:
         return _host_in_worker, (self.address,)
@@ -82,7 +86,7 @@ def _host_in_worker(address: _Address) -> _Host:
     host = _Host(address)
     if not host.is_web:
         host.backend = _shared_backend(address.scheme)
-        host.backend.filesystem.invalidate_cache()
+        host.backend.forget()
     return host
 
 
@@ -151,28 +155,47 @@ class RemotePath(Location):
         if self._parts and siblings and host.infos.get(self.path) is None:
             return siblings.get(self.name)
         if self.path not in host.infos:
-            try:
-                host.infos[self.path] = self._request(host.backend.info)
-            except NotFoundError:
-                host.infos[self.path] = None
-            except AccessError as error:
-                # Without the right to list, a bucket also denies access to files that are not there.
-                host.denials[self.path] = error
-                host.infos[self.path] = None
+            # If two threads ask at once, both go by the same answer.
+            host.infos.setdefault(self.path, self._request_info())
         return host.infos[self.path]
 
+    def _request_info(self) -> Info | None:
+        try:
+            return self._request(self._host.backend.info)
+        except NoRepositoryError as error:
+            self._host.reasons[self.path] = error
+        except NotFoundError:
+            pass
+        except AccessError as error:
+            # Without the right to list everything, a bucket denies access to any key that is not there.
+            # A folder is such a key, and we may still have the right to list that folder.
+            if self._members():
+                return Info(size=0, is_dir=True)
+            self._host.reasons[self.path] = error
+        return None
+
     def confirm_absent(self) -> None:
-        if self.path in self._host.denials:
-            raise self._host.denials[self.path]
+        if self.path in self._host.reasons:
+            raise self._host.reasons[self.path]
 
     def listing(self) -> dict[str, Info]:
+        """A bucket that may not be listed is like a web server. But a search must not pass over a known folder."""
+        members = self._members()
+        if self.path in self._host.denied_listings and self.is_dir():
+            raise self._host.denied_listings[self.path]
+        return dict(members)
+
+    def _members(self) -> dict[str, Info]:
         host = self._host
         if self.path not in host.listings:
             try:
                 host.listings[self.path] = self._request(host.backend.listing)
             except NotFoundError:
                 host.listings[self.path] = {}
-        return dict(host.listings[self.path])
+            except AccessError as error:
+                host.denied_listings[self.path] = error
+                host.listings[self.path] = {}
+        return host.listings[self.path]
 
     def stream(self, offset: int, size: int, chunk: int = CHUNK_BYTES) -> Iterator[bytes]:
         chunks_per_request = max(_REQUEST_BYTES // chunk, 1)

@@ -1,5 +1,6 @@
 """The ways in which a request can fail, and the loop that retries the temporary ones."""
 
+import ssl
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -29,9 +30,27 @@ class Failure:
     is_temporary: bool = False
 
 
+class RequestError(Exception):
+    """A failure that the backend has already interpreted."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__(failure.cause)
+        self.failure = failure
+
+
+class NoRepositoryError(NotFoundError):
+    """The repository or revision is not there, which says more than that a file in it is missing."""
+
+
 NOT_FOUND = Failure(NotFoundError, "not found", "Check the URL.")
 DENIED = Failure(AccessError, "not allowed", "Check your credentials, or that the link has not expired.")
 REPLACED = Failure(TransferError, CHANGED, WAIT_FOR_THE_SAVE)
+_PROXY_LOGIN = Failure(TransferError, "the proxy asks for a login", "Put it in the URL in http_proxy or https_proxy.")
+_UNTRUSTED = Failure(
+    TransferError,
+    "the server's certificate is not trusted",
+    "If it is from a private authority, name that in SSL_CERT_FILE, or in AWS_CA_BUNDLE for S3.",
+)
 
 
 def http_failure(status: int) -> Failure:
@@ -43,13 +62,23 @@ def http_failure(status: int) -> Failure:
     # We ask only for ranges inside the size that we were told.
     if status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
         return REPLACED
+    if status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
+        return _PROXY_LOGIN
+    cause = f"the server answers {status}"
     is_server_error = status >= HTTPStatus.INTERNAL_SERVER_ERROR
     is_busy = status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
-    return Failure(TransferError, f"the server answers {status}", _TRY_AGAIN, is_temporary=is_server_error or is_busy)
+    if is_server_error or is_busy:
+        return Failure(TransferError, cause, _TRY_AGAIN, is_temporary=True)
+    return Failure(TransferError, cause, "Check the URL and your credentials.")
 
 
-def broken_connection(error: Exception) -> Failure:
+def connection_failure(error: Exception) -> Failure:
     """The failure for an error that does not come with an answer from the server."""
+    reason: BaseException | None = error
+    while reason is not None:
+        if isinstance(reason, ssl.SSLCertVerificationError):
+            return _UNTRUSTED
+        reason = reason.__cause__ or reason.__context__
     return Failure(TransferError, f"the connection broke ({type(error).__name__})", _TRY_AGAIN, is_temporary=True)
 
 
@@ -62,7 +91,7 @@ def with_retries(request: Callable[[], Result], classify: Callable[[Exception], 
         except CkptError:
             raise
         except Exception as error:
-            failure = classify(error)
+            failure = error.failure if isinstance(error, RequestError) else classify(error)
             if not failure.is_temporary or not pauses:
                 raise failure.error_type(failure.cause, where=where, hint=failure.hint) from None
         time.sleep(pauses.pop(0))

@@ -1,63 +1,67 @@
-"""Files on HTTP and HTTPS servers."""
+"""Files on HTTP and HTTPS servers.
+
+The client is httpx2, because it sends a URL exactly as it is spelled. requests, urllib3 and aiohttp quote it again,
+which breaks a signature.
+"""
 
 from __future__ import annotations
 
 import os
 import tempfile
 import threading
-from collections.abc import Awaitable, Callable
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from email.utils import parsedate_to_datetime
-from functools import partial
+from functools import cached_property
 from http import HTTPStatus
-from typing import IO, TYPE_CHECKING, TypeVar
+from typing import IO, TYPE_CHECKING
 
-from ckptinspect.errors import AccessError
+from ckptinspect.errors import AccessError, TransferError
 from ckptinspect.storage.backend import TIMEOUT_SECONDS, UNKNOWN_SIZE, Backend, require_same_version, version_from_etag
 from ckptinspect.storage.location import CHUNK_BYTES, Info
-from ckptinspect.storage.retry import Failure, http_failure
+from ckptinspect.storage.retry import Failure, RequestError, http_failure
 
 if TYPE_CHECKING:
-    from aiohttp import ClientResponse
+    from httpx2 import Client, Response
 
 # An empty file has no range to serve, so 416 is a normal answer too.
 _EXPECTED_STATUSES = (HTTPStatus.OK, HTTPStatus.PARTIAL_CONTENT, HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE)
 _BEYOND_ANY_FILE = 1 << 62
 _WEB_PAGE = Failure(AccessError, "the server sends a web page for it", "Check the URL, or sign in.")
-
-Result = TypeVar("Result")
-
-
-class _StatusError(Exception):
-    """The server answered with an error status."""
-
-    def __init__(self, status: int) -> None:
-        super().__init__(status)
-        self.status = status
-
-
-class _WebPageError(Exception):
-    """The server sent HTML: a folder's index, a sign-in page, or a site's own "not found"."""
+_BAD_URL = Failure(TransferError, "the URL, or one that it redirects to, is not valid", "Check the URL.")
+_REDIRECT_LOOP = Failure(TransferError, "the server redirects without end", "Check the URL, or sign in.")
+_PROXY_REFUSES = Failure(
+    TransferError, "the proxy refuses the connection", "Check https_proxy and no_proxy.", is_temporary=True
+)
+_BAD_SETTINGS = Failure(
+    TransferError,
+    "a proxy or certificate setting is not valid",
+    "Check http_proxy, https_proxy, all_proxy, no_proxy and SSL_CERT_FILE.",
+)
 
 
 class WebServer(Backend):
-    """Makes its own requests on fsspec's session, because fsspec's `info` reports every failure as "not found"."""
+    """Reads by range. From a server that ignores ranges, it fetches each file once, to a temporary file."""
 
     extra = "http"
+    modules = ("httpx2",)
 
     def __init__(self, scheme: str) -> None:
-        # Set first, because `__del__` runs even if the extra is missing.
-        self._downloads: dict[str, IO[bytes]] = {}
+        super().__init__(scheme)
+        self._downloads: dict[tuple[str, str | None], IO[bytes]] = {}
         self._downloads_lock = threading.Lock()
         self._urls_without_ranges: set[str] = set()
-        super().__init__(scheme)
-
-    def __del__(self) -> None:
-        for file in self._downloads.values():
-            file.close()
 
     def info(self, url: str) -> Info:
         """A GET of one byte, because a signed URL does not allow HEAD. It also shows whether ranges are served."""
-        info = self._get(url, 0, 1, lambda response: self._info_from_response(url, response))
+        with self._get(url, 0, 1) as response:
+            _refuse_web_page(response)
+            info = info_from_headers(response)
+            if response.status_code != HTTPStatus.OK and info.size != UNKNOWN_SIZE:
+                response.read()  # so that the connection can be reused
+            else:
+                self._urls_without_ranges.add(url)
         if info.size != UNKNOWN_SIZE:
             return info
         with self._downloads_lock:
@@ -68,9 +72,10 @@ class WebServer(Backend):
 
     def read(self, url: str, start: int, stop: int, known: Info) -> bytes:
         if url not in self._urls_without_ranges:
-            data = self._get(url, start, stop, lambda response: _read_range(response, start, known))
-            if data is not None:
-                return data
+            with self._get(url, start, stop) as response:
+                self._require_known_file(response, known)
+                if _is_range_from(response, start):
+                    return response.read()
         with self._downloads_lock:
             self._urls_without_ranges.add(url)
             file = self._download(url, known)
@@ -78,100 +83,89 @@ class WebServer(Backend):
             return file.read(stop - start)
 
     def classify(self, error: Exception) -> Failure:
-        from aiohttp import ClientResponseError
+        import httpx2
 
-        if isinstance(error, _WebPageError):
-            return _WEB_PAGE
-        # aiohttp sets the status to 0 where there is none, as after too many redirects.
-        if isinstance(error, _StatusError | ClientResponseError) and error.status:
-            return http_failure(error.status)
+        if isinstance(error, httpx2.InvalidURL | httpx2.UnsupportedProtocol):
+            return _BAD_URL
+        if isinstance(error, httpx2.TooManyRedirects):
+            return _REDIRECT_LOOP
+        if isinstance(error, httpx2.ProxyError):
+            return _PROXY_REFUSES
         return super().classify(error)
 
-    def _get(self, url: str, start: int, stop: int, handle: Callable[[ClientResponse], Awaitable[Result]]) -> Result:
-        """Request a range of bytes, and return what `handle` makes of the response."""
-        import aiohttp
-        from fsspec.asyn import sync
-        from yarl import URL
+    @cached_property
+    def _client(self) -> Client:
+        """It takes its proxies and certificates from the environment."""
+        import httpx2
 
-        exact_url = URL(url, encoded=True)  # a signature covers the exact spelling
-        headers = {"Range": f"bytes={start}-{stop - 1}", "Accept-Encoding": "identity"}
-        timeout = aiohttp.ClientTimeout(sock_connect=TIMEOUT_SECONDS, sock_read=TIMEOUT_SECONDS)
+        try:
+            client = httpx2.Client(follow_redirects=True, timeout=TIMEOUT_SECONDS)
+        except (ValueError, OSError, httpx2.InvalidURL):
+            raise RequestError(_BAD_SETTINGS) from None
+        weakref.finalize(self, client.close)
+        return client
 
-        async def request() -> Result:
-            session = await self.filesystem.set_session()
-            async with session.get(exact_url, headers=headers, timeout=timeout) as response:
-                if response.status not in _EXPECTED_STATUSES:
-                    raise _StatusError(response.status)
-                return await handle(response)
+    def _headers(self) -> dict[str, str]:
+        """More headers for each request."""
+        return {}
 
-        result: Result = sync(self.filesystem.loop, request)
-        return result
+    def _require_known_file(self, response: Response, known: Info) -> None:
+        _refuse_web_page(response)
+        require_same_version(known, info_from_headers(response))
 
-    async def _info_from_response(self, url: str, response: ClientResponse) -> Info:
-        """What the answer to a request for one byte says of the file."""
-        if response.content_type == "text/html":
-            raise _WebPageError
-        info = _info_from_headers(response)
-        if response.status != HTTPStatus.OK and info.size != UNKNOWN_SIZE:
-            await response.read()  # so that the connection can be reused
-        else:
-            self._urls_without_ranges.add(url)
-            response.close()
-        return info
+    @contextmanager
+    def _get(self, url: str, start: int, stop: int) -> Iterator[Response]:
+        """The answer to a request for a range of bytes. Its body has not been fetched yet."""
+        headers = self._headers() | {"Range": f"bytes={start}-{stop - 1}", "Accept-Encoding": "identity"}
+        with self._client.stream("GET", url, headers=headers) as response:
+            if response.status_code not in _EXPECTED_STATUSES:
+                raise RequestError(http_failure(response.status_code))
+            yield response
 
     def _download(self, url: str, known: Info) -> IO[bytes]:
-        """The whole file, fetched once to disk, for a server that ignores ranges. The caller holds the lock."""
-        if url not in self._downloads:
-            self._downloads[url] = self._get(url, 0, _BEYOND_ANY_FILE, partial(_save_to_temporary_file, known=known))
-        return self._downloads[url]
+        """The whole file, fetched once to disk. The caller holds the lock."""
+        key = (url, known.version)
+        if key not in self._downloads:
+            with self._get(url, 0, _BEYOND_ANY_FILE) as response:
+                self._require_known_file(response, known)
+                file = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as this object
+                weakref.finalize(self, file.close)
+                file.writelines(response.iter_bytes(CHUNK_BYTES))
+            self._downloads[key] = file
+        return self._downloads[key]
 
 
-def _info_from_headers(response: ClientResponse) -> Info:
-    size = _total_size(response)
-    is_compressed = "Content-Encoding" in response.headers
-    if response.status == HTTPStatus.OK:
-        size = None if is_compressed else response.content_length
-    elif response.status == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:
-        size = size or 0
+def info_from_headers(response: Response) -> Info:
+    """What an answer says of the whole file."""
+    if response.status_code == HTTPStatus.OK:
+        is_compressed = "Content-Encoding" in response.headers
+        size = "" if is_compressed else response.headers.get("Content-Length", "")
+    else:
+        # As in `Content-Range: bytes 0-0/1234`.
+        _, _, size = response.headers.get("Content-Range", "").rpartition("/")
+    if response.status_code == HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE and not size.isdecimal():
+        size = "0"
     return Info(
-        size=UNKNOWN_SIZE if size is None else size,
+        size=int(size) if size.isdecimal() else UNKNOWN_SIZE,
         modified=_last_modified(response),
         version=version_from_etag(response.headers.get("ETag")),
     )
 
 
-def _require_known_file(response: ClientResponse, known: Info) -> None:
-    if response.content_type == "text/html":
-        raise _WebPageError
-    require_same_version(known, _info_from_headers(response))
+def _refuse_web_page(response: Response) -> None:
+    """HTML is a folder's index, a sign-in page, or a site's own "not found". It may also explain a 416."""
+    is_html = response.headers.get("Content-Type", "").lower().startswith("text/html")
+    if is_html and response.is_success:
+        raise RequestError(_WEB_PAGE)
 
 
-def _last_modified(response: ClientResponse) -> float | None:
+def _last_modified(response: Response) -> float | None:
     try:
         return parsedate_to_datetime(response.headers.get("Last-Modified", "")).timestamp()
     except ValueError:
         return None
 
 
-def _total_size(response: ClientResponse) -> int | None:
-    """The number after the slash in a header such as `Content-Range: bytes 0-0/1234`."""
-    _, _, total = response.headers.get("Content-Range", "").rpartition("/")
-    return int(total) if total.isdecimal() else None
-
-
-async def _read_range(response: ClientResponse, start: int, known: Info) -> bytes | None:
-    """The body, or None if the server did not send the range that begins at `start`."""
-    _require_known_file(response, known)
-    is_range = response.status == HTTPStatus.PARTIAL_CONTENT
-    if is_range and response.headers.get("Content-Range", "").startswith(f"bytes {start}-"):
-        return bytes(await response.read())
-    response.close()
-    return None
-
-
-async def _save_to_temporary_file(response: ClientResponse, known: Info) -> IO[bytes]:
-    _require_known_file(response, known)
-    file = tempfile.TemporaryFile()  # noqa: SIM115 - the WebServer closes it
-    async for chunk in response.content.iter_chunked(CHUNK_BYTES):
-        file.write(chunk)
-    return file
+def _is_range_from(response: Response, start: int) -> bool:
+    is_range = response.status_code == HTTPStatus.PARTIAL_CONTENT
+    return is_range and response.headers.get("Content-Range", "").startswith(f"bytes {start}-")
