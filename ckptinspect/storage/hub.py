@@ -39,9 +39,10 @@ class _HubFiles(WebServer):
 
     def _require_known_file(self, response: Response, known: Info) -> None:
         """The Hub names the version in its redirect. The server that it leads to has ETags of its own."""
-        first_answer = response.history[0] if response.history else response
-        version = version_from_etag(first_answer.headers.get("X-Linked-Etag"))
-        require_same_version(known, Info(size=info_from_headers(response).size, version=version))
+        size = info_from_headers(response).size
+        for answer in (*response.history, response):
+            version = version_from_etag(answer.headers.get("X-Linked-Etag"))
+            require_same_version(known, Info(size=size, version=version))
 
 
 class HuggingFaceHub(Bucket):

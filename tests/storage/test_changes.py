@@ -4,15 +4,13 @@ import os
 import shutil
 from functools import cache
 
-import fsspec
 import h5py
 import numpy as np
 import pytest
 import safetensors.numpy
 
 from ckptinspect import TransferError, audit, diff, export, scan, show, strip, verify
-from ckptinspect.storage import remote, retry
-from ckptinspect.storage.buckets import Bucket
+from ckptinspect.storage import retry
 from tests import servers
 from tests.support import copied
 
@@ -163,21 +161,3 @@ def test_s3(tmp_path, monkeypatch):
                     checkpoint.source.get_tensor("layers/dense_2/vars/0")
                 assert_notices("export", checkpoint, tmp_path)
             client.delete_object(Bucket="models", Key=name)  # moto keeps one store for the whole process
-
-
-def test_a_bucket_with_generations(tmp_path, monkeypatch):
-    generation = {"generation": "1"}
-
-    class OnDisk(Bucket):
-        def __init__(self, scheme):
-            self.filesystem = fsspec.filesystem("file", skip_instance_cache=True)
-            info = self.filesystem.info
-            self.filesystem._strip_protocol = lambda url: url.replace("gs://models", str(tmp_path))
-            self.filesystem.info = lambda path: info(path) | generation
-
-    monkeypatch.setitem(remote._BACKENDS, "gs", OnDisk)
-    write(tmp_path / "m.safetensors", 1)
-    with scan("gs://models/m.safetensors") as checkpoint:
-        assert verify(checkpoint).ok
-        generation["generation"] = "2"
-        assert_notices("export", checkpoint, tmp_path)

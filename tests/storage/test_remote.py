@@ -150,7 +150,8 @@ def test_spaces_and_other_scripts_in_a_url(tmp_path):
 
 @pytest.mark.parametrize(("scheme", "extra"), [("s3", "s3"), ("gs", "gcs"), ("https", "http"), ("hf", "hf")])
 def test_a_missing_extra_gives_the_line_that_installs_it(cli, monkeypatch, scheme, extra):
-    monkeypatch.setitem(sys.modules, "fsspec", None)
+    for module in ("s3fs", "gcsfs", "httpx2", "huggingface_hub"):
+        monkeypatch.setitem(sys.modules, module, None)
     assert f"pip install 'ckptinspect[{extra}]'" in cli("ls", f"{scheme}://127.0.0.1/model", code=2).stderr
 
 

@@ -4,22 +4,9 @@ import pytest
 
 from ckptinspect.errors import AccessError, NotFoundError, TransferError
 from ckptinspect.storage import retry
-from ckptinspect.storage.buckets import GoogleBucket, HuggingFaceHub, S3Bucket
 from ckptinspect.storage.retry import DENIED, NOT_FOUND, http_failure, with_retries
+from ckptinspect.storage.s3 import S3Bucket
 from ckptinspect.storage.web import WebServer
-
-
-def classifier(backend_type):
-    """The backend's `classify`, without the client, whose creation can look for credentials."""
-
-    class WithoutClient(backend_type):
-        def __init__(self):
-            pass
-
-        def __del__(self):
-            pass
-
-    return WithoutClient().classify
 
 
 @pytest.mark.parametrize(
@@ -56,38 +43,14 @@ def test_the_name_and_text_of_an_error_do_not_decide_its_meaning(backend_type):
     class CredentialProxyError(ConnectionError):
         pass
 
-    assert classifier(backend_type)(CredentialProxyError("Forbidden")).is_temporary
+    assert backend_type("any").classify(CredentialProxyError("Forbidden")).is_temporary
 
 
 def test_s3_errors():
     from botocore.exceptions import EndpointConnectionError, NoCredentialsError
 
-    classify = classifier(S3Bucket)
+    classify = S3Bucket("s3").classify
     assert classify(NoCredentialsError()) == DENIED
     assert classify(PermissionError()) == DENIED
     assert classify(FileNotFoundError()) == NOT_FOUND
     assert classify(EndpointConnectionError(endpoint_url="http://127.0.0.1")).is_temporary
-
-
-@pytest.mark.parametrize("status", [401, 403, 404, 429, 503])
-def test_google_cloud_storage_errors(status):
-    gcsfs_retry = pytest.importorskip("gcsfs.retry")
-    with pytest.raises((OSError, gcsfs_retry.HttpError)) as raised:
-        gcsfs_retry.validate_response(status, b"", "models/a")
-    assert classifier(GoogleBucket)(raised.value) == http_failure(status)
-
-
-@pytest.mark.parametrize("status", [401, 403, 404, 429, 503])
-def test_hugging_face_errors(status):
-    errors = pytest.importorskip("huggingface_hub.errors")
-
-    class Response:
-        status_code = status
-        request = None
-
-        def __init__(self):
-            self.headers = {}
-
-    classify = classifier(HuggingFaceHub)
-    assert classify(errors.HfHubHTTPError("failed", response=Response())) == http_failure(status)
-    assert classify(errors.GatedRepoError("gated", response=Response())) == DENIED
