@@ -176,3 +176,32 @@ def test_a_proxy_setting_that_is_not_valid(serve, monkeypatch, cli):
     monkeypatch.setenv("http_proxy", "typo://127.0.0.1")
     with WebServer(FIXTURES) as server:
         assert "proxy or certificate setting" in cli("ls", f"{server.url}/run", code=2).stderr
+
+
+@pytest.mark.parametrize("command", [["du"], ["verify", "--recursive"]])
+def test_a_search_of_a_mistyped_repository(serve, tmp_path, cli, command):
+    serve(Hub, tmp_path)
+    assert "repository not found" in cli(*command, "hf://org/typo", code=2).stderr
+
+
+def test_only_the_hub_library_retries_its_listings(serve, monkeypatch, tmp_path):
+    store = serve(Hub, write(tmp_path))
+    store.fault = lambda url, wanted: 503 if "/tree/" in url.path else None
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
+    from huggingface_hub import HfFileSystem
+
+    with pytest.raises(OSError, match="503"):
+        HfFileSystem(skip_instance_cache=True).ls("org/repo")
+    requests_of_the_library = len(store.requests)
+    store.requests.clear()
+    with pytest.raises(TransferError, match="answers 503"):
+        RemotePath.parse(store.base).listing()
+    assert len(store.requests) == requests_of_the_library
+
+
+@every_bucket
+def test_a_search_of_a_bucket_without_the_right_to_list(serve, kind, cli):
+    store = serve(kind, FIXTURES)
+    store.allows_listing = False
+    assert len(verify(f"{store.base}/run", recursive=True).results) == 2
+    assert "not allowed" in cli("verify", "--recursive", store.base, code=2).stderr
