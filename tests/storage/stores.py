@@ -1,4 +1,4 @@
-"""Mocks of S3, Google Cloud Storage and the Hugging Face Hub on loopback. Each serves a folder, and asks for no login."""
+"""Mocks of S3, Google Cloud Storage and the Hugging Face Hub on loopback. Each serves a folder to anybody."""
 
 import http.server
 import json
