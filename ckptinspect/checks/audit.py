@@ -3,7 +3,15 @@
 from collections.abc import Iterator, Mapping
 
 # Importing these registers their checks.
-from ckptinspect.checks import code_rules, content_rules, graph_rules, policy_rules, value_rules  # noqa: F401
+from ckptinspect.checks import (  # noqa: F401
+    code_rules,
+    content_rules,
+    graph_rules,
+    import_rules,
+    meta_rules,
+    policy_rules,
+    value_rules,
+)
 from ckptinspect.checks.context import CHECKS, CannotRun, Context
 from ckptinspect.checks.hits import Hits, Skip
 from ckptinspect.checks.policy import Policy

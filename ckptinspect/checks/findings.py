@@ -62,6 +62,10 @@ class Report(NamedTuple):
         return all(result.was_checked for result in self.results)
 
 
+def with_fix(finding: Finding) -> str:
+    return f"{finding.message} Fix: {finding.fix}" if finding.fix else finding.message
+
+
 def failure(path: str, error: BaseException) -> Result:
     """The result for a checkpoint whose check ended in an error."""
     rule = error.rule if isinstance(error, DamagedError) else Rule.UNREADABLE

@@ -1,9 +1,9 @@
 """Rules about the graph that comes with a checkpoint."""
 
+import re
 from collections.abc import Iterator
 from weakref import WeakKeyDictionary
 
-from ckptinspect.analysis.graph_summary import largest_constants
 from ckptinspect.checks.context import Context, check
 from ckptinspect.checks.hits import Hit, Hits, Skip, listed, single
 from ckptinspect.errors import DamagedError
@@ -12,22 +12,21 @@ from ckptinspect.graphs.lookup_tables import empty_tables
 from ckptinspect.graphs.nodes import PLACEHOLDER_OPS, Graph, node_name
 from ckptinspect.graphs.outputs import rank_outputs
 from ckptinspect.graphs.ports import FEEDER_OPS, init_ops, inputs_of, is_switch, signature_ports, signatures
-from ckptinspect.graphs.saver import SAVE_OPS, Restored, restore_roots, restored
+from ckptinspect.graphs.saver import Restored, restore_roots, restored
 from ckptinspect.graphs.training_ops import training_on_path
 from ckptinspect.graphs.unsafe_ops import CHECKPOINT_OP, is_unsafe
 from ckptinspect.model import dtypes, limits
-from ckptinspect.model.disk import Part
 from ckptinspect.model.dtypes import Kind
 from ckptinspect.model.variable import total_bytes
 from ckptinspect.protos.tensorflow_pb2 import NodeDef
 from ckptinspect.rules import Rule
 from ckptinspect.text import format_bytes, format_shape, some_of
 
-_BIG_CONSTANT_BYTES = 1 << 20
-# A training loop, an evaluator and an exporter may each have a Saver of their own.
-_MOST_SAVERS = 3
 _MOST_SAVERS_COMPARED = 50
 _SAVE_AGAIN = "Save the model again."
+_TRAINING_TAGS = frozenset({"train", "eval", "eval_saved_model"})
+# A signature that trains or evaluates, and so updates weights or metrics on purpose.
+_TRAINING_SIGNATURE = re.compile(r"(?i)(?<![a-z])(?:train(?:ing)?|eval(?:uate|uation)?|test_step|metrics?)(?![a-z])")
 # Several rules need a graph's outputs, which are slow to find. An entry goes when its graph does.
 _OUTPUTS: WeakKeyDictionary[Graph, list[str]] = WeakKeyDictionary()
 
@@ -83,34 +82,20 @@ def _how_to_compare(context: Context) -> str:
     return context.command("diff", str(context.graph_file))
 
 
-@check(Rule.SWOLLEN_META)
-def swollen_meta(context: Context) -> Iterator[Hits]:
-    for file in context.source.files:
-        if file.part is not Part.TRAINING_GRAPH:
-            continue
-        graph = context.graphs[0]
-        name = file.location.name
-        big = [constant for constant in largest_constants(graph) if constant.bytes >= _BIG_CONSTANT_BYTES]
-        hits = [Hit(constant.name, f"{constant.name} ({format_bytes(constant.bytes)})") for constant in big]
-        yield listed(f"{name} is swollen by {{count}}", "constant", hits, "Feed large arrays through placeholders.")
-        savers = {node.rpartition("/")[0] for node in graph.named(SAVE_OPS)}
-        if len(savers) > _MOST_SAVERS:
-            yield single(f"{name} holds {len(savers)} Savers.", "Create the Saver once, outside the training loop.")
-
-
 def _outputs(graph: Graph) -> list[str]:
     if graph not in _OUTPUTS:
         _OUTPUTS[graph] = _find_outputs(graph)
     return _OUTPUTS[graph]
 
 
+def _signature_outputs(graph: Graph, names: list[str]) -> list[str]:
+    return [port.tensor for name in names for port in signature_ports(graph, name)[1] if port.tensor]
+
+
 def _find_outputs(graph: Graph) -> list[str]:
-    tensors = []
-    for signature in signatures(graph):
-        _, ports = signature_ports(graph, signature)
-        tensors += [port.tensor for port in ports if port.tensor]
+    """What inference computes."""
     if signatures(graph) or graph.meta.object_graph_def.nodes:
-        return tensors
+        return _signature_outputs(graph, [name for name in signatures(graph) if not _TRAINING_SIGNATURE.search(name)])
     ranking = rank_outputs(graph)
     return ranking.clear or ranking.candidates[:1]
 
@@ -128,22 +113,27 @@ def unsafe_op(context: Context) -> Iterator[Hits]:
 
 def _nodes_that_may_run(graph: Graph) -> Iterator[NodeDef]:
     """All but the ops with which Savers and warm starts read and write checkpoints, when they are asked to."""
-    yield from graph.with_functions(graph.ancestors([*map(node_name, _outputs(graph)), *init_ops(graph)]))
-    saver = graph.meta.saver_def
-    saver_nodes = graph.ancestors([node_name(saver.save_tensor_name), node_name(saver.restore_op_name)])
-    saver_functions = graph.called_by(graph.nodes[name] for name in saver_nodes)
+    outputs = _signature_outputs(graph, signatures(graph)) or _outputs(graph)
+    yield from graph.with_functions(graph.ancestors([*map(node_name, outputs), *init_ops(graph)]))
+    methods = _methods(graph)
     on_request = list(graph.nodes.values())
     for name, function in graph.functions.items():
-        if name in saver_functions:
-            on_request.extend(function.node_def)
-        else:
+        if name in methods:
             yield from function.node_def
+        else:
+            on_request.extend(function.node_def)
     yield from (node for node in on_request if not CHECKPOINT_OP.fullmatch(node.op))
 
 
+def _methods(graph: Graph) -> set[str]:
+    """The functions that the objects of a loaded SavedModel can run. Its savers' functions are not among them."""
+    names = graph.functions.keys() & set(graph.meta.object_graph_def.concrete_functions)
+    return names | graph.called_by(node for name in names for node in graph.functions[name].node_def)
+
+
 def _serving_graphs(context: Context) -> list[Graph]:
-    """The first graph, unless it is for training."""
-    return [graph for graph in context.graphs[:1] if "train" not in graph.meta.meta_info_def.tags]
+    """The first graph that is not for training or evaluation."""
+    return [graph for graph in context.graphs if _TRAINING_TAGS.isdisjoint(graph.meta.meta_info_def.tags)][:1]
 
 
 @check(Rule.TRAINING_OPS)
@@ -188,7 +178,8 @@ def no_input(context: Context) -> Iterator[Hits]:
 @check(Rule.UNINITIALIZED_TABLE)
 def uninitialized_table(context: Context) -> Iterator[Hits]:
     for graph in _serving_graphs(context):
-        roots = init_ops(graph) if context.is_servable else None
+        # Without an init op, `tf.saved_model.load` runs the collection of table initializers.
+        roots = (init_ops(graph) or graph.collection("table_initializer") or []) if context.is_servable else None
         hits = [Hit(name, name) for name in empty_tables(graph, _outputs(graph), roots)]
         yield listed("Nothing initializes {count}", "table", hits, "Export it again with tf.tables_initializer() kept.")
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from ckptinspect.checks.context import Context, check
 from ckptinspect.checks.hits import Hit, Hits, Skip, listed
+from ckptinspect.checks.training_signs import counts_steps, ignores_batch_norm_updates
 from ckptinspect.classify.weight_names import MOVING_MEAN, MOVING_VARIANCE
-from ckptinspect.errors import DamagedError
 from ckptinspect.model.dtypes import Kind
 from ckptinspect.model.roles import Role
 from ckptinspect.model.source import Source
@@ -21,6 +21,8 @@ from ckptinspect.values.statistics import Extremes
 
 # The least value that rounds to infinity in float16.
 _FLOAT16_LIMIT = 65520.0
+# Rounding can leave a variance just below zero. Batch norm adds an epsilon, by default 1e-5 or more, before the root.
+_LEAST_VARIANCE = -1e-6
 _LARGE_BYTES = 256 << 10
 _MOST_TWINS_COMPARED = 8
 # Weights that start as one value, or stay so.
@@ -65,7 +67,8 @@ def _non_finite_counts(variable: Variable, extremes: Extremes) -> str:
 def negative_variance(context: Context) -> Iterator[Hits | Skip]:
     candidates = context.weights + context.checkpoint.with_role(Role.AVERAGE)
     measured = context.measure(variable for variable in candidates if MOVING_VARIANCE.search(variable.label))
-    hits = [Hit(v.name, f"{v.label} ({extremes.low:.3g})") for v, extremes in measured.found if (extremes.low or 0) < 0]
+    lowest = [(variable, extremes.low or 0) for variable, extremes in measured.found]
+    hits = [Hit(variable.name, f"{variable.label} ({low:.3g})") for variable, low in lowest if low < _LEAST_VARIANCE]
     yield listed("A negative moving variance, whose root is NaN, in {count}", "tensor", hits, "Use an earlier step.")
     yield from measured.skips
     unnamed = _possible_batch_norms(context)
@@ -106,17 +109,14 @@ def stale_batch_norm(context: Context) -> Iterator[Hits | Skip]:
     stale = [v for scope, fresh in fresh_by_scope.items() if len(fresh) > 1 and scope not in frozen for v in fresh]
     if not stale:
         return
-    steps = _steps_trained(context)
-    if steps is None:
-        slots = context.measure(context.checkpoint.with_role(Role.SLOT))
-        yield from slots.skips
-        has_trained = any(extremes.low != extremes.high for _, extremes in slots.found)
-    else:
-        has_trained = steps > 0
-    if has_trained:
+    slots = context.measure(context.checkpoint.with_role(Role.SLOT))
+    have_slots_moved = any(extremes.low != extremes.high for _, extremes in slots.found)
+    if have_slots_moved or counts_steps(context) or ignores_batch_norm_updates(context):
         sentence = "After training, batch-norm statistics are still at 0 and 1 in {count}"
         fix = "Train with the update ops (UPDATE_OPS, or training=True); inference reads these."
         yield listed(sentence, "tensor", [Hit(v.name, v.label) for v in stale], fix)
+    else:
+        yield from slots.skips
 
 
 def _frozen_batch_norms(context: Context) -> set[str]:
@@ -124,19 +124,6 @@ def _frozen_batch_norms(context: Context) -> set[str]:
     if not context.checkpoint.style.is_keras:
         return set()
     return {v.scope for v in context.checkpoint.with_role(Role.STATE) if _BATCH_NORM_WEIGHT.search(v.label)}
-
-
-def _steps_trained(context: Context) -> int | None:
-    """By the checkpoint's own counters."""
-    counters = []
-    for variable in context.checkpoint.with_role(Role.BOOKKEEPING, Role.OPTIMIZER):
-        is_integer = context.source.entries.dtype(variable.name).kind is Kind.INTEGER
-        if is_integer and not variable.shape and ("step" in variable.label or "iter" in variable.label):
-            counters.append(variable.name)
-    try:
-        return max((int(context.source.get_tensor(name)) for name in counters), default=None)
-    except DamagedError:
-        return None
 
 
 @check(Rule.CONSTANT_WEIGHTS)

@@ -20,6 +20,7 @@ from ckptinspect.graphs.nodes import (
 )
 from ckptinspect.graphs.ports import Port, port
 from ckptinspect.graphs.saver import CALL_OPS
+from ckptinspect.graphs.seeds import advances_a_seed, takes_a_seed
 from ckptinspect.graphs.updates import is_update
 from ckptinspect.protos.dtype_numbers import dtype_of
 from ckptinspect.protos.tensorflow_pb2 import FunctionDef, NodeDef
@@ -60,11 +61,13 @@ def training_on_path(graph: Graph, outputs: Iterable[str]) -> Training:
     """The training ops that run for these outputs, including those inside functions."""
     needed = graph.ancestors(map(node_name, outputs))
     top_level = {name: graph.nodes[name] for name in sorted(needed)}
+    bodies = {name: _live_nodes(graph.functions[name]) for name in sorted(graph.called_by(top_level.values()))}
+    uses_seeds = any(takes_a_seed(node.op) for body in (top_level, *bodies.values()) for node in body.values())
     always = []
     gated = []
     placeholders: set[str] = set()
 
-    for found in _training_ops(top_level):
+    for found in _training_ops(top_level, uses_seeds):
         if found.gates:
             gated.append(found.name)
             placeholders.update(gate for gate in found.gates if graph.ops.get(gate) in PLACEHOLDER_OPS)
@@ -72,8 +75,8 @@ def training_on_path(graph: Graph, outputs: Iterable[str]) -> Training:
             always.append(found.name)
 
     always_called = _always_called(graph, top_level.values())
-    for function_name in sorted(graph.called_by(top_level.values())):
-        for found in _training_ops(_live_nodes(graph.functions[function_name])):
+    for function_name, body in bodies.items():
+        for found in _training_ops(body, uses_seeds):
             if function_name in always_called and not found.gates:
                 always.append(found.name)
             else:
@@ -146,8 +149,8 @@ def _dependencies(body: Body, references: Iterable[str]) -> set[str]:
     return reach(map(node_name, references), inputs)
 
 
-def _training_ops(body: Body) -> Iterator[_TrainingOp]:
-    """Each update, dropout mask and batch normalization in training mode."""
+def _training_ops(body: Body, uses_seeds: bool) -> Iterator[_TrainingOp]:
+    """Each update, dropout mask and batch normalization in training mode. A seed counts only where seeds are used."""
     factors: set[str] = set()
     floored: set[str] = set()
     for node in body.values():
@@ -158,7 +161,7 @@ def _training_ops(body: Body) -> Iterator[_TrainingOp]:
 
     for name, node in body.items():
         inputs = data_inputs(node)
-        if not inputs:
+        if not inputs or (not uses_seeds and advances_a_seed(node, body)):
             continue
         if is_update(node.op) or _is_training_batch_norm(node):
             yield _TrainingOp(name, _branch_gates(body, inputs[0]))

@@ -5,7 +5,7 @@ import re
 from ckptinspect.graphs.nodes import attr
 from ckptinspect.protos.tensorflow_pb2 import NodeDef
 
-CHECKPOINT_OP = re.compile(r"Save(?:V2|Slices)?|Restore(?:V2|Slice)?|MergeV2Checkpoints")
+CHECKPOINT_OP = re.compile(r"Save(?:V2|Slices)?|Restore(?:V2|Slice)?|DTensorRestoreV2|MergeV2Checkpoints")
 
 # Each may have `Experimental` before it and a version after it.
 _DATASET_PATTERNS = (
@@ -34,6 +34,8 @@ _UNSAFE_PATTERNS = (
     r"WriteFile",
     r"CreateSummary(?:File|Db)Writer",
     r"DistributedSave",
+    r"DumpTensor",
+    r"CalibrationStatisticsSaver",
     # Files in either direction, and other hosts
     CHECKPOINT_OP.pattern,
     rf"(?:Experimental)?(?:{'|'.join(_DATASET_PATTERNS)})(?:V\d)?",
@@ -52,4 +54,6 @@ def is_unsafe(node: NodeDef) -> bool:
     if node.op == "PrintV2":
         stream = attr(node, "output_stream").s
         return bool(stream) and not _STANDARD_STREAM.fullmatch(stream)
+    if node.op == "FixedUnigramCandidateSampler":
+        return bool(attr(node, "vocab_file").s)
     return bool(_UNSAFE_OP.fullmatch(node.op))

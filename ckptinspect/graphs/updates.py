@@ -1,14 +1,18 @@
 """The ops by which a training graph changes its variables."""
 
 import re
+from collections import defaultdict
 from typing import NamedTuple
 
-from ckptinspect.graphs.nodes import VARIABLE_OPS, Graph, node_name, origin_node
+from ckptinspect.graphs.nodes import VARIABLE_OPS, Graph, node_name, origin_node, reach
 from ckptinspect.graphs.saver import RESTORE_OPS
 
 # An optimizer's step. The group is the optimizer's name, such as `Adam`.
 APPLY_OP = re.compile(r"(?:Resource)?(?:Sparse)?Apply(\w+?)(?:V2)?")
-_ASSIGN_OP = re.compile(r"Assign(?:Add|Sub)?(?:VariableOp)?|(?:Resource)?Scatter(?:Nd)?(?:Update|Add|Sub|Mul|Div)")
+_ASSIGN_OP = re.compile(
+    r"Assign(?:Add|Sub)?(?:VariableOp)?|AssignVariableXlaConcatND|SdcaShrinkL1|NegTrain"
+    r"|(?:Resource)?(?:Scatter(?:Nd)?(?:Update|Add|Sub|Mul|Div|Max|Min)|StridedSliceAssign|CountUpTo)"
+)
 _GRADIENT_SCOPE = re.compile(r"(?:^|/)(?:gradients(?:_[0-9]+)?|gradient_tape)/")
 _GRADIENT_OP_ENDINGS = ("Grad", "BackpropFilter")
 
@@ -46,6 +50,20 @@ def updates(graph: Graph) -> list[Update]:
             continue
         found.append(Update(name, graph.ops[name], variable, operands))
     return found
+
+
+def ignored_by_training(graph: Graph) -> list[Update]:
+    """The updates that no op runs together with an optimizer's step. Empty if the graph has no optimizer."""
+    found = updates(graph)
+    steps = [update.node for update in found if APPLY_OP.fullmatch(update.op)]
+    if not steps:
+        return []
+    dependents = defaultdict(list)
+    for name, node in graph.nodes.items():
+        for reference in node.input:
+            dependents[node_name(reference)].append(name)
+    run_in_training = graph.ancestors(reach(steps, lambda name: dependents[name]))
+    return [update for update in found if update.node not in run_in_training]
 
 
 def gradient_nodes(graph: Graph) -> list[str]:
