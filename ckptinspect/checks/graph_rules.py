@@ -116,12 +116,13 @@ def _nodes_that_may_run(graph: Graph) -> Iterator[NodeDef]:
     outputs = _signature_outputs(graph, signatures(graph)) or _outputs(graph)
     yield from graph.with_functions(graph.ancestors([*map(node_name, outputs), *init_ops(graph)]))
     methods = _methods(graph)
-    on_request = list(graph.nodes.values())
+    on_request: list[NodeDef] = []
     for name, function in graph.functions.items():
         if name in methods:
             yield from function.node_def
         else:
             on_request.extend(function.node_def)
+    on_request.extend(graph.nodes.values())
     yield from (node for node in on_request if not CHECKPOINT_OP.fullmatch(node.op))
 
 

@@ -13,7 +13,10 @@ def counts_steps(context: Context) -> bool:
     """Whether a counter or the file's name gives a step after the first."""
     if any(_counters(context, "step", "iter").values()):
         return True
-    step = split_step(context.source.location.name).step
+    name = context.source.location.name
+    if context.is_servable and name.isdecimal():
+        return False  # a version for TensorFlow Serving
+    step = split_step(name).step
     # `tf.train.Checkpoint` numbers its files by saves, from 1.
     is_first_save = step == 1 and bool(_counters(context, "save_counter"))
     return bool(step) and not is_first_save
