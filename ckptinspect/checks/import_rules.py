@@ -14,7 +14,7 @@ def invalid_graph(context: Context) -> Iterator[Hits]:
     hits: dict[str, Hit] = {}
     for graph in context.graphs:
         for flaw in import_flaws(graph):
-            hits.setdefault(flaw.node, Hit(flaw.node, f"{flaw.node} {flaw.cause}"))
+            hits.setdefault(flaw.node, Hit(flaw.node, f"{flaw.node} ({flaw.cause})"))
     fix = "Freeze the model again from its checkpoint." if context.source.holds_constants else "Save the model again."
     yield listed("TensorFlow refuses to import the graph, because of {count}", "node", hits.values(), fix)
 
