@@ -1,14 +1,20 @@
-"""Importing and calling TensorFlow, without its log noise."""
+"""Importing and calling TensorFlow. The command line hides its logs; the library leaves stderr alone."""
 
 import os
 import sys
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache
 from importlib.util import find_spec
 from typing import Any
 
 from ckptinspect.errors import CkptError
+
+_hide_logs = ContextVar("hide_logs", default=False)
+_import_lock = threading.Lock()
 
 
 def has_tensorflow() -> bool:
@@ -21,16 +27,27 @@ def require_tensorflow(job: str) -> None:
 
 
 @contextmanager
+def tensorflow_logs_hidden() -> Iterator[None]:
+    """Let `quietly` redirect stderr. That affects every thread, so only a command may ask for it."""
+    token = _hide_logs.set(True)
+    try:
+        yield
+    finally:
+        _hide_logs.reset(token)
+
+
+@contextmanager
 def quietly() -> Iterator[None]:
     """TensorFlow's C++ logs go straight to descriptor 2, some of them before any setting is read."""
+    if not _hide_logs.get():
+        yield
+        return
     sys.stderr.flush()
     original = os.dup(2)
     nowhere = os.open(os.devnull, os.O_WRONLY)
     try:
         os.dup2(nowhere, 2)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            yield
+        yield
     finally:
         sys.stderr.flush()
         os.dup2(original, 2)
@@ -40,6 +57,13 @@ def quietly() -> Iterator[None]:
 
 def tensorflow(job: str) -> Any:
     require_tensorflow(job)
-    with quietly():
+    with _import_lock:
+        return _import_tensorflow()
+
+
+@cache
+def _import_tensorflow() -> Any:
+    """The import adds warning filters, which `catch_warnings` takes away again."""
+    with quietly(), warnings.catch_warnings(action="ignore"):
         import tensorflow as tf
     return tf

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import threading
 from collections.abc import Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import contextmanager
@@ -20,19 +21,29 @@ def on_this_machine(jobs: int) -> Iterator[Executor]:
     context = multiprocessing.get_context("spawn")
     if os.name == "nt":
         jobs = min(jobs, _MOST_WINDOWS_JOBS)
-    pool = ProcessPoolExecutor(jobs, context, _leave_ctrl_c_to_the_parent)
+    callers_children = set(multiprocessing.active_children())
+    pool = ProcessPoolExecutor(jobs, context, _start_worker)
     try:
         yield pool
     except BaseException:
-        for worker in multiprocessing.active_children():
+        for worker in set(multiprocessing.active_children()) - callers_children:
             worker.terminate()
         raise
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _leave_ctrl_c_to_the_parent() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+def _start_worker() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent to handle
+    threading.Thread(target=_end_with_the_parent, daemon=True).start()
+
+
+def _end_with_the_parent() -> None:
+    """A parent that is killed cannot stop its workers."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)
 
 
 @contextmanager

@@ -5,6 +5,7 @@ import click
 from ckptinspect.api.shipping import freeze
 from ckptinspect.cli import options
 from ckptinspect.cli.output import emit, warn
+from ckptinspect.runtime import tensorflow_logs_hidden
 
 
 @click.command("freeze")
@@ -29,6 +30,7 @@ from ckptinspect.cli.output import emit, warn
 )
 @click.option("--clear_devices", is_flag=False, flag_value="true", expose_value=False, hidden=True)
 @options.form()
+@tensorflow_logs_hidden()
 def command(path: str | None, alias: str | None, const: options.Pairs, form: str, **arguments: Any) -> None:
     """Write one .pb with the graph and its weights.
 

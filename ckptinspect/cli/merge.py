@@ -6,6 +6,7 @@ import click
 from ckptinspect.api.shipping import merge
 from ckptinspect.cli import options
 from ckptinspect.cli.output import emit, warn
+from ckptinspect.runtime import tensorflow_logs_hidden
 
 
 @click.command("merge")
@@ -14,6 +15,7 @@ from ckptinspect.cli.output import emit, warn
 @options.names("--share-input", "share_inputs", help="Feed each model that has this input from one placeholder.")
 @options.pairs("--connect", metavar="OUT=IN", help="Feed one model's output to another's input.")
 @options.form()
+@tensorflow_logs_hidden()
 def command(models: tuple[str, ...], form: str, **arguments: Any) -> None:
     """Join frozen graphs into one, side by side or in a chain.
 

@@ -6,6 +6,7 @@ import click
 from ckptinspect.api.shipping import run
 from ckptinspect.cli import options
 from ckptinspect.cli.output import emit, warn
+from ckptinspect.runtime import tensorflow_logs_hidden
 
 _SHAPE = re.compile(r"[\[(]?[\s,x]*(?:\d{1,9}(?!\d)[\s,x]*)*[\])]?")
 
@@ -19,6 +20,7 @@ _SHAPE = re.compile(r"[\[(]?[\s,x]*(?:\d{1,9}(?!\d)[\s,x]*)*[\])]?")
 @options.executing()
 @options.making("An .npz to save the outputs in.", required=False)
 @options.form()
+@tensorflow_logs_hidden()
 def command(
     path: str, feed: options.Pairs, shape: options.Pairs, const: options.Pairs, form: str, **arguments: Any
 ) -> None:

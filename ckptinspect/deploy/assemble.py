@@ -1,25 +1,28 @@
 """From a training graph or a SavedModel to the graph that inference needs, with its weights still to fill in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ckptinspect.deploy.assets import Assets
 from ckptinspect.deploy.branches import fold_conditions
 from ckptinspect.deploy.control_edges import drop_training_edges
-from ckptinspect.deploy.draft import Draft, mark_outputs
+from ckptinspect.deploy.draft import Draft, damaged_graph, mark_outputs
 from ckptinspect.deploy.inline import inline_calls
 from ckptinspect.deploy.inputs import InputEditor
 from ckptinspect.deploy.loading import Model
 from ckptinspect.deploy.node_edits import set_identity
+from ckptinspect.deploy.objections import Objection
 from ckptinspect.deploy.op_defs import drop_default_attrs, tensor_dtype
 from ckptinspect.deploy.request import Request, Signature, output_names, requested_signature, resolve_tensor
 from ckptinspect.deploy.signature_names import SignatureNamer
+from ckptinspect.deploy.soundness import require_editable, require_loadable
+from ckptinspect.deploy.state import lost_update_warnings
 from ckptinspect.deploy.tables import table_initializers
 from ckptinspect.deploy.training_checks import observed_updates, training_warnings
 from ckptinspect.deploy.weights import Weight, assign_variables, replace_variables
 from ckptinspect.errors import CkptError
 from ckptinspect.graphs.nodes import Graph, node_name, output_index
-from ckptinspect.graphs.outputs import inside_loops
-from ckptinspect.graphs.ports import Port, init_ops, inputs_of, port
+from ckptinspect.graphs.outputs import inside_loops, rank_outputs
+from ckptinspect.graphs.ports import Port, init_ops, inputs_of, port, signatures
 from ckptinspect.graphs.unsafe_ops import is_unsafe
 from ckptinspect.text import some_of
 
@@ -49,14 +52,16 @@ class InferenceGraph:
 def assemble(model: Model, request: Request) -> InferenceGraph:
     """Cut a model's graph down to what the request needs."""
     draft = Draft(model.graph)
-    signature = requested_signature(model.graph, request)
+    signature = _chosen_signature(model.graph, request)
     loader_ops = init_ops(model.graph)
 
     # Find the outputs. One may lie inside a function, and so exist only after inlining.
     signature_tensors = [output.tensor for output in signature.outputs]
     top_level_outputs = [name for name in request.outputs if node_name(name) in draft.nodes]
-    inline_calls(draft, [*signature_tensors, *top_level_outputs, *loader_ops])
-    names, notes = output_names(model.graph, request, signature)
+    start_nodes = [*filter(None, signature_tensors), *top_level_outputs, *loader_ops]
+    require_editable(model.graph, start_nodes)
+    inline_calls(draft, start_nodes)
+    names, notes = _chosen_outputs(model.graph, request, signature)
     outputs = {
         name.removesuffix(":0"): resolve_tensor(draft, name, signature.outputs, moved_nodes={}) for name in names
     }
@@ -82,7 +87,8 @@ def assemble(model: Model, request: Request) -> InferenceGraph:
     assets.insert_paths(draft)
     _prune(draft, [*output_tensors, *initializers], signature)
     if not request.allow_unsafe_ops:
-        _refuse_unsafe_ops(draft, assets)
+        _refuse_unsafe_ops(draft, assets, request)
+    require_loadable(draft)
     connect_variables = assign_variables if request.for_one_run else replace_variables
     weights, assignments = connect_variables(draft, model)
     if not keeps_updates:
@@ -101,6 +107,7 @@ def assemble(model: Model, request: Request) -> InferenceGraph:
 
     after = draft.snapshot()
     _drop_default_attrs(draft, after)
+    warnings = lost_update_warnings(before, after, output_tensors, list(outputs), request)
     return InferenceGraph(
         draft=draft,
         inputs=[found for found in inputs_of(after, final_tensors) if found.name not in weights],
@@ -110,8 +117,29 @@ def assemble(model: Model, request: Request) -> InferenceGraph:
         fed=fed,
         assets=assets,
         notes=notes + namer.notes,
-        warnings=training_warnings(before, after, output_tensors, final_tensors),
+        warnings=warnings + training_warnings(before, after, output_tensors, final_tensors),
     )
+
+
+def _chosen_signature(graph: Graph, request: Request) -> Signature:
+    try:
+        return requested_signature(graph, request)
+    except CkptError as error:
+        if request.signature is not None:
+            raise
+        remedies = [replace(request, signature=key) for key in signatures(graph)]
+        raise Objection(error.cause, remedies, where=error.where, hint=error.hint) from None
+
+
+def _chosen_outputs(graph: Graph, request: Request, signature: Signature) -> tuple[list[str], list[str]]:
+    try:
+        return output_names(graph, request, signature)
+    except CkptError as error:
+        is_from_tensorflow_2 = bool(graph.meta.object_graph_def.nodes)
+        if request.outputs or signature.key or is_from_tensorflow_2:
+            raise
+        remedies = [replace(request, outputs=[name]) for name in rank_outputs(graph).candidates]
+        raise Objection(error.cause, remedies, where=error.where, hint=error.hint) from None
 
 
 def _apply_inputs(editor: InputEditor, request: Request) -> dict[str, str]:
@@ -158,8 +186,14 @@ def _replace_feeders(draft: Draft, editor: InputEditor, request: Request) -> Non
     """For one run, whatever a queue or an iterator supplies becomes an input. To freeze, the user must ask for that."""
     tensors = editor.tensors_from_feeders()
     if tensors and not request.for_one_run:
-        flags = " ".join(f"--input-node {tensor.removesuffix(':0')}" for tensor in tensors)
-        raise CkptError("a queue or iterator feeds the outputs", where=draft.path, hint=f"Replace it with: {flags}")
+        names = [tensor.removesuffix(":0") for tensor in tensors]
+        is_new = not set(names) <= set(request.inputs)
+        raise Objection(
+            f"a queue or iterator feeds the outputs, through {some_of(names)}",
+            [replace(request, inputs=[*request.inputs, *names])] if is_new else [],
+            where=draft.path,
+            hint="--input-node puts a placeholder in its place.",
+        )
     for tensor in tensors:
         editor.replace_by_placeholder(tensor)
 
@@ -169,21 +203,21 @@ def _prune(draft: Draft, roots: list[str], signature: Signature) -> None:
     needed = draft.needed_by(roots)
     missing = sorted(needed - draft.nodes.keys())
     if missing:
-        cause = f"refers to {some_of(missing)}, which it does not contain"
-        raise CkptError(cause, where=draft.path, hint="Export the graph again.")
+        raise damaged_graph(draft.path, f"it refers to {some_of(missing)}, which it does not contain")
     signature_inputs = {node_name(found.tensor) for found in signature.inputs if found.op == "Placeholder"}
     draft.keep_only(needed | signature_inputs)
 
 
-def _refuse_unsafe_ops(draft: Draft, assets: Assets) -> None:
+def _refuse_unsafe_ops(draft: Draft, assets: Assets, request: Request) -> None:
     graph = draft.snapshot()
     unsafe = []
     for node in graph.with_functions(graph.nodes):
         if is_unsafe(node) and not assets.is_read_by(draft, node):
             unsafe.append(f"{node.name} ({node.op})")
     if unsafe:
-        raise CkptError(
+        raise Objection(
             f"the outputs need ops that touch files or call Python: {some_of(unsafe)}",
+            [replace(request, allow_unsafe_ops=True)],
             where=graph.path,
             hint="If you trust its author, pass --allow-unsafe-ops.",
         )

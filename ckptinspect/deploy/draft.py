@@ -5,12 +5,14 @@ from collections.abc import Callable, Iterable, Mapping
 from math import prod
 
 from ckptinspect.deploy.node_edits import is_control_input, set_op
+from ckptinspect.errors import DamagedError
 from ckptinspect.graphs.nodes import Graph, attr, data_inputs, node_name, reach, tensor_name
 from ckptinspect.graphs.outputs import OUTPUT_MARK, rank_outputs
 from ckptinspect.graphs.ports import port
 from ckptinspect.model import limits
 from ckptinspect.protos.messages import shape_message, shape_of
 from ckptinspect.protos.tensorflow_pb2 import FunctionDef, MetaGraphDef, NodeDef
+from ckptinspect.rules import Rule
 
 # The node that a user of the graph runs once, before the outputs.
 INIT_NODE = "init_all_tables"
@@ -139,6 +141,11 @@ class Draft:
         for name in sorted(called):
             meta.graph_def.library.function.append(self.functions[name])
         return meta
+
+
+def damaged_graph(path: str, fault: str) -> DamagedError:
+    hint = "Copy or export it again."
+    return DamagedError(f"the graph is damaged: {fault}", Rule.DAMAGED_GRAPH, where=path, hint=hint)
 
 
 def with_node_renamed(reference: str, old_name: str, new_name: str) -> str:

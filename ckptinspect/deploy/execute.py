@@ -11,6 +11,7 @@ from ckptinspect.deploy.feeds import fit_to_input, given_value, is_path, random_
 from ckptinspect.deploy.loading import Model
 from ckptinspect.deploy.node_edits import Array
 from ckptinspect.deploy.request import MAX_NAMES_SHOWN, Request
+from ckptinspect.deploy.sparse_inputs import sparse_fill_values
 from ckptinspect.deploy.weights import read_weights
 from ckptinspect.errors import CkptError
 from ckptinspect.formats.arrays.exporters import save_npz
@@ -58,8 +59,9 @@ class Inputs(NamedTuple):
 def execute(model: Model, request: Request, wanted: Inputs, out: PathLike | None, force: bool) -> Outputs:
     feed, shapes, random = wanted
     inference = assemble(model, request)
+    warnings = model.warnings() + _import_warnings(model) + inference.warnings
+    warnings += _unused_input_warnings(inference, [*feed, *shapes])
     loaded = session.load_draft(inference.draft)
-    warnings = model.warnings() + inference.warnings + _unused_input_warnings(inference, [*feed, *shapes])
 
     inputs = [loaded.describe(port) for port in inference.inputs]
     given = {inference.fed[name]: value for name, value in feed.items()}
@@ -68,7 +70,7 @@ def execute(model: Model, request: Request, wanted: Inputs, out: PathLike | None
         _require_values(model, inputs, given)
     feed_files = [location_of(value) for value in feed.values() if is_path(value)]
     files = model.input_files() + [file for file in feed_files if file.is_file()]
-    feeds = _feeds(inputs, given, given_shapes, warnings)
+    feeds = _feeds(inputs, given, given_shapes, sparse_fill_values(inference.draft), warnings)
 
     outputs = [loaded.describe(port) for port in inference.outputs]
     weights = {f"{name}:0": value for name, value in read_weights(model, inference.weights)}
@@ -93,6 +95,20 @@ def execute(model: Model, request: Request, wanted: Inputs, out: PathLike | None
     )
 
 
+def _import_warnings(model: Model) -> list[str]:
+    """We run a pruned and repaired copy, which can work where the file itself does not."""
+    if not model.is_frozen:
+        return []
+    try:
+        session.load_unedited(model.graph)
+    except CkptError as error:
+        return [
+            f"tf.import_graph_def rejects this file, so only a repaired copy was run ({error.cause}). "
+            "Freeze the model again."
+        ]
+    return []
+
+
 def _unused_input_warnings(inference: InferenceGraph, names: list[str]) -> list[str]:
     used = {port.tensor for port in inference.inputs}
     unused = [name for name in names if inference.fed[name] not in used]
@@ -113,7 +129,11 @@ def _require_values(model: Model, inputs: list[Port], given: Mapping[str, object
 
 
 def _feeds(
-    inputs: list[Port], given: Mapping[str, object], shapes: Mapping[str, Sequence[int]], warnings: list[str]
+    inputs: list[Port],
+    given: Mapping[str, object],
+    shapes: Mapping[str, Sequence[int]],
+    fill_values: Mapping[str, int],
+    warnings: list[str],
 ) -> dict[str, Array]:
     """The array for each input's tensor: the given one, or else a random one unless the input has a default."""
     feeds = {}
@@ -122,6 +142,8 @@ def _feeds(
             value = given_value(port, given[port.tensor])
         elif port.tensor in shapes or not port.optional:
             value = random_value(port, shapes.get(port.tensor))
+            if port.tensor in fill_values:
+                value = np.full_like(value, fill_values[port.tensor])
         else:
             continue
         feeds[port.tensor] = fit_to_input(port, value, warnings)

@@ -8,8 +8,9 @@ from ckptinspect.deploy.assemble import InferenceGraph, assemble
 from ckptinspect.deploy.draft import exceeds_protobuf_limit
 from ckptinspect.deploy.loading import Model
 from ckptinspect.deploy.node_edits import Array, set_constant
+from ckptinspect.deploy.objections import Objection, all_objections, freeze_command, refusal
 from ckptinspect.deploy.request import Request
-from ckptinspect.deploy.session import LoadedGraph
+from ckptinspect.deploy.session import LoadedGraph, load_draft
 from ckptinspect.deploy.tables import embed_vocabularies
 from ckptinspect.deploy.weights import read_weights
 from ckptinspect.errors import CkptError
@@ -46,10 +47,11 @@ class Frozen(NamedTuple):
 
 def freeze(model: Model, request: Request, out: PathLike, force: bool) -> Frozen:
     """Write the graph that the outputs need, with its variables as constants, and check that TensorFlow loads it."""
+    try:
+        inference = _with_weights(model, request)
+    except Objection as objection:
+        raise _refusal(objection, model, request, out, force) from None
     with staged(out, force=force, inputs=model.input_files()) as path:
-        inference = assemble(model, request)
-        _refuse_if_too_large(model, inference)
-        _embed_weights(model, inference)
         notes = inference.notes + _embed_files(inference)
         disk_bytes = path.write_bytes(inference.draft.serialized())
         node_count = len(inference.draft.nodes)
@@ -66,6 +68,31 @@ def freeze(model: Model, request: Request, out: PathLike, force: bool) -> Frozen
         init_op=inference.init_op,
         notes=notes + _notes_on_switches(inputs),
     )
+
+
+def _with_weights(model: Model, request: Request) -> InferenceGraph:
+    inference = assemble(model, request)
+    _refuse_if_too_large(model, inference)
+    _embed_weights(model, inference)
+    return inference
+
+
+def _refusal(first: Objection, model: Model, request: Request, out: PathLike, force: bool) -> CkptError:
+    """Every objection, and a command that has been tried as far as it can be without writing."""
+
+    def rehearse(remedy: Request) -> None:
+        draft = _with_weights(model, remedy).draft
+        # TensorFlow must not be given ops that the user has yet to allow.
+        if remedy.allow_unsafe_ops == request.allow_unsafe_ops:
+            load_draft(draft)
+
+    errors, remedy = all_objections(first, rehearse)
+    target = output_path(out)
+    if target.is_file() and not force:
+        errors.append(CkptError(f"{target} exists", hint="--force replaces it."))
+        force = True
+    command = None if remedy is None else freeze_command(model, remedy, str(target), force)
+    return refusal(errors, model.path, command)
 
 
 def _refuse_if_too_large(model: Model, inference: InferenceGraph) -> None:

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ckptinspect.deploy.draft import Draft
+from ckptinspect.deploy.draft import Draft, damaged_graph
 from ckptinspect.deploy.node_edits import control_inputs, is_control_input, set_op
-from ckptinspect.deploy.op_defs import node_outputs
+from ckptinspect.deploy.op_defs import find_op, node_outputs
 from ckptinspect.errors import CkptError
 from ckptinspect.graphs.nodes import SWITCH_OPS, attr, data_inputs, function_body, node_name, output_index, tensor_name
 from ckptinspect.graphs.saver import CALL_OPS
@@ -83,6 +83,8 @@ def _inline(draft: Draft, call: _Call) -> list[str]:
             return f"^{source}"
         if ":" not in reference:
             return arguments[name]
+        if body[name].op not in draft.functions and find_op(body[name].op) is None:
+            return copies[name].name  # which output does not matter: the node will be pruned or refused
         _, output_argument, *_ = reference.split(":")
         output_arguments = [output.argument for output in node_outputs(draft, body[name])]
         index = output_arguments.index(output_argument) + output_index(reference)
@@ -95,8 +97,7 @@ def _inline(draft: Draft, call: _Call) -> list[str]:
         results = [top_level(function.ret[output.name]) for output in function.signature.output_arg]
         side_effects = [top_level(f"^{name}") for name in function.control_ret.values()]
     except (KeyError, ValueError):
-        cause = f"the function {function.signature.name} is malformed"
-        raise CkptError(cause, where=draft.path, hint="Export it again.") from None
+        raise damaged_graph(draft.path, f"the function {function.signature.name} is malformed") from None
 
     side_effects += control_inputs(call.node)
     if results:

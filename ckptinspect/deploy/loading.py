@@ -36,18 +36,22 @@ class Model:
     Attributes:
         graph: The checkpoint's own graph, or the one that the user gave instead.
         path: The checkpoint's path, for messages.
+        graph_file: The file that the user gave for the graph, if any.
+        ema: What the user chose to do with moving averages.
+        is_frozen: Whether it is a frozen graph.
         has_saved_values: False for a frozen graph, whose values are all constants of the graph.
     """
 
     def __init__(
         self, checkpoint: Checkpoint, *, graph_file: PathLike | None, signature: str | None, ema: str | None
     ) -> None:
-        self._graph_file = None if graph_file is None else location_of(graph_file)
-        self.graph = _open_graph(checkpoint, self._graph_file, signature)
+        self.graph_file = None if graph_file is None else location_of(graph_file)
+        self.graph = _open_graph(checkpoint, self.graph_file, signature)
         self.path = checkpoint.path
         self.has_saved_values = not checkpoint.source.holds_constants or ema == "use"
+        self.is_frozen = checkpoint.source.holds_constants
         self._checkpoint = checkpoint
-        self._ema = ema
+        self.ema = ema
         self._entries: Mapping[str, Entry] = checkpoint.source.entries if self.has_saved_values else {}
         self._averages = averages_by_owner(checkpoint) if ema == "use" else {}
 
@@ -57,13 +61,13 @@ class Model:
 
     def unused_average_warnings(self) -> list[str]:
         """A warning if it has moving averages and the user has not said whether to use them."""
-        return averages_warning(self._checkpoint, self._ema)
+        return averages_warning(self._checkpoint, self.ema)
 
     def input_files(self) -> list[Location]:
         """The files that an output must not overwrite."""
         files = list(self._checkpoint.source.inputs)
-        if self._graph_file:
-            files.append(self._graph_file)
+        if self.graph_file:
+            files.append(self.graph_file)
         return files
 
     def asset_files(self) -> dict[str, Location]:

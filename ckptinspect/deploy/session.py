@@ -7,8 +7,9 @@ from typing import Any
 
 from ckptinspect.deploy.draft import Draft
 from ckptinspect.deploy.node_edits import Array
+from ckptinspect.deploy.soundness import require_loadable, require_sound_constants
 from ckptinspect.errors import CkptError
-from ckptinspect.graphs.nodes import attr
+from ckptinspect.graphs.nodes import Graph, attr
 from ckptinspect.graphs.ports import Port
 from ckptinspect.protos.tensorflow_pb2 import NodeDef
 from ckptinspect.runtime import quietly, tensorflow
@@ -71,7 +72,13 @@ class LoadedGraph:
 
 
 def load_draft(draft: Draft) -> LoadedGraph:
+    require_loadable(draft)
     return LoadedGraph(draft.serialized(), draft.path)
+
+
+def load_unedited(graph: Graph) -> LoadedGraph:
+    require_sound_constants(graph)
+    return LoadedGraph(graph.meta.graph_def.SerializeToString(), graph.path)
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from ckptinspect.graphs.nodes import PLACEHOLDER_OPS, Graph, attr, node_name
 from ckptinspect.graphs.training_ops import scalar_value, training_on_path
 from ckptinspect.graphs.updates import is_update
 from ckptinspect.protos.tensorflow_pb2 import DataType, NodeDef
-from ckptinspect.text import plural, some_of
+from ckptinspect.text import some_of
 
 _READ_OPS = frozenset({"Identity", "ReadVariableOp", "ResourceGather", "ResourceGatherNd"})
 
@@ -48,12 +48,6 @@ def training_warnings(before: Graph, after: Graph, outputs_before: list[str], ou
     warnings = []
     training_before = training_on_path(before, outputs_before)
     training_after = training_on_path(after, outputs_after)
-
-    updates = [name for name in training_before.always if _is_update_in(before, name)]
-    lost_updates = [name for name in updates if not _is_update_in(after, name)]
-    if lost_updates:
-        count = plural(len(lost_updates), "update")
-        warnings.append(f"{count} of variables will no longer take effect: {some_of(lost_updates)}.")
 
     training_ops = [name for name in training_after.always if not _is_update_in(after, name)]
     if training_ops:

@@ -3,6 +3,8 @@
 import json
 import os
 import sys
+import threading
+from queue import SimpleQueue
 from typing import Any
 
 _LONGEST_ERROR = 200
@@ -21,13 +23,23 @@ def answer(reader: Any, name: str | None) -> tuple[Any, bytes]:
     return None, value.tobytes()
 
 
+def read_requests(requests: SimpleQueue[str]) -> None:
+    """The input closes when the parent ends, and then this process ends too, whatever it is doing."""
+    for line in sys.stdin:
+        requests.put(line)
+    os._exit(0)
+
+
 def serve(prefix: str) -> None:
+    requests: SimpleQueue[str] = SimpleQueue()
+    threading.Thread(target=read_requests, args=[requests], daemon=True).start()
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # whatever TensorFlow prints must stay out of the replies
     import tensorflow as tf
 
     reader = None
-    for line in sys.stdin:
+    while True:
+        line = requests.get()
         try:
             reader = reader or tf.train.load_checkpoint(prefix)
             value, data = answer(reader, json.loads(line))
