@@ -64,6 +64,6 @@ def tensorflow(job: str) -> Any:
 @cache
 def _import_tensorflow() -> Any:
     """The import adds warning filters, which `catch_warnings` takes away again."""
-    with quietly(), warnings.catch_warnings(action="ignore"):
+    with quietly(), warnings.catch_warnings():
         import tensorflow as tf
     return tf

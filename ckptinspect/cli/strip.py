@@ -7,6 +7,7 @@ from ckptinspect.api.shipping import strip
 from ckptinspect.choices import Engine
 from ckptinspect.cli import options
 from ckptinspect.cli.output import emit, progress_bar, warn
+from ckptinspect.runtime import tensorflow_logs_hidden
 
 
 @click.command("strip")
@@ -19,6 +20,7 @@ from ckptinspect.cli.output import emit, progress_bar, warn
 @click.option("--dry-run", is_flag=True, help="Say what would go, and write nothing.")
 @options.opening
 @options.form()
+@tensorflow_logs_hidden()
 def command(path: str, step: int | None, engine: Engine, form: str, **arguments: Any) -> None:
     """Write a copy without the optimizer's state.
 

@@ -10,7 +10,7 @@ from ckptinspect.deploy.inline import inline_calls
 from ckptinspect.deploy.inputs import InputEditor
 from ckptinspect.deploy.loading import Model
 from ckptinspect.deploy.node_edits import set_identity
-from ckptinspect.deploy.objections import Objection
+from ckptinspect.deploy.objections import Objection, errors_of, refusal
 from ckptinspect.deploy.op_defs import drop_default_attrs, tensor_dtype
 from ckptinspect.deploy.request import Request, Signature, output_names, requested_signature, resolve_tensor
 from ckptinspect.deploy.signature_names import SignatureNamer
@@ -18,7 +18,7 @@ from ckptinspect.deploy.soundness import require_editable, require_loadable
 from ckptinspect.deploy.state import lost_update_warnings
 from ckptinspect.deploy.tables import table_initializers
 from ckptinspect.deploy.training_checks import observed_updates, training_warnings
-from ckptinspect.deploy.weights import Weight, assign_variables, replace_variables
+from ckptinspect.deploy.weights import Weight, assign_variables, replace_variables, require_freezable_weights
 from ckptinspect.errors import CkptError
 from ckptinspect.graphs.nodes import Graph, node_name, output_index
 from ckptinspect.graphs.outputs import inside_loops, rank_outputs
@@ -75,9 +75,9 @@ def assemble(model: Model, request: Request) -> InferenceGraph:
     # Remove what is only for training. Updates stay if the outputs depend on them.
     before = draft.snapshot()
     _refuse_outputs_in_loops(before, output_tensors)
-    keeps_updates = _must_keep_updates(before, output_tensors, request)
+    kept_updates = observed_updates(before, output_tensors)
     init_nodes = draft.needed_by(loader_ops) if loader_ops else None
-    if not keeps_updates:
+    if not kept_updates:
         drop_training_edges(draft)
     _replace_feeders(draft, editor, request)
 
@@ -88,10 +88,13 @@ def assemble(model: Model, request: Request) -> InferenceGraph:
     _prune(draft, [*output_tensors, *initializers], signature)
     if not request.allow_unsafe_ops:
         _refuse_unsafe_ops(draft, assets, request)
-    require_loadable(draft)
+    if request.for_one_run:
+        require_loadable(draft)
+    else:
+        _require_freezable(draft, model, kept_updates)
     connect_variables = assign_variables if request.for_one_run else replace_variables
     weights, assignments = connect_variables(draft, model)
-    if not keeps_updates:
+    if not kept_updates:
         drop_training_edges(draft)  # replacing the variables has turned their updates into NoOps
     init_op = draft.add_init_op([*initializers, *assignments])
 
@@ -170,16 +173,15 @@ def _refuse_outputs_in_loops(graph: Graph, outputs: list[str]) -> None:
         raise CkptError(cause, where=graph.path, hint="Name what comes out of the loop.")
 
 
-def _must_keep_updates(graph: Graph, outputs: list[str], request: Request) -> bool:
-    """Whether the outputs depend on updates of variables. That is an error if the graph is to be frozen."""
-    updates = observed_updates(graph, outputs)
-    if updates and not request.for_one_run:
-        raise CkptError(
-            f"the outputs read variables after {some_of(updates)} changes them, which a frozen graph cannot do",
-            where=graph.path,
-            hint="Serve it as a SavedModel.",
-        )
-    return bool(updates)
+def _require_freezable(draft: Draft, model: Model, kept_updates: list[str]) -> None:
+    """No option settles these. The weights are read here only if there will be no later chance to object to them."""
+    errors = errors_of(lambda: require_loadable(draft))
+    if kept_updates:
+        cause = f"the outputs read variables after {some_of(kept_updates)} changes them, which a frozen graph cannot do"
+        errors.append(CkptError(cause, where=draft.path, hint="Serve it as a SavedModel."))
+    if errors:
+        errors += errors_of(lambda: require_freezable_weights(draft, model))
+        raise refusal(errors, model.path)
 
 
 def _replace_feeders(draft: Draft, editor: InputEditor, request: Request) -> None:

@@ -103,8 +103,8 @@ def _import_warnings(model: Model) -> list[str]:
         session.load_unedited(model.graph)
     except CkptError as error:
         return [
-            f"tf.import_graph_def rejects this file, so only a repaired copy was run ({error.cause}). "
-            "Freeze the model again."
+            f"tf.import_graph_def rejects this file ({error.cause}). "
+            "These outputs come from a pruned and repaired copy, such as `ckptinspect freeze` writes."
         ]
     return []
 

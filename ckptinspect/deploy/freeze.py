@@ -1,24 +1,21 @@
 """Writing one `.pb` that holds a graph and its weights."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
-import numpy as np
-
 from ckptinspect.deploy.assemble import InferenceGraph, assemble
-from ckptinspect.deploy.draft import exceeds_protobuf_limit
 from ckptinspect.deploy.loading import Model
-from ckptinspect.deploy.node_edits import Array, set_constant
-from ckptinspect.deploy.objections import Objection, all_objections, freeze_command, refusal
+from ckptinspect.deploy.node_edits import set_constant
+from ckptinspect.deploy.objections import Objection, errors_of, freeze_command, objections_from, objections_to, refusal
 from ckptinspect.deploy.request import Request
 from ckptinspect.deploy.session import LoadedGraph, load_draft
 from ckptinspect.deploy.tables import embed_vocabularies
-from ckptinspect.deploy.weights import read_weights
+from ckptinspect.deploy.weights import read_weights_to_freeze
 from ckptinspect.errors import CkptError
 from ckptinspect.graphs.nodes import node_name
 from ckptinspect.graphs.ports import Port, is_switch
 from ckptinspect.storage.atomic import output_path, staged
 from ckptinspect.storage.location import PathLike
-from ckptinspect.text import format_bytes, some_of
 
 
 class Frozen(NamedTuple):
@@ -47,11 +44,43 @@ class Frozen(NamedTuple):
 
 def freeze(model: Model, request: Request, out: PathLike, force: bool) -> Frozen:
     """Write the graph that the outputs need, with its variables as constants, and check that TensorFlow loads it."""
-    try:
-        inference = _with_weights(model, request)
-    except Objection as objection:
-        raise _refusal(objection, model, request, out, force) from None
+
+    def rehearse(attempt: Request) -> None:
+        draft = _with_weights(model, attempt).draft
+        # TensorFlow must not be given ops that the user has yet to allow.
+        if attempt.allow_unsafe_ops == request.allow_unsafe_ops:
+            load_draft(draft)
+
+    output_errors = _output_errors(model, out, force)
+    if output_errors:
+        errors, remedy = objections_to(request, rehearse)
+    else:
+        try:
+            return _write(model, request, out, force)
+        except Objection as objection:
+            errors, remedy = objections_from(objection, rehearse)
+
+    command = None
+    if errors and remedy is not None and not _output_errors(model, out, force=True):
+        command = freeze_command(model, remedy, str(output_path(out)), force=force or bool(output_errors))
+    raise refusal([*errors, *output_errors], model.path, command)
+
+
+class _NothingToWrite(Exception):
+    """Leaves `staged` before it moves anything into place."""
+
+
+def _output_errors(model: Model, out: PathLike, force: bool) -> list[CkptError]:
+    def try_output() -> None:
+        with suppress(_NothingToWrite), staged(out, force=force, inputs=model.input_files()):
+            raise _NothingToWrite
+
+    return errors_of(try_output)
+
+
+def _write(model: Model, request: Request, out: PathLike, force: bool) -> Frozen:
     with staged(out, force=force, inputs=model.input_files()) as path:
+        inference = _with_weights(model, request)
         notes = inference.notes + _embed_files(inference)
         disk_bytes = path.write_bytes(inference.draft.serialized())
         node_count = len(inference.draft.nodes)
@@ -71,56 +100,11 @@ def freeze(model: Model, request: Request, out: PathLike, force: bool) -> Frozen
 
 
 def _with_weights(model: Model, request: Request) -> InferenceGraph:
+    """The inference graph, in which the placeholder of each weight has become a constant."""
     inference = assemble(model, request)
-    _refuse_if_too_large(model, inference)
-    _embed_weights(model, inference)
+    for name, value in read_weights_to_freeze(inference.draft, model, inference.weights):
+        set_constant(inference.draft.nodes[name], value, inference.weights[name].dtype)
     return inference
-
-
-def _refusal(first: Objection, model: Model, request: Request, out: PathLike, force: bool) -> CkptError:
-    """Every objection, and a command that has been tried as far as it can be without writing."""
-
-    def rehearse(remedy: Request) -> None:
-        draft = _with_weights(model, remedy).draft
-        # TensorFlow must not be given ops that the user has yet to allow.
-        if remedy.allow_unsafe_ops == request.allow_unsafe_ops:
-            load_draft(draft)
-
-    errors, remedy = all_objections(first, rehearse)
-    target = output_path(out)
-    if target.is_file() and not force:
-        errors.append(CkptError(f"{target} exists", hint="--force replaces it."))
-        force = True
-    command = None if remedy is None else freeze_command(model, remedy, str(target), force)
-    return refusal(errors, model.path, command)
-
-
-def _refuse_if_too_large(model: Model, inference: InferenceGraph) -> None:
-    size = inference.draft.node_bytes() + sum(weight.bytes for weight in inference.weights.values())
-    if exceeds_protobuf_limit(size):
-        raise CkptError(
-            f"the frozen graph would take {format_bytes(size)}, which exceeds the 2 GB limit of a protobuf",
-            where=model.path,
-            hint="Serve it as a SavedModel, after `ckptinspect strip`.",
-        )
-
-
-def _embed_weights(model: Model, inference: InferenceGraph) -> None:
-    """Turn the placeholder of each weight into a constant. Raises CkptError if any holds NaN."""
-    keys_with_nan = set()
-    for name, value in read_weights(model, inference.weights):
-        weight = inference.weights[name]
-        if weight.dtype.is_real_or_complex and _has_nan(value):
-            keys_with_nan.add(weight.key)
-        set_constant(inference.draft.nodes[name], value, weight.dtype)
-    if keys_with_nan:
-        hint = "`ckptinspect audit` shows where; use an earlier step."
-        raise CkptError(f"{some_of(sorted(keys_with_nan))} holds NaN", where=model.path, hint=hint)
-
-
-def _has_nan(value: Array) -> bool:
-    with np.errstate(invalid="ignore"):  # the types of ml_dtypes warn about a signalling NaN
-        return bool(np.isnan(value).any())
 
 
 def _embed_files(inference: InferenceGraph) -> list[str]:

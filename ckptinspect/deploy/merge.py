@@ -7,11 +7,13 @@ from collections.abc import Mapping, Sequence
 from ckptinspect.deploy.draft import exceeds_protobuf_limit, mark_outputs
 from ckptinspect.deploy.freeze import Frozen
 from ckptinspect.deploy.merged_graph import MergedGraph
+from ckptinspect.deploy.soundness import require_known_ops
 from ckptinspect.discovery.graph_files import read_graph_file
 from ckptinspect.errors import CkptError
 from ckptinspect.graphs.lookup_tables import TABLE_INIT_OPS
 from ckptinspect.graphs.nodes import VARIABLE_OPS, Graph
 from ckptinspect.graphs.ports import inputs_of, port
+from ckptinspect.runtime import has_tensorflow
 from ckptinspect.storage.atomic import output_path, staged
 from ckptinspect.storage.location import Location, PathLike
 from ckptinspect.storage.paths import location_of
@@ -85,4 +87,6 @@ def _read_frozen_graph(prefix: str, location: Location) -> Graph:
     graph = None if location.is_dir() else read_graph_file(location)
     if graph is None or graph.named(VARIABLE_OPS):
         raise CkptError("is not frozen", where=location, hint="Run `ckptinspect freeze` on it first.")
+    if has_tensorflow():
+        require_known_ops(graph)
     return graph

@@ -25,6 +25,21 @@ class Objection(CkptError):
         self.remedies = remedies
 
 
+class SeveralErrors(CkptError):
+    """Reasons to refuse a `freeze` that do not depend on each other, and then the command that settles them."""
+
+    def __init__(self, errors: Sequence[CkptError], where: str, command: str | None = None) -> None:
+        sentences = []
+        for number, error in enumerate(errors, start=1):
+            subject = "" if error.where in (None, where) else f"{error.where}: "
+            sentences += [f"({number}) {subject}{error.cause.removesuffix('.')}.", error.hint]
+        super().__init__(f"cannot be frozen, for {len(errors)} reasons", where=where, hint=_advice(sentences, command))
+        self.errors = list(errors)
+
+    def __reduce__(self) -> tuple[type[CkptError], tuple[str], dict[str, object]]:
+        return CkptError, (str(self),), vars(self)
+
+
 class Objections(NamedTuple):
     """All that stands against a request. `remedy` is a request that settles it all, if there is one."""
 
@@ -32,36 +47,50 @@ class Objections(NamedTuple):
     remedy: Request | None
 
 
-def all_objections(error: CkptError, rehearse: Callable[[Request], object]) -> Objections:
-    """Try an error's remedies, and those of the errors that they lead to. `rehearse` raises what a request meets."""
+def errors_of(*checks: Callable[[], object]) -> list[CkptError]:
+    """What each of these raises."""
+    errors = []
+    for check in checks:
+        try:
+            check()
+        except CkptError as error:
+            errors.append(error)
+    return errors
+
+
+def objections_to(request: Request, rehearse: Callable[[Request], object]) -> Objections:
+    """`rehearse` raises the error that a request meets."""
+    errors = errors_of(lambda: rehearse(request))
+    return objections_from(errors[0], rehearse) if errors else Objections([], request)
+
+
+def objections_from(error: CkptError, rehearse: Callable[[Request], object]) -> Objections:
+    """Try an error's remedies, and those of the errors that they lead to."""
+    if isinstance(error, SeveralErrors):
+        return Objections(error.errors, remedy=None)
     if not isinstance(error, Objection):
         return Objections([error], remedy=None)
     failures = []
     for remedy in error.remedies[:_MAX_REMEDIES_TRIED]:
-        try:
-            rehearse(remedy)
-        except CkptError as next_error:
-            further = all_objections(next_error, rehearse)
-        else:
-            further = Objections([], remedy)
+        further = objections_to(remedy, rehearse)
         if further.remedy is not None:
             return Objections([error, *further.errors], further.remedy)
         failures.append(further.errors)
     return Objections([error, *failures[0]] if failures else [error], remedy=None)
 
 
-def refusal(errors: list[CkptError], where: str, command: str | None) -> CkptError:
+def refusal(errors: list[CkptError], where: str, command: str | None = None) -> CkptError:
     """One error that gives all of these, and then the command."""
-    advice = [f"Run: {command}"] if command else []
-    if len(errors) == 1:
-        (error,) = errors
-        return CkptError(error.cause, where=error.where, hint=" ".join(filter(None, [error.hint, *advice])))
-    reasons = []
-    for number, error in enumerate(errors, start=1):
-        reasons.append(f"({number}) {error.cause.removesuffix('.')}.")
-        if error.hint:
-            reasons.append(error.hint)
-    return CkptError(f"cannot be frozen, for {len(errors)} reasons", where=where, hint=" ".join([*reasons, *advice]))
+    if len(errors) > 1:
+        return SeveralErrors(errors, where, command)
+    (error,) = errors
+    if command is None:
+        return error
+    return CkptError(error.cause, where=error.where, hint=_advice([error.hint], command))
+
+
+def _advice(sentences: Sequence[str | None], command: str | None) -> str:
+    return " ".join(filter(None, [*sentences, command and f"Run: {command}"]))
 
 
 def freeze_command(model: Model, request: Request, out: str, force: bool) -> str:

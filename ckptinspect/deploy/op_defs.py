@@ -53,8 +53,8 @@ def unknown_ops_error(path: str, nodes: Iterable[NodeDef]) -> CkptError:
     return CkptError(
         f"uses {ops}, which TensorFlow {tensorflow('Running a graph').__version__} does not have",
         where=path,
-        hint="Such ops come from tf.contrib or a library such as tensorflow-text. Import that library and call "
-        "ckptinspect from Python, or choose outputs and inputs that leave them out.",
+        hint="Custom ops come from tf.contrib or a library such as tensorflow-text. Import that library and call "
+        "ckptinspect from Python, or freeze a part of the graph that does not use them.",
     )
 
 

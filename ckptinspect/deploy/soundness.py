@@ -1,6 +1,6 @@
 """Refusing a graph that our edits cannot follow, or that would make TensorFlow abort the process."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from math import prod
 
 from ckptinspect.deploy.draft import Draft, damaged_graph
@@ -33,12 +33,21 @@ def require_loadable(draft: Draft) -> None:
     for name in draft.snapshot().functions:
         _refuse(draft.path, _function_faults(draft.functions[name]))
         nodes.extend(draft.functions[name].node_def)
-    unknown = [node for node in nodes if node.op not in draft.functions and find_op(node.op) is None]
-    if unknown:
-        raise unknown_ops_error(draft.path, unknown)
+    _require_known_ops(draft.path, nodes, draft.functions)
     for node in nodes:
         _refuse(draft.path, _missing_functions(node, draft.functions))
         _refuse(draft.path, _constant_faults(node))
+
+
+def require_known_ops(graph: Graph) -> None:
+    """Check a graph that is to be copied whole."""
+    _require_known_ops(graph.path, graph.with_functions(graph.nodes), graph.functions)
+
+
+def _require_known_ops(path: str, nodes: Iterable[NodeDef], functions: Container[str]) -> None:
+    unknown = [node for node in nodes if node.op not in functions and find_op(node.op) is None]
+    if unknown:
+        raise unknown_ops_error(path, unknown)
 
 
 def require_sound_constants(graph: Graph) -> None:

@@ -3,7 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from ckptinspect.deploy.draft import Draft
+import numpy as np
+
+from ckptinspect.deploy.draft import Draft, exceeds_protobuf_limit
 from ckptinspect.deploy.loading import Model
 from ckptinspect.deploy.node_edits import Array, set_op, set_placeholder
 from ckptinspect.deploy.reference_variables import convert_reference_consumers
@@ -15,7 +17,7 @@ from ckptinspect.model.dtypes import DType, Shape
 from ckptinspect.protos import slices
 from ckptinspect.protos.dtype_numbers import number_of
 from ckptinspect.protos.tensorflow_pb2 import NodeDef
-from ckptinspect.text import format_shape, some_of
+from ckptinspect.text import format_bytes, format_shape, some_of
 
 
 class Weight(NamedTuple):
@@ -75,6 +77,36 @@ def read_weights(model: Model, weights: Mapping[str, Weight]) -> Iterator[tuple[
         for name in names_by_key[key]:
             box = weights[name].box
             yield name, value[slices.index_of(box)] if box else value
+
+
+def read_weights_to_freeze(draft: Draft, model: Model, weights: Mapping[str, Weight]) -> Iterator[tuple[str, Array]]:
+    """As `read_weights`. Raises CkptError if they are too large for one graph or, after the last, if any holds NaN."""
+    size = draft.node_bytes() + sum(weight.bytes for weight in weights.values())
+    if exceeds_protobuf_limit(size):
+        raise CkptError(
+            f"the frozen graph would take {format_bytes(size)}, which exceeds the 2 GB limit of a protobuf",
+            where=model.path,
+            hint="Serve it as a SavedModel, after `ckptinspect strip`.",
+        )
+    keys_with_nan = set()
+    for name, value in read_weights(model, weights):
+        if weights[name].dtype.is_real_or_complex and _has_nan(value):
+            keys_with_nan.add(weights[name].key)
+        yield name, value
+    if keys_with_nan:
+        hint = "`ckptinspect audit` shows where; use an earlier step."
+        raise CkptError(f"{some_of(sorted(keys_with_nan))} holds NaN", where=model.path, hint=hint)
+
+
+def require_freezable_weights(draft: Draft, model: Model) -> None:
+    """Check the saved values of a draft's variables, without changing the draft."""
+    for _ in read_weights_to_freeze(draft, model, _match_variables(draft, model)):
+        pass
+
+
+def _has_nan(value: Array) -> bool:
+    with np.errstate(invalid="ignore"):  # the types of ml_dtypes warn about a signalling NaN
+        return bool(np.isnan(value).any())
 
 
 def fits_shape(shape: Sequence[int], declared: Sequence[int | None] | None) -> bool:
