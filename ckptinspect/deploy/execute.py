@@ -70,7 +70,7 @@ def execute(model: Model, request: Request, wanted: Inputs, out: PathLike | None
         _require_values(model, inputs, given)
     feed_files = [location_of(value) for value in feed.values() if is_path(value)]
     files = model.input_files() + [file for file in feed_files if file.is_file()]
-    feeds = _feeds(inputs, given, given_shapes, sparse_fill_values(inference.draft), warnings)
+    feeds = _feeds(inputs, given, given_shapes, sparse_fill_values(inference.draft) if random else {}, warnings)
 
     outputs = [loaded.describe(port) for port in inference.outputs]
     weights = {f"{name}:0": value for name, value in read_weights(model, inference.weights)}
@@ -132,7 +132,7 @@ def _feeds(
     inputs: list[Port],
     given: Mapping[str, object],
     shapes: Mapping[str, Sequence[int]],
-    fill_values: Mapping[str, int],
+    fill_values: Mapping[str, Array],
     warnings: list[str],
 ) -> dict[str, Array]:
     """The array for each input's tensor: the given one, or else a random one unless the input has a default."""
@@ -140,10 +140,10 @@ def _feeds(
     for port in inputs:
         if port.tensor in given:
             value = given_value(port, given[port.tensor])
-        elif port.tensor in shapes or not port.optional:
+        elif port.tensor in shapes or port.tensor in fill_values or not port.optional:
             value = random_value(port, shapes.get(port.tensor))
             if port.tensor in fill_values:
-                value = np.full_like(value, fill_values[port.tensor])
+                value = np.resize(fill_values[port.tensor], value.shape).astype(value.dtype)
         else:
             continue
         feeds[port.tensor] = fit_to_input(port, value, warnings)

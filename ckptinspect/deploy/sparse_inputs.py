@@ -2,17 +2,23 @@
 
 from collections.abc import Iterable
 
+import numpy as np
+
 from ckptinspect.deploy.draft import Draft
+from ckptinspect.deploy.node_edits import Array
 from ckptinspect.deploy.op_defs import input_arguments
-from ckptinspect.graphs.nodes import data_inputs, node_name, reach
+from ckptinspect.graphs.nodes import attr, data_inputs, node_name, origin_node, reach
+from ckptinspect.protos.dtype_numbers import dtype_of
+from ckptinspect.protos.tensorflow_pb2 import DataType
+from ckptinspect.protos.tensors import stored_values
 
 # Ops that pass numbers on, rearranged at most.
 _REARRANGING_OPS = frozenset({"Identity", "Cast", "Reshape", "Slice", "StridedSlice", "Squeeze", "Unpack", "GatherV2"})
 _JOINING_OPS = frozenset({"Pack", "ConcatV2", "IdentityN"})
 
 
-def sparse_fill_values(draft: Draft) -> dict[str, int]:
-    """By tensor, the number to fill it with: 0 for sparse indices and 1 for a dense shape, so that they agree."""
+def sparse_fill_values(draft: Draft) -> dict[str, Array]:
+    """By tensor, what to fill it with: 0 for sparse indices and 1 for a dense shape, so that they agree."""
     indices = []
     shapes = []
     for node in draft.nodes.values():
@@ -32,6 +38,18 @@ def sparse_fill_values(draft: Draft) -> dict[str, int]:
             return [node_name(node.input[0])]
         return ()
 
-    zeros = {f"{name}:0": 0 for name in reach(indices, sources)}
-    ones = {f"{name}:0": 1 for name in reach(shapes, sources)}
-    return ones | zeros
+    zeros = {f"{name}:0": np.array(0) for name in reach(indices, sources) if draft.op_of(name) == "Placeholder"}
+    sizes = {f"{name}:0": _dense_shape(draft, name) for name in reach(shapes, sources)}
+    return {tensor: size for tensor, size in sizes.items() if size is not None} | zeros
+
+
+def _dense_shape(draft: Draft, name: str) -> Array | None:
+    """None if the node needs no value. The default of a `sparse_placeholder` has -1 for each unknown size."""
+    node = draft.nodes[name]
+    if node.op == "Placeholder":
+        return np.array(1)
+    default = origin_node(node.input[0], draft.nodes) if node.op == "PlaceholderWithDefault" else None
+    if default is None or attr(default, "value").tensor.dtype != DataType.DT_INT64:
+        return None
+    sizes = np.frombuffer(stored_values(attr(default, "value").tensor, dtype_of(DataType.DT_INT64)), "<i8")
+    return np.where(sizes < 0, 1, sizes) if (sizes < 0).any() else None

@@ -5,6 +5,7 @@ import shlex
 from typing import NamedTuple
 
 from ckptinspect.deploy.request import Request
+from ckptinspect.deploy.training_checks import storage_behind
 from ckptinspect.graphs.nodes import Graph, attr, data_inputs, node_name
 from ckptinspect.graphs.training_ops import training_on_path
 from ckptinspect.graphs.updates import is_update
@@ -34,7 +35,7 @@ def lost_update_warnings(
         was_removed = is_update(before.ops.get(name, "")) and not is_update(after.ops.get(name, ""))
         if not was_removed:
             continue
-        variable = before.variable_behind(before.nodes[name].input[0])
+        variable = storage_behind(before, before.nodes[name].input[0])
         is_handed_to_the_user = data_inputs(before.nodes[name])[-1] in request.outputs
         if variable is None:
             others.append(name)

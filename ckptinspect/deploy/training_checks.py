@@ -1,7 +1,7 @@
 """What a graph still does for training while it infers, and which of that a frozen copy cannot do."""
 
 from ckptinspect.graphs.lookup_tables import empty_tables
-from ckptinspect.graphs.nodes import PLACEHOLDER_OPS, Graph, attr, node_name
+from ckptinspect.graphs.nodes import PLACEHOLDER_OPS, Graph, attr, node_name, origin
 from ckptinspect.graphs.training_ops import scalar_value, training_on_path
 from ckptinspect.graphs.updates import is_update
 from ckptinspect.protos.tensorflow_pb2 import DataType, NodeDef
@@ -31,12 +31,18 @@ def _may_be_read(graph: Graph, update: NodeDef, readers: set[str]) -> bool:
     is_top_level = graph.nodes.get(update.name) == update
     if not is_top_level:
         return True
-    variable = graph.variable_behind(update.input[0])
+    variable = storage_behind(graph, update.input[0])
     if variable is None:
         return True
     reads = [name for name in readers if graph.ops.get(name) in _READ_OPS]
-    reads_of_variable = [name for name in reads if graph.variable_behind(graph.nodes[name].input[0]) == variable]
+    reads_of_variable = [name for name in reads if storage_behind(graph, graph.nodes[name].input[0]) == variable]
     return update.name in graph.ancestors(reads_of_variable)
+
+
+def storage_behind(graph: Graph, reference: str) -> str | None:
+    """The variable that a tensor stands for. Other tools freeze a variable into a constant, and keep its updates."""
+    name = node_name(origin(reference, graph.nodes))
+    return name if graph.ops.get(name) == "Const" else graph.variable_behind(reference)
 
 
 def _is_bool_placeholder(node: NodeDef) -> bool:

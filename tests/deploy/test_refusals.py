@@ -130,8 +130,9 @@ def test_a_stateful_model_restarts_unless_its_state_is_fed(cli, cli_json, tmp_pa
 def test_run_warns_of_a_frozen_graph_that_tensorflow_rejects(tmp_path):
     with tf1_graph(), v1.Session() as session:
         mean = v1.get_variable("mean", initializer=X, use_resource=False)
+        x = placeholder()
         with tf.control_dependencies([v1.assign_sub(mean, X)]):
-            tf.tanh(placeholder(), "y")
+            tf.tanh(x, "y")
         session.run(mean.initializer)
         broken = v1.graph_util.convert_variables_to_constants(session, session.graph_def, ["y"])
     (tmp_path / "a.pb").write_bytes(broken.SerializeToString())
@@ -157,12 +158,12 @@ def test_a_dangling_reference_in_a_function(tmp_path):
         freeze(file.parent, tmp_path / "a.pb")
 
 
-@pytest.mark.parametrize("densify", [tf.sparse.to_dense, lambda x: tf.sparse.reduce_sum(x, 1)])
-def test_random_sparse_indices_lie_inside_their_shape(tmp_path, densify):
+@pytest.mark.parametrize(("shape", "size"), [([None, None], 1), ([None, 4], 4), ([2, 3], 6)])
+def test_random_sparse_indices_lie_inside_their_shape(tmp_path, shape, size):
     with tf1_graph() as graph:
-        tf.identity(densify(v1.sparse_placeholder(tf.float32, [None, None])), "y")
+        tf.identity(tf.sparse.to_dense(v1.sparse_placeholder(tf.float32, shape)), "y")
     (tmp_path / "a.pb").write_bytes(graph.as_graph_def().SerializeToString())
-    assert run(tmp_path / "a.pb", random=True).values["y"].size == 1
+    assert run(tmp_path / "a.pb", random=True).values["y"].size == size
 
 
 @pytest.mark.skipif(not (CORPUS / "wild").is_dir(), reason="the corpus is absent")
