@@ -81,7 +81,7 @@ def summarise_graph(
         chosen = [output.name for output in outputs]
     else:
         ranking = rank_outputs(graph)
-        inputs = _inputs_of_candidates(graph, ranking.candidates)
+        inputs = _inputs_of_candidates(graph, ranking.clear or ranking.candidates)
         outputs = [port(graph, name) for name in ranking.candidates]
         chosen = ranking.clear
 

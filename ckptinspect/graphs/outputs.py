@@ -1,16 +1,15 @@
 """Which nodes of a graph are the model's outputs."""
 
-from collections.abc import Iterable
 from typing import NamedTuple
 
 from ckptinspect.graphs.lookup_tables import TABLE_INIT_OPS
-from ckptinspect.graphs.nodes import PLACEHOLDER_OPS, VARIABLE_OPS, Graph, attr, node_name, reach
+from ckptinspect.graphs.nodes import PLACEHOLDER_OPS, VARIABLE_OPS, Graph, attr, node_name
 from ckptinspect.graphs.ports import FEEDER_OPS
-from ckptinspect.graphs.ranking.candidates import Candidates, find_candidates, is_metric_step
-from ckptinspect.graphs.ranking.data_flow import DataFlow
-from ckptinspect.graphs.ranking.node_names import OUTPUT_NAME, base_name, is_in_generator
+from ckptinspect.graphs.ranking.candidates import find_candidates
+from ckptinspect.graphs.ranking.certainty import clear_outputs
+from ckptinspect.graphs.ranking.node_names import OUTPUT_NAME, base_name
 from ckptinspect.graphs.ranking.op_groups import CONTROL_OPS
-from ckptinspect.graphs.ranking.scores import ScoredOutput, op_and_name_score, score_candidates
+from ckptinspect.graphs.ranking.scores import score_candidates
 from ckptinspect.graphs.ranking.structure import model_structure
 from ckptinspect.graphs.saver import SAVE_OPS
 from ckptinspect.protos.tensorflow_pb2 import NodeDef
@@ -57,16 +56,6 @@ def rank_outputs(graph: Graph) -> Ranking:
     return Ranking(outputs, outputs)
 
 
-def inside_loops(graph: Graph) -> set[str]:
-    """Nodes that run once for each iteration of a loop, and so cannot be fetched."""
-
-    def consumers_in_loop(name: str) -> Iterable[str]:
-        consumers = graph.consumers.get(name, ())
-        return (consumer for consumer in consumers if graph.ops[consumer] not in ("Exit", "RefExit"))
-
-    return reach(graph.named({"Enter", "RefEnter"}), consumers_in_loop)
-
-
 def _sinks(graph: Graph) -> list[str]:
     """The nodes that nothing depends on. A graph that was cut down for inference ends in its outputs."""
     used = {node_name(reference) for node in graph.nodes.values() for reference in node.input}
@@ -77,35 +66,11 @@ def _sinks(graph: Graph) -> list[str]:
 
 def _rank_training_graph(graph: Graph) -> Ranking:
     structure = model_structure(graph)
-    candidates = find_candidates(structure, unfetchable=inside_loops(graph))
+    candidates = find_candidates(structure)
     ranked = score_candidates(structure.flow, candidates)
     names = [output.name for output in ranked[:_MAX_CANDIDATES]]
-    clear = _clear_outputs(structure.flow, candidates, ranked)
+    clear = clear_outputs(structure, candidates, ranked)
     return Ranking(names, _with_every_tensor(graph, clear))
-
-
-def _clear_outputs(flow: DataFlow, candidates: Candidates, ranked: list[ScoredOutput]) -> list[str]:
-    """The best candidate and the outputs that are computed from it. Empty if there is any doubt."""
-    if not ranked:
-        return []
-    best, *others = ranked
-    has_generator = any(is_in_generator(name) for name in candidates.scope_exits - flow.tail)
-    has_several_networks = has_generator or bool(candidates.subnetwork_outputs)
-    if has_several_networks or best.name in candidates.shared_layers:
-        return []
-    further_outputs = [output for output in others if _is_final_output(flow.graph, candidates, output)]
-    if not all(best.name in output.upstream for output in further_outputs):
-        return []
-    return [best.name, *(output.name for output in further_outputs)]
-
-
-def _is_final_output(graph: Graph, candidates: Candidates, output: ScoredOutput) -> bool:
-    """Ends that no loss needs and no one named, short of the last layer, are a cell's state and the like."""
-    if output.name not in candidates.ends or is_metric_step(graph, output.name):
-        return False
-    if output.is_deepest or output.name in candidates.loss_inputs:
-        return True
-    return op_and_name_score(graph, candidates, output.name) > 0
 
 
 def _with_every_tensor(graph: Graph, names: list[str]) -> list[str]:

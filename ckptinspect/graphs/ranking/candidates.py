@@ -4,12 +4,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ckptinspect.graphs.nodes import Graph, reach
-from ckptinspect.graphs.ranking.data_flow import WEIGHT_ENDING_OPS, strictly_upstream, walk_forward
+from ckptinspect.graphs.ranking.data_flow import WEIGHT_ENDING_OPS, inside_loops, strictly_upstream, walk_forward
 from ckptinspect.graphs.ranking.node_names import has_default_name, is_in_generator, is_named_as_output, top_scope
 from ckptinspect.graphs.ranking.op_groups import (
     ACTIVATION_OPS,
     AUXILIARY_OPS,
     DECISION_OPS,
+    MAIN_LAYER_OP_PREFIXES,
     POSTPROCESSING_OPS,
     SHAPE_OPS,
 )
@@ -20,7 +21,6 @@ from ckptinspect.graphs.updates import APPLY_OP, updates
 _CONSUMERS_OF_A_SHARED_LAYER = 3
 # Each optimizer costs several walks through the graph.
 _MAX_OPTIMIZERS = 8
-_MAIN_LAYER_OP_PREFIXES = ("MatMul", "Conv", "Depthwise")
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class Candidates:
     Attributes:
         names: Every possible output, sorted by name.
         ends: Nodes that nothing in the model takes, except for a metric.
+        activations: The activations, with a softmax of several nodes represented by its last.
         loss_inputs: Nodes that the loss takes.
         scope_exits: Activations, and nodes of a generator, that a node in another top-level scope takes.
         shared_layers: Last layers that are cut up or passed around, and so are what several uses have in common.
@@ -38,17 +39,20 @@ class Candidates:
 
     names: list[str]
     ends: set[str]
+    activations: set[str]
     loss_inputs: set[str]
     scope_exits: set[str]
     shared_layers: set[str]
     subnetwork_outputs: set[str]
 
 
-def find_candidates(structure: ModelStructure, unfetchable: set[str]) -> Candidates:
-    """Collect the possible outputs. Those in `unfetchable` are left out of `names`."""
+def find_candidates(structure: ModelStructure) -> Candidates:
+    """Collect the possible outputs."""
     graph = structure.flow.graph
     model = structure.model
-    without_metrics = {name for name in model if not is_metric_step(graph, name)}
+    # A decision is no step of a metric if the model goes on from it, as when a class is turned into its name.
+    before_last_nodes = graph.upstream(name for name in model if not graph.consumers.get(name))
+    without_metrics = {name for name in model if name in before_last_nodes or not is_metric_step(graph, name)}
     ends = {name for name in model if without_metrics.isdisjoint(graph.consumers.get(name, ()))}
     loss_inputs = {name for name in model if not structure.loss.isdisjoint(graph.consumers.get(name, ()))}
     final_steps = _final_steps(structure, ends)
@@ -58,9 +62,11 @@ def find_candidates(structure: ModelStructure, unfetchable: set[str]) -> Candida
     named = {name for name in model if is_named_as_output(graph, name)}
 
     possible = final_steps | loss_inputs | scope_exits | shared_layers | subnetwork_outputs | named
+    possible -= inside_loops(graph) | structure.softmax.inner
     return Candidates(
-        names=sorted(name for name in possible - unfetchable if graph.ops[name] not in AUXILIARY_OPS),
+        names=sorted(name for name in possible if graph.ops[name] not in AUXILIARY_OPS),
         ends=ends,
+        activations=structure.softmax.results.union(graph.named(ACTIVATION_OPS)),
         loss_inputs=loss_inputs,
         scope_exits=scope_exits,
         shared_layers=shared_layers,
@@ -80,7 +86,8 @@ def _final_steps(structure: ModelStructure, ends: set[str]) -> set[str]:
     graph = structure.flow.graph
 
     def previous_steps(name: str) -> Iterable[str]:
-        if graph.ops[name] not in POSTPROCESSING_OPS:
+        is_in_softmax = name in structure.softmax.results or name in structure.softmax.inner
+        if graph.ops[name] not in POSTPROCESSING_OPS and not is_in_softmax:
             return ()
         return structure.model.intersection(graph.producers[name])
 
@@ -129,7 +136,7 @@ def _outputs_into_other_layers(structure: ModelStructure, variables: list[str]) 
     graph = flow.graph
     weights = walk_forward(graph, variables, stop_ops=WEIGHT_ENDING_OPS, stop_nodes=flow.layers | flow.training_only)
     own_layers = {name for name in flow.layers & structure.model if not weights.isdisjoint(graph.producers[name])}
-    other_layers = {name for name in flow.layers - own_layers if graph.ops[name].startswith(_MAIN_LAYER_OP_PREFIXES)}
+    other_layers = {name for name in flow.layers - own_layers if graph.ops[name].startswith(MAIN_LAYER_OP_PREFIXES)}
     between_own_layers = graph.upstream(own_layers) - own_layers
     results = walk_forward(graph, own_layers, stop_ops=SHAPE_OPS, stop_nodes=other_layers | flow.training_only)
     results -= between_own_layers

@@ -2,7 +2,16 @@
 
 from collections.abc import Collection, Iterable
 
-from ckptinspect.graphs.nodes import PLACEHOLDER_OPS, VARIABLE_OPS, Graph, data_inputs, node_name, reach, tensor_name
+from ckptinspect.graphs.nodes import (
+    PLACEHOLDER_OPS,
+    VARIABLE_OPS,
+    Graph,
+    data_inputs,
+    declared_type,
+    node_name,
+    reach,
+    tensor_name,
+)
 from ckptinspect.graphs.ports import FEEDER_OPS, is_switch, port
 from ckptinspect.graphs.ranking.node_names import has_default_name
 from ckptinspect.graphs.ranking.op_groups import REDUCTION_OPS, SHAPE_OPS
@@ -22,6 +31,7 @@ class DataFlow:
         gradients: The nodes of the backward pass.
         side_effects: Updates, saving, restoring, summaries and enqueueing, with the arithmetic of moving averages.
         training_only: Both of those, and all that is computed from them.
+        sources: The placeholders, queues and iterators.
         input_consumers: For each tensor that brings data in, the nodes that take it.
         forward_pass: All else that is computed from the data or from random noise. The loss is part of it.
         layers: The nodes of the forward pass that take a weight.
@@ -38,16 +48,22 @@ class DataFlow:
         self.side_effects = side_effects | moving_averages
         self.training_only = graph.downstream([*self.gradients, *side_effects]) | moving_averages
 
+        self.sources = set(graph.named(PLACEHOLDER_OPS | FEEDER_OPS))
         self.input_consumers = _input_consumers(graph)
         starts = _noise_sources(graph, self.side_effects)
         for consumers in self.input_consumers.values():
             starts.update(consumers)
         self.forward_pass = graph.downstream(starts) - self.training_only
 
-        variables = graph.named(VARIABLE_OPS)
+        variables = _weight_variables(graph)
         weights = walk_forward(graph, variables, stop_ops=WEIGHT_ENDING_OPS, stop_nodes=self.forward_pass)
         self.layers = {name for name in self.forward_pass if not weights.isdisjoint(graph.producers[name])}
         self.tail = self.forward_pass - graph.upstream(self.layers)
+
+    def value_consumers(self, name: str) -> list[str]:
+        """The nodes of the forward pass that take a node's values, and not only its shape."""
+        consumers = self.forward_pass.intersection(self.graph.consumers.get(name, ()))
+        return sorted(consumer for consumer in consumers if self.graph.ops[consumer] not in SHAPE_OPS)
 
 
 def walk_forward(
@@ -66,6 +82,22 @@ def walk_forward(
 def strictly_upstream(graph: Graph, names: Iterable[str]) -> set[str]:
     """All whose data flows into these nodes. One of them is included only if it leads to one of them."""
     return graph.upstream(producer for name in names for producer in graph.producers[name])
+
+
+def inside_loops(graph: Graph) -> set[str]:
+    """Nodes that run once for each iteration of a loop, and so cannot be fetched."""
+    return walk_forward(graph, graph.named({"Enter", "RefEnter"}), stop_ops=("Exit", "RefExit"))
+
+
+def _weight_variables(graph: Graph) -> list[str]:
+    """The variables, without the counters that drive a schedule, such as the one for the weight of a loss term."""
+    weights = []
+    for name in graph.named(VARIABLE_OPS):
+        dtype, shape = declared_type(graph.nodes[name])
+        is_counter = shape == [] and dtype in ("int32", "int64")
+        if not is_counter:
+            weights.append(name)
+    return weights
 
 
 def _is_side_effect(op: str) -> bool:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from ckptinspect.graphs.nodes import Graph, node_name, reach
+from ckptinspect.graphs.ports import port
 from ckptinspect.graphs.ranking.data_flow import DataFlow, strictly_upstream, walk_forward
 from ckptinspect.graphs.ranking.node_names import base_name, is_named_as_output
 from ckptinspect.graphs.ranking.op_groups import (
@@ -11,6 +12,7 @@ from ckptinspect.graphs.ranking.op_groups import (
     COMPARISON_OPS,
     DIFFERENCE_OPS,
     LOSS_STEP_OPS,
+    MAIN_LAYER_OP_PREFIXES,
     REDUCTION_OPS,
 )
 
@@ -25,6 +27,8 @@ _LOSS_NAME = re.compile(
     r"(?:loss(?:es)?|cost|xent|\w*cross_?entropy\w*|accuracy|metrics?|regulariz\w+|zero_fraction|summaries)"
     r"(?:$|[/_])"
 )
+# These losses have weights of their own.
+_SAMPLED_LOSS_SCOPE = re.compile(r"(?:^|/)(?:nce|sampled_softmax)_loss(?:_\d+)?/")
 _LABEL_NAME = re.compile(r"(?i)label|ground_?truth|(?:^|/)(?:tags|y_?(?:true)?)$")
 # TensorFlow names the gradient of a node after that node.
 _GRADIENT_NAME = re.compile(r"(?:^|/)gradients(?:_\d+)?/(?P<node>.+?)_grad/")
@@ -41,7 +45,7 @@ def loss_nodes(flow: DataFlow) -> set[str]:
     compares_with_labels = any(graph.ops[name] in COMPARISON_OPS for name in after_labels & after_layers)
     if not (flow.gradients or evident_loss or compares_with_labels):
         after_labels = set()  # nothing is trained or measured, so those inputs were not labels
-    loss = evident_loss | _loss_by_gradients(flow, after_labels)
+    loss = evident_loss | _loss_by_gradients(flow, after_labels) | _batch_statistics(flow)
     return (after_labels | graph.downstream(loss)) - flow.training_only
 
 
@@ -49,10 +53,21 @@ def _loss_by_name_or_op(flow: DataFlow) -> set[str]:
     """Cross-entropy ops, and nodes after the last layer that are named like a loss or a metric."""
     found = {name for name in flow.forward_pass if "CrossEntropy" in flow.graph.ops[name]}
     found.update(name for name in flow.tail if _LOSS_NAME.search(name))
+    found.update(name for name in flow.forward_pass if _SAMPLED_LOSS_SCOPE.search(name))
     if flow.gradients:
         return found
     # In a graph that does not train, a name such as `predicted_cost` is an output.
     return {name for name in found if "pred" not in base_name(name)}
+
+
+def _batch_statistics(flow: DataFlow) -> set[str]:
+    """In a graph that trains, one number for a whole batch is a metric or a term of the loss."""
+    if not flow.gradients:
+        return set()
+    graph = flow.graph
+    scalars = {name for name in flow.tail if port(graph, name).shape == [] and not is_named_as_output(graph, name)}
+    # A number that goes into anything else, as when scores are divided by their sum, is a step of the model.
+    return scalars.intersection(graph.named(REDUCTION_OPS)) - graph.upstream(flow.tail - scalars)
 
 
 def _perceptual_loss(flow: DataFlow) -> set[str]:
@@ -86,11 +101,16 @@ def _reaches_few_layers(flow: DataFlow, consumers: list[str]) -> bool:
 
 
 def _is_used_like_labels(flow: DataFlow, consumers: list[str], after_layers: set[str], outside_model: set[str]) -> bool:
-    """Labels meet no weight on their way. Nor does a mask, but that goes on into a prediction."""
-    if not all(name in flow.tail or name in flow.training_only for name in consumers):
+    """Labels meet no weight before they are compared. Nor does a mask, but that goes on into a prediction."""
+    graph = flow.graph
+    reached = walk_forward(graph, set(consumers) - outside_model, stop_nodes=outside_model)
+    if not reached.isdisjoint(flow.layers):
         return False
-    reached = walk_forward(flow.graph, set(consumers) - outside_model, stop_nodes=outside_model)
-    return not any(_looks_like_a_prediction(flow.graph, name) for name in reached & after_layers)
+    # The error may then be scaled by a weight, as in the likelihood of an action, but it enters no network.
+    later_layers = graph.downstream(consumers) & flow.layers
+    if later_layers == flow.layers or any(graph.ops[name].startswith(MAIN_LAYER_OP_PREFIXES) for name in later_layers):
+        return False
+    return not any(_looks_like_a_prediction(graph, name) for name in reached & after_layers)
 
 
 def _looks_like_a_prediction(graph: Graph, name: str) -> bool:

@@ -13,7 +13,9 @@ _GENERATOR_WORD = re.compile(r"(?i)(?:g|gen)(?:net)?|generat\w+")
 # The counter that makes a name unique, an op's version, and underscores.
 _IGNORED_IN_NAMES = re.compile(r"_\d+$|V\d$|_")
 # Names that TensorFlow's Python functions give to nodes whose op is called something else.
-_OTHER_DEFAULT_NAMES = frozenset({"truediv", "clipbyvalue", "stridedslice", "concat", "stack", "unstack"})
+_OTHER_DEFAULT_NAMES = frozenset(
+    {"truediv", "clipbyvalue", "stridedslice", "concat", "stack", "unstack", "embeddinglookup"}
+)
 
 
 def base_name(name: str) -> str:

@@ -45,6 +45,9 @@ LOSS_STEP_OPS = frozenset(
 DIFFERENCE_OPS = frozenset({"Sub", "SquaredDifference"})
 COMPARISON_OPS = frozenset({"Equal", "NotEqual", "InTopK", "InTopKV2", "CTCLoss"})
 
+# The layers that do a network's work, as opposed to a bias, a scale or a normalization.
+MAIN_LAYER_OP_PREFIXES = ("MatMul", "Conv", "Depthwise")
+
 # The activations that a model usually ends in.
 ACTIVATION_OPS = frozenset({"Softmax", "LogSoftmax", "Sigmoid", "Tanh"})
 # They turn scores into a decision.

@@ -9,7 +9,7 @@ from ckptinspect.graphs.nodes import Graph
 from ckptinspect.graphs.ranking.candidates import Candidates, is_metric_step
 from ckptinspect.graphs.ranking.data_flow import DataFlow
 from ckptinspect.graphs.ranking.node_names import OUTPUT_NAME, base_name, has_default_name, is_named_as_output, scope_of
-from ckptinspect.graphs.ranking.op_groups import ACTIVATION_OPS, DECISION_OPS
+from ckptinspect.graphs.ranking.op_groups import DECISION_OPS
 
 # Measuring a candidate's depth takes a walk through the graph, so only this many are ranked.
 _MAX_RANKED = 150
@@ -82,7 +82,7 @@ def _is_loss_input(node: _Node) -> bool:
 
 # What a node's own op and name say.
 OP_AND_NAME_SIGNALS = (
-    Signal("activation", 1.5, lambda node: node.op in ACTIVATION_OPS),
+    Signal("activation", 1.5, lambda node: node.name in node.candidates.activations),
     Signal("metric step", -1.5, lambda node: is_metric_step(node.graph, node.name)),
     Signal("output name", 2.5, _has_output_name),
     Signal("strong output name", 0.5, _has_strong_output_name),

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ckptinspect.graphs.nodes import Graph, attr
 from ckptinspect.graphs.ports import port
-from ckptinspect.graphs.ranking.data_flow import DataFlow, walk_forward
+from ckptinspect.graphs.ranking.data_flow import DataFlow, inside_loops, strictly_upstream, walk_forward
 from ckptinspect.graphs.ranking.loss import loss_nodes
 from ckptinspect.graphs.ranking.node_names import has_default_name, is_named_as_output
 from ckptinspect.graphs.ranking.op_groups import (
@@ -15,10 +15,15 @@ from ckptinspect.graphs.ranking.op_groups import (
     REDUCTION_OPS,
     SHAPE_OPS,
 )
+from ckptinspect.graphs.ranking.softmax import SoftmaxParts, softmax_parts
 
 # A sum or a reshape is a step of the loss if only these ops take it.
-_LOSS_OPS_AFTER_A_SUM = frozenset({"Log", "Square", "Sqrt", "Maximum", "Conv2D"})
-_LOSS_OPS_AFTER_A_RESHAPE = REDUCTION_OPS | {"Mul", "Unpack", "MatMul", "BatchMatMulV2"}
+_LOSS_OPS_AFTER_A_SUM = frozenset({"Log", "Square", "Sqrt", "Abs", "Maximum", "Conv2D"})
+# They pick the examples or the actions that count.
+_SELECTING_OPS = frozenset({"Gather", "GatherV2", "GatherNd", "DynamicPartition"})
+_LOSS_OPS_AFTER_A_RESHAPE = REDUCTION_OPS | _SELECTING_OPS | {"Mul", "Unpack", "MatMul", "BatchMatMulV2"}
+# A sum is among them because it is a common way to drop an axis of length 1.
+_RESHAPING_OPS = frozenset({"Identity", "Reshape", "Squeeze", "Sum"})
 
 
 @dataclass(frozen=True)
@@ -29,11 +34,13 @@ class ModelStructure:
         flow: The layers, and the other sets of nodes that the division rests on.
         model: The layers and what is computed from them, up to the outputs.
         loss: The loss and the metrics, with the steps that only prepare them.
+        softmax: The softmaxes that are made of several nodes.
     """
 
     flow: DataFlow
     model: set[str]
     loss: set[str]
+    softmax: SoftmaxParts
 
 
 def model_structure(graph: Graph) -> ModelStructure:
@@ -54,6 +61,12 @@ class _Trimmer:
         )
         logarithms = self.untrimmed_model & flow.tail.intersection(self.graph.named({"Log", "Log1p"}))
         self.after_logarithm = self.graph.downstream(logarithms)
+        self.softmax = softmax_parts(flow)
+        self.activations = self.softmax.results.union(self.graph.named(ACTIVATION_OPS))
+        # In a loop each layer leads to itself, so only the layers outside loops count as later ones.
+        layers = flow.layers - loss
+        last_layers = layers - strictly_upstream(self.graph, layers - inside_loops(self.graph))
+        self.after_last_layers = self.graph.downstream(last_layers)
 
     def trim(self) -> ModelStructure:
         """Move each loose end to the loss or to the side effects, which may expose further loose ends."""
@@ -78,7 +91,11 @@ class _Trimmer:
             if not is_auxiliary and is_named_as_output(graph, name):
                 continue
 
-            is_loose_end = is_auxiliary or self._prepares_side_effects(name, consumers, side_effects)
+            is_loose_end = (
+                is_auxiliary
+                or self._prepares_side_effects(name, consumers, side_effects)
+                or self._reshapes_a_named_output(name, consumers)
+            )
             feeds_loss = not loss.isdisjoint(consumers)
             if feeds_loss and (is_loose_end or self._prepares_loss(name, consumers)):
                 loss.add(name)
@@ -88,13 +105,23 @@ class _Trimmer:
                 continue
             model.remove(name)
             pending.extend(graph.producers[name])
-        return ModelStructure(self.flow, model, loss)
+        return ModelStructure(self.flow, model, loss, self.softmax)
 
     def _prepares_side_effects(self, name: str, consumers: list[str], side_effects: set[str]) -> bool:
         """A layer or an activation may be an output even if only a summary takes it."""
-        if self.graph.ops[name] in ACTIVATION_OPS or name in self.flow.layers:
+        if name in self.activations or name in self.flow.layers:
             return False
         return bool(consumers) and side_effects.issuperset(consumers)
+
+    def _reshapes_a_named_output(self, name: str, consumers: list[str]) -> bool:
+        """Whether a node only hands an output to the training code, in the shape that this needs."""
+        graph = self.graph
+        if not consumers or name in self.activations:
+            return False
+        if graph.ops[name] not in _RESHAPING_OPS or not has_default_name(graph, name):
+            return False
+        sources = self.untrimmed_model.intersection(graph.producers[name])
+        return any(is_named_as_output(graph, source) for source in sources)
 
     def _prepares_loss(self, name: str, consumers: list[str]) -> bool:
         """Whether a node that feeds the loss is a step of that loss, and not the prediction."""
@@ -102,11 +129,17 @@ class _Trimmer:
         op = graph.ops[name]
         if name in self.flow.layers or not has_default_name(graph, name):
             return False
-        if name in self.after_logarithm and op not in ACTIVATION_OPS:
+        if op == "LogSoftmax":  # beside another use of the logits, such as drawing an action
+            return any(len(self._model_consumers(logits)) > 1 for logits in graph.producers[name])
+        if name in self.activations:
+            return False
+        if name in self.after_logarithm:
             return True
         # What the labels are subtracted from is the prediction, whatever op made it.
         if op != "Cast" and any(self._subtracts_target(consumer) for consumer in consumers):
             return False
+        if name not in self.after_last_layers:  # a penalty on an inner layer
+            return True
 
         producers = graph.producers[name]
         consumer_ops = {graph.ops[consumer] for consumer in consumers}
@@ -124,6 +157,9 @@ class _Trimmer:
             is_scalar = port(graph, name).shape == []
             return is_scalar or graph.ops.get(producers[0]) in ("Square", "Abs")
         return False
+
+    def _model_consumers(self, name: str) -> set[str]:
+        return self.untrimmed_model.intersection(self.graph.consumers[name])
 
     def _subtracts_target(self, name: str) -> bool:
         """Whether a node of the loss takes the difference between the model and something from outside it."""
