@@ -9,9 +9,9 @@ from ckptinspect.choices import NodeGrouping
 from ckptinspect.graphs.nodes import Graph, attr
 from ckptinspect.graphs.outputs import rank_outputs
 from ckptinspect.graphs.ports import (
-    DEFAULT_SIGNATURE,
     Port,
     choose_signature,
+    default_signature,
     dtype_of,
     inputs_of,
     port,
@@ -75,10 +75,13 @@ class GraphSummary(NamedTuple):
 def summarise_graph(
     graph: Graph, signature: str | None, find: str | None, by: NodeGrouping | None, depth: int, top: int | None
 ) -> GraphSummary:
-    signature = _signature_to_describe(graph, signature)
+    known = signatures(graph)
+    in_use = choose_signature(graph, signature) if signature else default_signature(graph)
+    # Where `freeze` and `run` would ask, the summary describes the first signature and chooses nothing.
+    signature = in_use or next(iter(known), None)
     if signature:
         inputs, outputs = signature_ports(graph, signature)
-        chosen = [output.name for output in outputs]
+        chosen = [output.name for output in outputs] if in_use else []
     else:
         ranking = rank_outputs(graph)
         inputs = _inputs_of_candidates(graph, ranking.clear or ranking.candidates)
@@ -90,7 +93,7 @@ def summarise_graph(
         graph=graph.path,
         nodes=len(graph.nodes) + function_nodes,
         signature=signature,
-        signatures=signatures(graph),
+        signatures=known,
         inputs=inputs,
         outputs=outputs,
         chosen=chosen,
@@ -109,16 +112,6 @@ def largest_constants(graph: Graph) -> list[Constant]:
             dtype = dtype_numbers.dtype_of(tensor.dtype)
             constants.append(Constant(name, dtype.name, shape_of(tensor.tensor_shape), tensor.ByteSize()))
     return sorted(constants, key=lambda constant: -constant.bytes)
-
-
-def _signature_to_describe(graph: Graph, wanted: str | None) -> str | None:
-    """Several signatures without a default are not an error here: the summary takes the first and lists the rest."""
-    if wanted:
-        return choose_signature(graph, wanted)
-    known = signatures(graph)
-    if DEFAULT_SIGNATURE in known:
-        return DEFAULT_SIGNATURE
-    return known[0] if known else None
 
 
 def _inputs_of_candidates(graph: Graph, candidates: list[str]) -> list[Port]:

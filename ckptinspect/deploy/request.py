@@ -10,7 +10,7 @@ from ckptinspect.deploy.op_defs import node_outputs
 from ckptinspect.errors import CkptError, NotFoundError
 from ckptinspect.graphs.nodes import Graph, node_name, output_index, tensor_name
 from ckptinspect.graphs.outputs import rank_outputs
-from ckptinspect.graphs.ports import DEFAULT_SIGNATURE, Port, choose_signature, signature_ports, signatures
+from ckptinspect.graphs.ports import Port, choose_signature, default_signature, signature_ports
 from ckptinspect.text import plural, some_of, suggestion
 
 # How many names a message lists when the user may have to choose among them.
@@ -50,9 +50,8 @@ class Signature(NamedTuple):
 
 def requested_signature(graph: Graph, request: Request) -> Signature:
     """A user who names the outputs does not have to choose among several signatures."""
-    has_no_default = DEFAULT_SIGNATURE not in graph.meta.signature_def and len(signatures(graph)) > 1
     names_only_outputs = bool(request.outputs) and not request.signature
-    key = None if has_no_default and names_only_outputs else choose_signature(graph, request.signature)
+    key = default_signature(graph) if names_only_outputs else choose_signature(graph, request.signature)
     if not key:
         return Signature(key=None, inputs=[], outputs=[])
     inputs, outputs = signature_ports(graph, key)

@@ -7,12 +7,15 @@ from ckptinspect.graphs.nodes import PLACEHOLDER_OPS, VARIABLE_OPS, Graph, attr,
 from ckptinspect.graphs.ports import FEEDER_OPS
 from ckptinspect.graphs.ranking.candidates import find_candidates
 from ckptinspect.graphs.ranking.certainty import clear_outputs
+from ckptinspect.graphs.ranking.data_flow import inside_loops
 from ckptinspect.graphs.ranking.node_names import OUTPUT_NAME, base_name
 from ckptinspect.graphs.ranking.op_groups import CONTROL_OPS
-from ckptinspect.graphs.ranking.scores import score_candidates
+from ckptinspect.graphs.ranking.order import order_candidates
 from ckptinspect.graphs.ranking.structure import model_structure
 from ckptinspect.graphs.saver import SAVE_OPS
 from ckptinspect.protos.tensorflow_pb2 import NodeDef
+
+__all__ = ["OUTPUT_MARK", "Ranking", "inside_loops", "rank_outputs"]
 
 # Set on the outputs that we froze, where the graph alone would not show them. Runtimes ignore private attributes.
 OUTPUT_MARK = "_ckptinspect_output"
@@ -67,7 +70,7 @@ def _sinks(graph: Graph) -> list[str]:
 def _rank_training_graph(graph: Graph) -> Ranking:
     structure = model_structure(graph)
     candidates = find_candidates(structure)
-    ranked = score_candidates(structure.flow, candidates)
+    ranked = order_candidates(structure.flow, candidates)
     names = [output.name for output in ranked[:_MAX_CANDIDATES]]
     clear = clear_outputs(structure, candidates, ranked)
     return Ranking(names, _with_every_tensor(graph, clear))

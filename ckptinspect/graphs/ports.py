@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ckptinspect.errors import CkptError, NotFoundError
 from ckptinspect.graphs.nodes import (
     PLACEHOLDER_OPS,
+    VARIABLE_OPS,
     Graph,
     attr,
     data_inputs,
@@ -20,6 +21,7 @@ from ckptinspect.protos.tensorflow_pb2 import AssetFileDef, NodeDef, TensorInfo
 from ckptinspect.text import some_of, suggestion
 
 DEFAULT_SIGNATURE = "serving_default"
+_HUB_DEFAULT_SIGNATURE = "default"
 _INIT_SIGNATURE = "__saved_model_init_op"
 _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
 _ASSET_COLLECTION = "saved_model_assets"
@@ -161,21 +163,36 @@ def signatures(graph: Graph) -> list[str]:
     return sorted(key for key in graph.meta.signature_def if not key.startswith("__"))
 
 
+def default_signature(graph: Graph) -> str | None:
+    """The signature that every command uses unasked. None if there is none, or if the user has to choose."""
+    known = signatures(graph)
+    for key in (DEFAULT_SIGNATURE, _HUB_DEFAULT_SIGNATURE):
+        if key in known:
+            return key
+    if len(known) > 1:
+        known = [key for key in known if _runs_the_model(graph, key)]
+    return known[0] if len(known) == 1 else None
+
+
+def _runs_the_model(graph: Graph, key: str) -> bool:
+    """Whether a signature applies weights to inputs, unlike one that returns a step count or an initial state."""
+    inputs, outputs = signature_ports(graph, key)
+    needed = graph.upstream(node_name(output.tensor) for output in outputs if output.op)
+    return bool(inputs) and not needed.isdisjoint(graph.named(VARIABLE_OPS))
+
+
 def choose_signature(graph: Graph, wanted: str | None) -> str | None:
-    """The wanted signature, or else the default or only one. None if the graph has no signatures."""
+    """The wanted signature, or else the default one. None if the graph has no signatures."""
     known = signatures(graph)
     listed = some_of(known, _MAX_SIGNATURES_SHOWN)
     if wanted is not None and wanted not in known:
         available = f"It has {listed}." if known else "It has none."
         hint = f"{suggestion(wanted, known)} {available}".strip()
         raise NotFoundError(f"no signature is named '{wanted}'", where=graph.path, hint=hint)
-    if wanted:
-        return wanted
-    if DEFAULT_SIGNATURE in known:
-        return DEFAULT_SIGNATURE
-    if wanted is None and len(known) > 1:
+    key = wanted or default_signature(graph)
+    if known and key is None:
         raise CkptError(f"has several signatures: {listed}", where=graph.path, hint="Pick one with --signature.")
-    return known[0] if known else None
+    return key
 
 
 def signature_ports(graph: Graph, key: str) -> tuple[list[Port], list[Port]]:

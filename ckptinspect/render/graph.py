@@ -79,7 +79,7 @@ def _draw_inputs_and_outputs(screen: Screen, summary: GraphSummary) -> None:
 
 
 def _outputs_are_certain(summary: GraphSummary) -> bool:
-    return len(summary.chosen) == len(summary.outputs)
+    return summary.signature is not None or len(summary.chosen) == len(summary.outputs)
 
 
 def _notes(summary: GraphSummary) -> list[str]:
@@ -89,6 +89,8 @@ def _notes(summary: GraphSummary) -> list[str]:
     if other_signatures:
         listed = some_of(other_signatures, _MAX_SIGNATURES_SHOWN)
         notes.append(f"Other signatures: {listed}. Pick one with --signature.")
+        if not summary.chosen:
+            notes.append("None is the default, so `freeze` and `run` need that option.")
 
     if summary.outputs and not _outputs_are_certain(summary):
         notes.append("The most likely output is first.")

@@ -5,11 +5,10 @@ import tensorflow as tf
 
 from ckptinspect.graphs.nodes import Graph
 from ckptinspect.graphs.outputs import rank_outputs
-from ckptinspect.graphs.ranking import scores
+from ckptinspect.graphs.ranking import order
 from ckptinspect.protos.tensorflow_pb2 import MetaGraphDef
 from fixtures.make import dense, tf1_graph, v1
 
-SIGNAL_TABLES = ("OP_AND_NAME_SIGNALS", "PLACE_SIGNALS", "DEPTH_SIGNALS")
 
 
 def placeholder():
@@ -72,7 +71,7 @@ def last_step_of_postprocessing(x):
 
 
 def trained_head_beside_an_unused_one(x):
-    dense(x, 3, "a")
+    tf.nn.softmax(dense(x, 3, "a"), name="predictions")
     output = dense(x, 3, "b")
     train(v1.losses.mean_squared_error(placeholder(), output))
     return output
@@ -99,29 +98,46 @@ def deep_head_beside_a_shallow_one(x):
 
 MODEL_FOR_SIGNAL = {
     "activation": head_with_an_activation,
-    "metric step": logits_that_feed_only_an_accuracy,
     "output name": head_named_logits,
-    "strong output name": prediction_beside_a_score,
+    "prediction name": prediction_beside_a_score,
     "exported": output_added_for_export,
-    "custom name": head_with_a_custom_name,
+    "named end": head_with_a_custom_name,
     "output scope": head_in_an_output_scope,
     "end": last_step_of_postprocessing,
-    "loss input": trained_head_beside_an_unused_one,
     "shared layer": layer_that_is_cut_up_for_the_loss,
     "subnetwork output": actor_with_a_critic,
-    "depth": deep_head_beside_a_shallow_one,
 }
 
 
-@pytest.mark.parametrize("name", [signal.name for table in SIGNAL_TABLES for signal in getattr(scores, table)])
+@pytest.mark.parametrize("name", [signal.name for signal in order.SIGNALS])
 def test_each_signal_decides_a_case(monkeypatch, name):
     graph, output = built(MODEL_FOR_SIGNAL[name])
     assert rank_outputs(graph).candidates[0] == output
 
-    for table in SIGNAL_TABLES:
-        others = tuple(signal for signal in getattr(scores, table) if signal.name != name)
-        monkeypatch.setattr(scores, table, others)
+    monkeypatch.setattr(order, "SIGNALS", [signal for signal in order.SIGNALS if signal.name != name])
     assert rank_outputs(graph).candidates[0] != output
+
+
+def head_after_a_named_inner_layer(x):
+    hidden = dense(x, 3, "a")
+    tf.identity(hidden, "output_of_the_encoder")
+    return dense(hidden, 3, "b")
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        logits_that_feed_only_an_accuracy,
+        trained_head_beside_an_unused_one,
+        deep_head_beside_a_shallow_one,
+        head_after_a_named_inner_layer,
+    ],
+)
+def test_structure_decides_with_or_without_signals(monkeypatch, build):
+    graph, output = built(build)
+    assert rank_outputs(graph).candidates[0] == output
+    monkeypatch.setattr(order, "SIGNALS", [])
+    assert rank_outputs(graph).candidates[0] == output
 
 
 def two_scopes(first_scope):

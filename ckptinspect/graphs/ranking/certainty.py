@@ -3,7 +3,7 @@
 from ckptinspect.graphs.ranking.candidates import Candidates, is_metric_step
 from ckptinspect.graphs.ranking.node_names import has_default_name, is_in_generator
 from ckptinspect.graphs.ranking.op_groups import DIFFERENCE_OPS, REDUCTION_OPS
-from ckptinspect.graphs.ranking.scores import ScoredOutput, op_and_name_score
+from ckptinspect.graphs.ranking.order import Node, RankedOutput, is_marked_as_output
 from ckptinspect.graphs.ranking.structure import ModelStructure
 
 # Losses are made of these at least as often as models end in them.
@@ -11,7 +11,7 @@ _AMBIGUOUS_OPS = REDUCTION_OPS | DIFFERENCE_OPS | {"Exp", "Mul", "RealDiv", "Sel
 _JOINING_OPS = frozenset({"Add", "AddV2", "AddN", "ConcatV2"})
 
 
-def clear_outputs(structure: ModelStructure, candidates: Candidates, ranked: list[ScoredOutput]) -> list[str]:
+def clear_outputs(structure: ModelStructure, candidates: Candidates, ranked: list[RankedOutput]) -> list[str]:
     """The best candidate and the outputs that are computed from it. Empty if there is any doubt."""
     if not ranked:
         return []
@@ -37,7 +37,7 @@ def _has_several_networks(structure: ModelStructure, candidates: Candidates) -> 
 
 
 def _is_further_output(
-    structure: ModelStructure, candidates: Candidates, best: ScoredOutput, output: ScoredOutput
+    structure: ModelStructure, candidates: Candidates, best: RankedOutput, output: RankedOutput
 ) -> bool:
     """Ends that no loss needs and no one named, short of the last layer, are a cell's state and the like."""
     flow = structure.flow
@@ -45,9 +45,9 @@ def _is_further_output(
         return False
     if output.name in best.upstream:
         return False
-    if output.is_deepest or output.name in candidates.loss_inputs:
+    if output.name in candidates.loss_inputs or output.depth >= best.depth:
         return True
-    if op_and_name_score(flow.graph, candidates, output.name) > 0:
+    if is_marked_as_output(Node(flow.graph, candidates, output.name)):
         return True
 
     # Layers of its own make it another head, unless training leaves them out.

@@ -16,6 +16,8 @@ _IGNORED_IN_NAMES = re.compile(r"_\d+$|V\d$|_")
 _OTHER_DEFAULT_NAMES = frozenset(
     {"truediv", "clipbyvalue", "stridedslice", "concat", "stack", "unstack", "embeddinglookup"}
 )
+# Names that TensorFlow's loops, conditions and RNNs give.
+_CONTROL_FLOW_NAME = re.compile(r"(?:Exit|Merge|transpose)(?:_\d+)?")
 
 
 def base_name(name: str) -> str:
@@ -37,6 +39,11 @@ def has_default_name(graph: Graph, name: str) -> bool:
     """Whether TensorFlow named the node, as with `dense/BiasAdd_1`, and not the model's author."""
     simplified = _simplify(base_name(name))
     return simplified == _simplify(graph.ops[name]) or simplified in _OTHER_DEFAULT_NAMES
+
+
+def has_custom_name(graph: Graph, name: str) -> bool:
+    """Whether the model's author chose the node's name."""
+    return not has_default_name(graph, name) and not _CONTROL_FLOW_NAME.fullmatch(base_name(name))
 
 
 def is_named_as_output(graph: Graph, name: str) -> bool:

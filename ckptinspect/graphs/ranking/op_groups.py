@@ -46,7 +46,7 @@ DIFFERENCE_OPS = frozenset({"Sub", "SquaredDifference"})
 COMPARISON_OPS = frozenset({"Equal", "NotEqual", "InTopK", "InTopKV2", "CTCLoss"})
 
 # The layers that do a network's work, as opposed to a bias, a scale or a normalization.
-MAIN_LAYER_OP_PREFIXES = ("MatMul", "Conv", "Depthwise")
+MAIN_LAYER_OP_PREFIXES = ("MatMul", "BatchMatMul", "Einsum", "Conv", "Depthwise", "BlockLSTM", "CudnnRNN")
 
 # The activations that a model usually ends in.
 ACTIVATION_OPS = frozenset({"Softmax", "LogSoftmax", "Sigmoid", "Tanh"})

@@ -6,7 +6,7 @@ from ckptinspect.graphs.nodes import Graph, attr
 from ckptinspect.graphs.ports import port
 from ckptinspect.graphs.ranking.data_flow import DataFlow, inside_loops, strictly_upstream, walk_forward
 from ckptinspect.graphs.ranking.loss import loss_nodes
-from ckptinspect.graphs.ranking.node_names import has_default_name, is_named_as_output
+from ckptinspect.graphs.ranking.node_names import has_custom_name, has_default_name, is_named_as_output
 from ckptinspect.graphs.ranking.op_groups import (
     ACTIVATION_OPS,
     AUXILIARY_OPS,
@@ -121,7 +121,11 @@ class _Trimmer:
         if graph.ops[name] not in _RESHAPING_OPS or not has_default_name(graph, name):
             return False
         sources = self.untrimmed_model.intersection(graph.producers[name])
-        return any(is_named_as_output(graph, source) for source in sources)
+        return any(is_named_as_output(graph, source) or self._only_gives_a_name(source) for source in sources)
+
+    def _only_gives_a_name(self, name: str) -> bool:
+        """An author adds a named Identity in order to fetch it later."""
+        return self.graph.ops[name] == "Identity" and has_custom_name(self.graph, name)
 
     def _prepares_loss(self, name: str, consumers: list[str]) -> bool:
         """Whether a node that feeds the loss is a step of that loss, and not the prediction."""
