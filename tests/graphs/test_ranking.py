@@ -52,7 +52,7 @@ def prediction_beside_a_score(x):
 
 
 def output_added_for_export(x):
-    return tf.identity(tf.nn.softmax(dense(x, 3, "a"), name="a/scores"), "detection_scores")
+    return tf.identity(tf.nn.softmax(dense(x, 3, "a"), name="a/probabilities"), "detection_scores")
 
 
 def head_with_a_custom_name(x):
@@ -138,6 +138,16 @@ def test_structure_decides_with_or_without_signals(monkeypatch, build):
     assert rank_outputs(graph).candidates[0] == output
     monkeypatch.setattr(order, "SIGNALS", [])
     assert rank_outputs(graph).candidates[0] == output
+
+
+def test_a_branch_that_is_also_combined_is_still_a_head():
+    def build(x):
+        boxes, scores = dense(x, 3, "a"), dense(x, 3, "b")
+        tf.identity(boxes * scores, "detections")
+        return tf.identity(boxes, "raw_detections")
+
+    graph, branch = built(build)
+    assert rank_outputs(graph).candidates[:2] == ["detections", branch]
 
 
 def two_scopes(first_scope):

@@ -93,8 +93,7 @@ def class_turned_into_its_name():
 
 
 def dropout_before_the_head():
-    with tf.name_scope("dropout"):
-        hidden = tf.nn.dropout(dense(data("x"), 3, "a"), 0.5)
+    hidden = tf.nn.dropout(dense(data("x"), 3, "a"), 0.5)
     output = dense(hidden, 3, "b")
     return output, tf.nn.sigmoid_cross_entropy_with_logits(data("t"), output)
 

@@ -30,7 +30,7 @@ class Candidates:
     Attributes:
         names: Every possible output, sorted by name.
         ends: Nodes that nothing in the model takes, except for a metric.
-        activations: The activations, with a softmax of several nodes represented by its last.
+        activations: The activations that no arithmetic follows. A softmax of several nodes is represented by its last.
         loss_inputs: Nodes that the loss takes.
         scope_exits: Activations, and nodes of a generator, that a node in another top-level scope takes.
         shared_layers: Last layers that are cut up or passed around, and so are what several uses have in common.
@@ -59,6 +59,7 @@ def find_candidates(structure: ModelStructure) -> Candidates:
     scope_exits = {name for name in model if _is_scope_exit(structure, name)}
     shared_layers = _shared_last_layers(structure) - final_steps
     subnetwork_outputs = _subnetwork_outputs(structure)
+    activations = structure.softmax.results.union(graph.named(ACTIVATION_OPS))
     named = {name for name in model if is_named_as_output(graph, name)}
 
     possible = final_steps | loss_inputs | scope_exits | shared_layers | subnetwork_outputs | named
@@ -66,7 +67,7 @@ def find_candidates(structure: ModelStructure) -> Candidates:
     return Candidates(
         names=sorted(name for name in possible if graph.ops[name] not in AUXILIARY_OPS),
         ends=ends,
-        activations=structure.softmax.results.union(graph.named(ACTIVATION_OPS)),
+        activations=activations & (final_steps | loss_inputs),
         loss_inputs=loss_inputs,
         scope_exits=scope_exits,
         shared_layers=shared_layers,

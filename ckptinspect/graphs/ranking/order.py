@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ckptinspect.graphs.nodes import VARIABLE_OPS, Graph
 from ckptinspect.graphs.ranking.candidates import Candidates, is_metric_step
-from ckptinspect.graphs.ranking.data_flow import DataFlow
+from ckptinspect.graphs.ranking.data_flow import DataFlow, strictly_upstream
 from ckptinspect.graphs.ranking.node_names import (
     OUTPUT_NAME,
     base_name,
@@ -82,7 +82,7 @@ class RankedOutput(NamedTuple):
 
     Attributes:
         is_trained: Whether training reaches all of its layers. True in a graph that does not train.
-        is_head: Whether it ends a network: no other candidate needs all of its layers and more.
+        is_head: Whether it ends a network, and is not an inner layer on the way to another candidate.
         depth: The number of layers before it.
         upstream: The node itself and all that it is computed from.
     """
@@ -123,12 +123,15 @@ def _places(flow: DataFlow, candidates: Candidates, names: list[str]) -> list[Ra
     upstream = {name: graph.upstream([name]) for name in names}
     layers = {name: upstream[name] & main_layers for name in names}
     trained = {name for name in names if layers[name].isdisjoint(untrained)}
+    last_layers = main_layers - strictly_upstream(graph, main_layers)
 
     places = []
     for name in names:
         rivals = trained if name in trained else names
         is_inner = any(layers[name] < layers[rival] for rival in rivals)
-        is_head = not is_inner or name in candidates.subnetwork_outputs
+        # One of several branches that are also combined, such as the raw boxes of a detector.
+        ends_a_branch = name in candidates.ends and not last_layers.isdisjoint(layers[name])
+        is_head = not is_inner or ends_a_branch or name in candidates.subnetwork_outputs
         depth = len(upstream[name] & flow.layers)
         places.append(RankedOutput(name, name in trained, is_head, depth, upstream[name]))
     return places

@@ -49,6 +49,15 @@ def model_structure(graph: Graph) -> ModelStructure:
     return _Trimmer(flow, loss_nodes(flow)).trim()
 
 
+def _merges_into_the_batch(graph: Graph, reshape: str) -> bool:
+    """Whether a reshape makes a row of each time step or pixel, which is how a loss wants them."""
+    before = port(graph, graph.nodes[reshape].input[0]).shape
+    after = port(graph, reshape).shape
+    if not before or not after or len(after) != 2 or before[-1] != after[-1]:
+        return False
+    return any(length != 1 for length in before[1:-1])
+
+
 class _Trimmer:
     """Removes nodes from the end of the model, one at a time, until what is left ends in possible outputs."""
 
@@ -152,7 +161,7 @@ class _Trimmer:
         if op in ("Add", "AddV2", "Sub"):
             return consumer_ops <= _LOSS_OPS_AFTER_A_SUM
         if op == "Reshape":
-            return consumer_ops <= _LOSS_OPS_AFTER_A_RESHAPE
+            return consumer_ops <= _LOSS_OPS_AFTER_A_RESHAPE or _merges_into_the_batch(graph, name)
         if op == "StridedSlice":  # one that picks the last step of a sequence is the prediction
             return not attr(graph.nodes[name], "shrink_axis_mask").i
         if op == "Mul":  # by a one-hot choice, or a mask
