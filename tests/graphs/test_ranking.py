@@ -10,7 +10,6 @@ from ckptinspect.protos.tensorflow_pb2 import MetaGraphDef
 from fixtures.make import dense, tf1_graph, v1
 
 
-
 def placeholder():
     return v1.placeholder(tf.float32, [None, 3])
 
@@ -77,6 +76,13 @@ def trained_head_beside_an_unused_one(x):
     return output
 
 
+def trained_copy_beside_an_unused_one(x):
+    dense(x, 3, "a")
+    output = dense(x, 3, "a", reuse=True)
+    train(v1.losses.mean_squared_error(placeholder(), output))
+    return output
+
+
 def layer_that_is_cut_up_for_the_loss(x):
     labels = placeholder()
     grid = dense(x, 3, "a")
@@ -104,6 +110,7 @@ MODEL_FOR_SIGNAL = {
     "named end": head_with_a_custom_name,
     "output scope": head_in_an_output_scope,
     "end": last_step_of_postprocessing,
+    "loss input": trained_copy_beside_an_unused_one,
     "shared layer": layer_that_is_cut_up_for_the_loss,
     "subnetwork output": actor_with_a_critic,
 }

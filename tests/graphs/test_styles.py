@@ -105,6 +105,30 @@ def matrix_factorization():
     return rating, tf.square(rating - data("t", (None,))) + tf.nn.l2_loss(user) + tf.nn.l2_loss(item)
 
 
+def q_learning_with_a_target_network():
+    values = dense(data("x"), 3, "a")
+    target = tf.stop_gradient(data("r", (None,)) + 0.9 * tf.reduce_max(dense(data("next"), 3, "b"), 1))
+    return values, tf.square(target - tf.reduce_sum(values * tf.one_hot(data("a", (None,), tf.int32), 3), 1))
+
+
+def distillation():
+    x = data("x")
+    teacher = tf.stop_gradient(tf.nn.softmax(dense(dense(x, 3, "a"), 3, "b")))
+    student = dense(x, 3, "c")
+    return student, tf.nn.softmax_cross_entropy_with_logits(teacher, student)
+
+
+def focal_loss():
+    output, labels = tf.sigmoid(dense(data("x"), 3, "a")), data("t")
+    missed = labels * tf.pow(1 - output, 2.0) * tf.math.log(output)
+    return output, -missed - (1 - labels) * tf.pow(output, 2.0) * tf.math.log(1 - output)
+
+
+def image_losses():
+    output = convolution(data("x", (None, 16, 16, 3)))
+    return output, tf.image.total_variation(output) - tf.image.ssim(output, data("t", (None, 16, 16, 3)), 1.0)
+
+
 def summary_of(build, folder):
     with tf1_graph():
         output, loss = build()
@@ -129,6 +153,10 @@ def summary_of(build, folder):
         class_turned_into_its_name,
         dropout_before_the_head,
         matrix_factorization,
+        q_learning_with_a_target_network,
+        distillation,
+        focal_loss,
+        image_losses,
     ],
 )
 def test_the_output_and_only_its_input_are_found(tmp_path, build):
@@ -150,6 +178,14 @@ def test_two_heads_are_listed_first_and_neither_is_chosen(tmp_path):
     summary, _ = summary_of(actor_and_critic, tmp_path)
     assert {port.name for port in summary.outputs[:2]} == {"action", "value"}
     assert ([port.name for port in summary.inputs], summary.chosen) == (["x"], [])
+
+
+def test_a_node_that_may_need_the_labels_is_not_chosen(tmp_path):
+    def build():
+        joined = tf.concat([dense(data("x"), 3, "a"), data("t")], 1)
+        return joined, tf.nn.softmax_cross_entropy_with_logits(tf.ones([1, 6]), tf.nn.elu(tf.tanh(joined)))
+
+    assert summary_of(build, tmp_path)[0].chosen == []
 
 
 def save_with_signatures(folder, keys):

@@ -27,6 +27,8 @@ def clear_outputs(structure: ModelStructure, candidates: Candidates, ranked: lis
     for name in candidates.loss_inputs.intersection(names):
         if _may_be_part_of_the_loss(structure, name) or _may_be_unfinished(structure, name):
             return []
+        if name not in candidates.activations and _may_need_labels(structure, name):
+            return []
     return names
 
 
@@ -64,6 +66,20 @@ def _may_be_part_of_the_loss(structure: ModelStructure, name: str) -> bool:
         return False
     consumers = structure.loss.intersection(graph.consumers[name])
     return not any(graph.ops[consumer] in DIFFERENCE_OPS or _is_loss_function(consumer) for consumer in consumers)
+
+
+def _may_need_labels(structure: ModelStructure, name: str) -> bool:
+    """An input that passes through no layer on its way to an unnamed node may be a mask, or may be the labels."""
+    flow = structure.flow
+    graph = flow.graph
+    if not has_default_name(graph, name):
+        return False
+    needed = graph.upstream([name])
+    before_layers = graph.upstream(needed & flow.layers)
+    return any(
+        not needed.isdisjoint(consumers) and before_layers.isdisjoint(consumers)
+        for consumers in flow.input_consumers.values()
+    )
 
 
 def _is_loss_function(name: str) -> bool:

@@ -24,7 +24,8 @@ _LOSS_ARITHMETIC_OPS = (
 )
 _LOSS_NAME = re.compile(
     r"(?i)(?:^|[/_])"
-    r"(?:loss(?:es)?|cost|xent|\w*cross_?entropy\w*|accuracy|metrics?|regulariz\w+|zero_fraction|summaries)"
+    r"(?:loss(?:es)?|cost|xent|\w*cross_?entropy\w*|accuracy|metrics?|regulariz\w+|zero_fraction|summaries"
+    r"|ssim|psnr|total_variation)"
     r"(?:$|[/_])"
 )
 # These losses have weights of their own.

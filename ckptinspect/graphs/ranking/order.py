@@ -73,6 +73,7 @@ SIGNALS = (
     Signal("named end", _is_named_end),
     Signal("activation", lambda node: node.name in node.candidates.activations),
     Signal("end", lambda node: node.name in node.candidates.ends),
+    Signal("loss input", lambda node: node.name in node.candidates.loss_inputs),
     Signal("output scope", _is_in_output_scope),
 )
 

@@ -84,6 +84,8 @@ class _Trimmer:
         loss = set(self.untrimmed_loss)
         side_effects = set(self.flow.side_effects)
 
+        targets = set(graph.named({"StopGradient"}))
+
         def is_relevant(consumer: str) -> bool:
             # Gradients take nearly every node, so they say nothing about its purpose.
             return consumer not in self.flow.training_only or consumer in side_effects or consumer in loss
@@ -106,7 +108,10 @@ class _Trimmer:
                 or self._reshapes_a_named_output(name, consumers)
             )
             feeds_loss = not loss.isdisjoint(consumers)
-            if feeds_loss and (is_loose_end or self._prepares_loss(name, consumers)):
+            if feeds_loss and self._prepares_targets(name, consumers, targets):
+                targets.add(name)
+                loss.add(name)
+            elif feeds_loss and (is_loose_end or self._prepares_loss(name, consumers)):
                 loss.add(name)
             elif is_loose_end:
                 side_effects.add(name)
@@ -121,6 +126,11 @@ class _Trimmer:
         if name in self.activations or name in self.flow.layers:
             return False
         return bool(consumers) and side_effects.issuperset(consumers)
+
+    def _prepares_targets(self, name: str, consumers: list[str], targets: set[str]) -> bool:
+        """What reaches the loss only past a StopGradient stands in for labels, as a teacher or target network does."""
+        takers = {consumer for consumer in consumers if self.graph.ops[consumer] not in SHAPE_OPS}
+        return bool(takers) and takers <= targets and not has_custom_name(self.graph, name)
 
     def _reshapes_a_named_output(self, name: str, consumers: list[str]) -> bool:
         """Whether a node only hands an output to the training code, in the shape that this needs."""
@@ -157,6 +167,8 @@ class _Trimmer:
         producers = graph.producers[name]
         consumer_ops = {graph.ops[consumer] for consumer in consumers}
         if op in LOSS_STEP_OPS or op == "Unpack":
+            return True
+        if op == "Sub" and not self.activations.isdisjoint(producers[1:]):  # as in `1 - probability`
             return True
         if op in ("Add", "AddV2", "Sub"):
             return consumer_ops <= _LOSS_OPS_AFTER_A_SUM
