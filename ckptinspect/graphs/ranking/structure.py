@@ -49,6 +49,20 @@ def model_structure(graph: Graph) -> ModelStructure:
     return _Trimmer(flow, loss_nodes(flow)).trim()
 
 
+def _computed_targets(flow: DataFlow, loss: set[str]) -> set[str]:
+    """What is used only past a StopGradient. Before a loss it stands in for labels, as a teacher network does."""
+    graph = flow.graph
+    targets = flow.forward_pass.intersection(graph.named({"StopGradient"}))
+    pending = list(targets)
+    while pending:
+        for name in flow.forward_pass.intersection(graph.producers[pending.pop()]) - targets:
+            may_be_fetched = has_custom_name(graph, name) and name not in loss
+            if not may_be_fetched and targets.issuperset(flow.value_consumers(name)):
+                targets.add(name)
+                pending.append(name)
+    return targets
+
+
 def _merges_into_the_batch(graph: Graph, reshape: str) -> bool:
     """Whether a reshape makes a row of each time step or pixel, which is how a loss wants them."""
     before = port(graph, graph.nodes[reshape].input[0]).shape
@@ -84,7 +98,7 @@ class _Trimmer:
         loss = set(self.untrimmed_loss)
         side_effects = set(self.flow.side_effects)
 
-        targets = set(graph.named({"StopGradient"}))
+        targets = _computed_targets(self.flow, loss)
 
         def is_relevant(consumer: str) -> bool:
             # Gradients take nearly every node, so they say nothing about its purpose.
@@ -108,10 +122,7 @@ class _Trimmer:
                 or self._reshapes_a_named_output(name, consumers)
             )
             feeds_loss = not loss.isdisjoint(consumers)
-            if feeds_loss and self._prepares_targets(name, consumers, targets):
-                targets.add(name)
-                loss.add(name)
-            elif feeds_loss and (is_loose_end or self._prepares_loss(name, consumers)):
+            if feeds_loss and (is_loose_end or name in targets or self._prepares_loss(name, consumers)):
                 loss.add(name)
             elif is_loose_end:
                 side_effects.add(name)
@@ -126,11 +137,6 @@ class _Trimmer:
         if name in self.activations or name in self.flow.layers:
             return False
         return bool(consumers) and side_effects.issuperset(consumers)
-
-    def _prepares_targets(self, name: str, consumers: list[str], targets: set[str]) -> bool:
-        """What reaches the loss only past a StopGradient stands in for labels, as a teacher or target network does."""
-        takers = {consumer for consumer in consumers if self.graph.ops[consumer] not in SHAPE_OPS}
-        return bool(takers) and takers <= targets and not has_custom_name(self.graph, name)
 
     def _reshapes_a_named_output(self, name: str, consumers: list[str]) -> bool:
         """Whether a node only hands an output to the training code, in the shape that this needs."""
