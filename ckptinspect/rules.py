@@ -33,16 +33,17 @@ class Rule(StrEnum):
     UNREADABLE = "unreadable", Severity.ERROR, "The checkpoint could not be checked."
     DAMAGED_INDEX = "damaged-index", Severity.ERROR, "The index or header is damaged."
     DAMAGED_FILE = "damaged-file", Severity.ERROR, "A zip or HDF5 file is damaged."
-    DAMAGED_GRAPH = "damaged-graph", Severity.ERROR, "The graph does not parse."
+    DAMAGED_GRAPH = "damaged-graph", Severity.ERROR, "The graph does not parse, or fails its checksum."
     DAMAGED_TENSOR = "damaged-tensor", Severity.ERROR, "A tensor fails its checksum."
     BAD_ENTRY = "bad-entry", Severity.ERROR, "An entry overlaps another, or does not fit its shape."
     MISSING_SHARD = "missing-shard", Severity.ERROR, "A data file is missing."
-    MISSING_ASSET = "missing-asset", Severity.ERROR, "A file that a SavedModel names is missing."
+    MISSING_ASSET = "missing-asset", Severity.ERROR, "A file that the model needs is missing."
     SHORT_SHARD = "short-shard", Severity.ERROR, "A download or copy stopped early."
     MISMATCHED_SHARD = "mismatched-shard", Severity.ERROR, "The index and a shard come from different saves."
     LFS_POINTER = "lfs-pointer", Severity.ERROR, "A Git LFS pointer stands in for a file."
     UNFINISHED_SAVE = "unfinished-save", Severity.ERROR, "The save never finished."
     EXTRA_BYTES = "extra-bytes", Severity.ERROR, "A shard is longer than its index says."
+    WINDOWS_SEPARATORS = "windows-separators", Severity.ERROR, "HDF5 groups are named with backslashes."
 
     # The tensors and their values
     NON_FINITE = "non-finite", Severity.ERROR, "A tensor holds NaN or Inf."
@@ -56,6 +57,7 @@ class Rule(StrEnum):
     STALE_BATCH_NORM = "stale-batch-norm", Severity.WARNING, "Batch-norm statistics were never updated."
     CONSTANT_WEIGHTS = "constant-weights", Severity.WARNING, "A weight matrix is all one value."
     STALE_STATE = "stale-state", Severity.WARNING, "The state file does not lead to the checkpoint."
+    WRONG_SUFFIX = "wrong-suffix", Severity.WARNING, "Keras refuses the file under this name."
     FLOAT64_WEIGHTS = "float64-weights", Severity.NOTE, "Weights are float64."
     FLOAT16_OVERFLOW = "float16-overflow", Severity.NOTE, "Values lie beyond the range of float16."
     DUPLICATE_TENSOR = "duplicate-tensor", Severity.NOTE, "A large tensor is stored twice."
@@ -81,7 +83,7 @@ class Rule(StrEnum):
 
     # The code that loading would run
     LAMBDA_LAYER = "lambda-layer", Severity.WARNING, "A Keras Lambda layer carries code."
-    OUTSIDE_REFERENCE = "outside-reference", Severity.WARNING, "A config module or an HDF5 link leads outside the file."
+    OUTSIDE_REFERENCE = "outside-reference", Severity.WARNING, "A config or an HDF5 link leads outside the file."
 
 
 # The rules of `verify`.

@@ -51,6 +51,19 @@ def outside_module(context: Context) -> Iterator[Hits | Skip]:
 
 
 @check(Rule.OUTSIDE_REFERENCE)
+def outside_saved_model(context: Context) -> Iterator[Hits]:
+    hits = []
+    for found in _serialized_objects(context):
+        config = found.get("config")
+        if found.get("class_name") == "TFSMLayer" and isinstance(config, dict):
+            name = str(config.get("name") or "TFSMLayer")
+            hits.append(Hit(name, f"{name} ({config.get('filepath')})"))
+    sentence = "Loading runs a SavedModel from outside the file for {count}"
+    fix = "Ship that SavedModel too, and load it only if you trust it."
+    yield listed(sentence, "TFSMLayer", dict.fromkeys(hits), fix)
+
+
+@check(Rule.OUTSIDE_REFERENCE)
 def outside_link(context: Context) -> Iterator[Hits]:
     problems = [problem for problem in context.source.problems if problem.rule is Rule.OUTSIDE_REFERENCE]
     hits = [Hit(name, name) for problem in problems for name in problem.variables]

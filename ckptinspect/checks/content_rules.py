@@ -8,20 +8,30 @@ from ckptinspect.model.roles import OPTIMIZER_ROLES, Role
 from ckptinspect.rules import STALE_STATE_PROBLEMS, Rule
 from ckptinspect.text import format_bytes
 
+# Less optimizer state than this is not worth a warning, if it is only scalars or a small share of the whole.
+_FEW_BYTES = 1024
+_SMALL_SHARE = 0.01
+
 
 @check(Rule.OPTIMIZER_STATE)
 def optimizer_state(context: Context) -> Iterator[Hits]:
     checkpoint = context.checkpoint
     table = context.source.entries
+    state = checkpoint.with_role(*OPTIMIZER_ROLES)
+    whole = checkpoint.bytes_of(range(len(table))) or 1
+    state_bytes = sum(table.size(variable.name) for variable in state)
+    has_slots = any(variable.shape for variable in state)
+    if state_bytes < _FEW_BYTES and (not has_slots or state_bytes < whole * _SMALL_SHARE):
+        return
 
     def describe(hits: Sequence[Hit]) -> str:
         size = sum([table.size(hit.name) for hit in hits])
-        share = size / (checkpoint.bytes_of(range(len(table))) or 1)
+        share = size / whole
         return (
             f"Optimizer state takes {format_bytes(size)} ({size:,} bytes, {share:.0%}), which inference does not need."
         )
 
-    hits = [Hit(variable.name, variable.label) for variable in checkpoint.with_role(*OPTIMIZER_ROLES)]
+    hits = [Hit(variable.name, variable.label) for variable in state]
     yield Hits(hits, describe, context.command("strip", "-o OUT"))
 
 
@@ -36,6 +46,13 @@ def averaged_weights(context: Context) -> Iterator[Hits]:
 def stale_state(context: Context) -> Iterator[Hits]:
     for problem in context.source.problems:
         if problem.rule in STALE_STATE_PROBLEMS:
+            yield single(problem.message, problem.fix)
+
+
+@check(Rule.WRONG_SUFFIX)
+def wrong_suffix(context: Context) -> Iterator[Hits]:
+    for problem in context.source.problems:
+        if problem.rule is Rule.WRONG_SUFFIX:
             yield single(problem.message, problem.fix)
 
 

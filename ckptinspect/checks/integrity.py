@@ -17,16 +17,19 @@ _MOST_ALIKE = 4
 def check_integrity(source: Source, damage: Mapping[str, str] | None) -> Iterator[tuple[Rule, Hits | Skip]]:
     """`damage` has the error of each tensor that failed to read, and is None if no values were read."""
     problems_by_rule: dict[Rule, list[Problem]] = defaultdict(list)
+    unseen = []
     for problem in _problems(source, damage):
-        problems_by_rule[Rule(problem.rule)].append(problem)
+        if problem.rule is Caveat.UNSEEN_GRAPH:
+            unseen.append(problem)
+        else:
+            problems_by_rule[Rule(problem.rule)].append(problem)
     for rule, problems in problems_by_rule.items():
         for problem in _folded(problems):
             yield rule, _as_hits(problem)
     if source.checksums and damage is None:
         yield Rule.DAMAGED_TENSOR, Skip("--quick reads no values.")
-    for problem in source.problems:
-        if problem.rule is Caveat.UNSEEN_GRAPH:
-            yield Rule.DAMAGED_GRAPH, Skip(problem.message)
+    for problem in unseen:
+        yield Rule.DAMAGED_GRAPH, Skip(problem.message)
 
 
 def _problems(source: Source, damage: Mapping[str, str] | None) -> Iterator[Problem]:
@@ -35,12 +38,14 @@ def _problems(source: Source, damage: Mapping[str, str] | None) -> Iterator[Prob
     for problem in source.problems:
         # The diagnosis below says more about a damaged tensor.
         is_diagnosed = damage is not None and not damage.keys().isdisjoint(problem.variables)
-        if problem.rule in INTEGRITY_RULES and not is_diagnosed:
+        is_reported = problem.rule in INTEGRITY_RULES or problem.rule is Caveat.UNSEEN_GRAPH
+        if is_reported and not is_diagnosed:
             yield problem
     yield from source.check_layout()
     if damage is not None:
         yield from source.diagnose(damage)
         yield from source.check_container()
+        yield from source.check_graph()
 
 
 def _folded(problems: list[Problem]) -> list[Problem]:

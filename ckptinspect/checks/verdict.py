@@ -11,7 +11,7 @@ from ckptinspect.model.source import Source
 from ckptinspect.rules import INTEGRITY_RULES, STALE_STATE_PROBLEMS, Rule, Severity
 
 # The problems that `audit` reports as findings, and so does not repeat as warnings.
-_AUDITED_PROBLEMS = INTEGRITY_RULES | STALE_STATE_PROBLEMS | {Rule.OUTSIDE_REFERENCE}
+_AUDITED_PROBLEMS = INTEGRITY_RULES | STALE_STATE_PROBLEMS | {Rule.OUTSIDE_REFERENCE, Rule.WRONG_SUFFIX}
 
 
 def verdict(

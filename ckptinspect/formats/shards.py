@@ -2,20 +2,26 @@
 
 import json
 import re
+from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from ckptinspect.errors import COPY_AGAIN, DamagedError
+from ckptinspect.errors import COPY_AGAIN, DamagedError, ForeignError
 from ckptinspect.formats.finder import Claim, Finder, Members
+from ckptinspect.formats.probe import Probe
 from ckptinspect.model.disk import Part
 from ckptinspect.model.problem import Problem
 from ckptinspect.model.source import Source
 from ckptinspect.rules import Rule
 from ckptinspect.storage.lfs import refuse_lfs_pointer
 from ckptinspect.storage.location import Location
-from ckptinspect.text import decode_text, format_bytes, plural
+from ckptinspect.text import decode_text, format_bytes, plural, some_of
 
 # For `Probe.text_has`.
 WEIGHT_MAP_START = r'(?s)\A\s*\{.*"weight_map"\s*:\s*\{'
+SAME_SAVE = "Copy the index and all its shards again, from one save."
+# By a pattern for the suffix of the shards.
+_FOREIGN_SHARDS = {"bin|pt|pth": "PyTorch", "msgpack": "Flax", "pdparams": "Paddle"}
 
 
 def shard_problem(shard: Location, needed: int | None = None, lost: Sequence[str] = ()) -> Problem:
@@ -33,30 +39,51 @@ def shard_problem(shard: Location, needed: int | None = None, lost: Sequence[str
     return Problem(Rule.SHORT_SHARD, message, tuple(lost), "The download or copy stopped early; run it again.")
 
 
-def read_shard_index(source: Source, index: Location) -> list[Location]:
+class IndexedShard(NamedTuple):
+    """`names` are the tensors or groups that the index places in it."""
+
+    file: Location
+    names: list[str]
+
+
+def read_shard_index(source: Source, index: Location) -> list[IndexedShard]:
     """The shards that are present. The index joins the source's files, and absent shards its problems."""
     source.add_file(index, Part.INDEX)
     present = []
-    for name in _shard_names(index):
+    for name, contents in sorted(_names_by_shard(index).items()):
         shard = index.sibling(name)
         if shard.is_file():
-            present.append(shard)
+            present.append(IndexedShard(shard, contents))
         else:
             source.problems.append(shard_problem(shard))
     return present
 
 
-def _shard_names(index: Location) -> list[str]:
-    names: set[str] = set()
+def mismatch_problem(shard: Location, lacking: Sequence[str]) -> Problem:
+    message = f"{shard} lacks {some_of(lacking)}, which the index places in it."
+    return Problem(Rule.MISMATCHED_SHARD, message, tuple(lacking), SAME_SAVE)
+
+
+def refuse_foreign_index(probe: Probe) -> None:
+    """Other frameworks tie their shards together with the same kind of index."""
+    for ending, framework in _FOREIGN_SHARDS.items():
+        if probe.text_has(WEIGHT_MAP_START + rf'\s*"[^"]*"\s*:\s*"[^"]*\.(?:{ending})"'):
+            cause = f"is the index of a {framework} model, not TensorFlow's or Keras's"
+            raise ForeignError(cause, framework, where=probe.location, hint="Save the model as safetensors.")
+
+
+def _names_by_shard(index: Location) -> dict[str, list[str]]:
+    names = defaultdict(list)
     try:
-        for shards in json.loads(decode_text(index.read()))["weight_map"].values():
-            names.update([shards] if isinstance(shards, str) else shards)
-        elsewhere = [name for name in names if re.search(r"[/\\:]|\A\.{0,2}\Z", name)]
+        for name, shards in json.loads(decode_text(index.read()))["weight_map"].items():
+            for shard in [shards] if isinstance(shards, str) else shards:
+                names[shard].append(name)
+        elsewhere = [shard for shard in names if re.search(r"[/\\:]|\A\.{0,2}\Z", shard)]
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise DamagedError("its weight_map does not parse", Rule.DAMAGED_INDEX, where=index, hint=COPY_AGAIN) from None
     if elsewhere:
         raise DamagedError(f"names the shard '{elsewhere[0]}', which is not beside it", Rule.DAMAGED_INDEX, where=index)
-    return sorted(names)
+    return names
 
 
 class ShardFinder(Finder):

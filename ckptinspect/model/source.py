@@ -199,6 +199,10 @@ class Source:
         """Faults in the checksums that reading every tensor does not check."""
         return iter(())
 
+    def check_graph(self) -> Iterator[Problem]:
+        """Faults in the checksum of its graph. `Caveat.UNSEEN_GRAPH` stands for one that cannot be checked."""
+        return iter(())
+
     def diagnose(self, damaged: Mapping[str, str]) -> Iterator[Problem]:
         """Why these tensors failed to read. Each comes with the message of its error."""
         for name, message in damaged.items():

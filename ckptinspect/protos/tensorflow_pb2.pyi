@@ -1319,13 +1319,17 @@ class SavedUserObject(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     IDENTIFIER_FIELD_NUMBER: builtins.int
+    METADATA_FIELD_NUMBER: builtins.int
     identifier: builtins.str
+    metadata: builtins.bytes
+    """A Keras object's config, up to TensorFlow 2.4. Bytes, so that a graph is never refused over its encoding."""
     def __init__(
         self,
         *,
         identifier: builtins.str = ...,
+        metadata: builtins.bytes = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["identifier", b"identifier"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["identifier", b"identifier", "metadata", b"metadata"]) -> None: ...
 
 global___SavedUserObject = SavedUserObject
 
@@ -1559,19 +1563,44 @@ class SavedModel(google.protobuf.message.Message):
 global___SavedModel = SavedModel
 
 @typing.final
+class FingerprintDef(google.protobuf.message.Message):
+    """fingerprint.pb: tensorflow/core/protobuf/fingerprint.proto"""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SAVED_MODEL_CHECKSUM_FIELD_NUMBER: builtins.int
+    VERSION_FIELD_NUMBER: builtins.int
+    saved_model_checksum: builtins.int
+    @property
+    def version(self) -> global___VersionDef: ...
+    def __init__(
+        self,
+        *,
+        saved_model_checksum: builtins.int = ...,
+        version: global___VersionDef | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["version", b"version"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["saved_model_checksum", b"saved_model_checksum", "version", b"version"]) -> None: ...
+
+global___FingerprintDef = FingerprintDef
+
+@typing.final
 class KerasObject(google.protobuf.message.Message):
     """Keras 2's keras_metadata.pb: tf_keras/protobuf/saved_metadata.proto"""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    NODE_ID_FIELD_NUMBER: builtins.int
     METADATA_FIELD_NUMBER: builtins.int
+    node_id: builtins.int
     metadata: builtins.str
     def __init__(
         self,
         *,
+        node_id: builtins.int = ...,
         metadata: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["metadata", b"metadata"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["metadata", b"metadata", "node_id", b"node_id"]) -> None: ...
 
 global___KerasObject = KerasObject
 

@@ -6,11 +6,12 @@ import json
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ckptinspect.errors import DamagedError, damage_in
-from ckptinspect.formats.shards import read_shard_index, shard_problem
+from ckptinspect.errors import COPY_AGAIN, DamagedError, damage_in
+from ckptinspect.formats.shards import IndexedShard, mismatch_problem, read_shard_index, shard_problem
 from ckptinspect.model import dtypes
 from ckptinspect.model.disk import Part
 from ckptinspect.model.dtypes import DType, Kind, Shape
+from ckptinspect.model.problem import Problem
 from ckptinspect.model.source import Source
 from ckptinspect.model.table import TensorType
 from ckptinspect.rules import Rule
@@ -107,6 +108,22 @@ def encode_header(rows: Iterable[HeaderRow], metadata: Metadata | None) -> bytes
     return len(text).to_bytes(_LENGTH_BYTES, "little") + text
 
 
+def _check_header(shard: Location, header: Header, data_bytes: int) -> Iterator[Problem]:
+    """What we can read past, and the safetensors library refuses."""
+    end = 0
+    for row in sorted(header.rows, key=lambda row: row.offset):
+        if row.offset > end:
+            message = f"{shard} has {row.offset - end:,} unused bytes before {row.name}, so it will not load."
+            yield Problem(Rule.BAD_ENTRY, message, (row.name,), "Save it again.")
+        end = max(end, row.offset + row.size)
+    if data_bytes > end:
+        message = f"{shard} is {data_bytes - end:,} bytes longer than its header says, so it will not load."
+        yield Problem(Rule.EXTRA_BYTES, message, fix=COPY_AGAIN)
+    if not all(isinstance(value, str) for value in (header.metadata or {}).values()):
+        message = f"{shard} has metadata that is not text, so it will not load."
+        yield Problem(Rule.DAMAGED_INDEX, message, fix="Save it again, with strings as the metadata's values.")
+
+
 class _Stored(NamedTuple):
     type: TensorType
     file: int
@@ -137,17 +154,22 @@ class SafetensorsSource(Source):
         self.metadata: dict[str, Metadata | None] = {}
         # The tensors of types that we do not know, which can still be copied.
         self.unfamiliar: dict[str, UnfamiliarTensor] = {}
-        shards = [location]
+        self._layout_problems: list[Problem] = []
+        shards = [IndexedShard(location, [])]
         if is_index:
             self.description = "safetensors, sharded"
+            self.loader = "safetensors.safe_open, given each shard"
             shards = read_shard_index(self, location)
         tensors: dict[str, _Stored] = {}
-        for shard in shards:
+        for shard, names in shards:
             self.add_file(shard, Part.DATA)
             refuse_lfs_pointer(shard)
             with damage_in(shard, Rule.DAMAGED_INDEX):
-                self._read_header(shard, tensors)
-        shard_names = [shard.name for shard in shards]
+                held = self._read_header(shard, tensors)
+            lacking = [name for name in names if name not in held]
+            if lacking:
+                self.problems.append(mismatch_problem(shard, lacking))
+        shard_names = [shard.file.name for shard in shards]
         with damage_in(location, Rule.DAMAGED_INDEX):
             for name in sorted(tensors):
                 tensor_type, file, offset, size = tensors[name]
@@ -162,8 +184,8 @@ class SafetensorsSource(Source):
                     plain=tensor_type.bytes is not None,
                 )
 
-    def _read_header(self, shard: Location, tensors: dict[str, _Stored]) -> None:
-        """Add the shard's tensors to `tensors`."""
+    def _read_header(self, shard: Location, tensors: dict[str, _Stored]) -> set[str]:
+        """Add the shard's tensors to `tensors`, and return their names."""
         file = self.entries.add_file(shard)
         length = int.from_bytes(shard.read(0, _LENGTH_BYTES), "little")
         rows, metadata = decode_header(shard.read(_LENGTH_BYTES, min(length, _LARGEST_HEADER_BYTES)))
@@ -183,6 +205,12 @@ class SafetensorsSource(Source):
         lost = [row.name for row in rows if row.offset + row.size > data_bytes]
         if lost:
             self.add_loss(shard_problem(shard, data_start + max(row.offset + row.size for row in rows), lost))
+        self._layout_problems += _check_header(shard, Header(rows, metadata), data_bytes)
+        return {row.name for row in rows}
+
+    def check_layout(self) -> Iterator[Problem]:
+        yield from super().check_layout()
+        yield from self._layout_problems
 
     def unfamiliar_chunks(self, name: str) -> Iterator[bytes]:
         self.require_readable(name)

@@ -9,7 +9,7 @@ from ckptinspect.formats.base import Format
 from ckptinspect.formats.keras.names import ARCHIVE_NAME, LEGACY_NAME, WEIGHTS_MEMBER, WEIGHTS_NAME
 from ckptinspect.formats.keras.preset_finder import WeightsFinder
 from ckptinspect.formats.probe import Probe
-from ckptinspect.formats.shards import WEIGHT_MAP_START
+from ckptinspect.formats.shards import WEIGHT_MAP_START, refuse_foreign_index
 from ckptinspect.formats.writers import Rewriter
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.storage.location import Location
@@ -30,7 +30,10 @@ def _is_weights(probe: Probe) -> bool:
     if _is_hdf5(probe):
         return probe.location.name.endswith(".weights.h5")
     # Only JSON is worth decoding. UTF-16 has a zero after the brace, or before it.
-    return b"{" in probe.head[:64] and probe.text_has(WEIGHT_MAP_START + r'(?![^}]*?\.safetensors")')
+    if b"{" not in probe.head[:64]:
+        return False
+    refuse_foreign_index(probe)
+    return probe.text_has(WEIGHT_MAP_START + r'(?![^}]*?\.safetensors")')
 
 
 def _open_archive(file: Location) -> KerasSource:

@@ -42,7 +42,7 @@ def assets_by_name(folder: Location, config: Any, groups: Iterable[str]) -> Name
     inner_files = _vocabularies(folder, [f"{path}/_lookup_layer" for path in lookups])
     objects = list(objects_in(config))
     has_custom_class = any(not _KERAS_MODULE.match(str(item.get("module", "keras"))) for item in objects)
-    expected = sum(map(_saves_a_vocabulary, objects))
+    expected = sum(map(saves_a_vocabulary, objects))
     return NamedAssets(files + inner_files, are_all=bool(objects) and not has_custom_class and len(files) >= expected)
 
 
@@ -56,6 +56,6 @@ def _is_lookup_group(path: str) -> bool:
     return is_plain_path and _LOOKUP_GROUP.search(path) is not None
 
 
-def _saves_a_vocabulary(layer: dict[str, Any]) -> bool:
+def saves_a_vocabulary(layer: dict[str, Any]) -> bool:
     """A vocabulary that was given as a list is in the config."""
     return class_of(layer) in _LOOKUP_CLASSES and not isinstance(settings(layer).get("vocabulary"), list | dict)

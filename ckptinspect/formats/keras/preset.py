@@ -12,7 +12,6 @@ from ckptinspect.formats.keras.names import CONFIG_MEMBER, METADATA_MEMBER, TASK
 from ckptinspect.formats.keras.preset_finder import CONFIGS, SHARD_INDEX, TASK_WEIGHTS
 from ckptinspect.formats.keras.source import KerasSource
 from ckptinspect.formats.other_files import count_other_files
-from ckptinspect.formats.shards import read_shard_index
 from ckptinspect.model.disk import Part
 from ckptinspect.model.problem import Problem
 from ckptinspect.rules import Rule
@@ -52,9 +51,7 @@ class PresetSource(KerasSource):
         if single.is_file():
             self._add_store(single)
         elif index.is_file():
-            self.index = index
-            for shard in read_shard_index(self, index):
-                self._add_store(shard)
+            self._add_shards(index)
         else:
             single.confirm_absent()
             cause = f"the preset lacks its backbone, {WEIGHTS_MEMBER}"

@@ -16,7 +16,9 @@ from ckptinspect.formats.keras.hdf5 import Hdf5File
 from ckptinspect.formats.keras.names import CONFIG_MEMBER, WEIGHTS_MEMBER
 from ckptinspect.formats.keras.preset import PresetSource
 from ckptinspect.formats.keras.preset_finder import SHARD_INDEX, TASK_WEIGHTS, is_preset_file
+from ckptinspect.formats.keras.separators import repair_separators
 from ckptinspect.formats.keras.source import ArchiveSource, KerasSource
+from ckptinspect.formats.keras.suffixes import SHARDED_ENDING, endings_of
 from ckptinspect.formats.writers import LeftOut, Rewriter, has_no_suffix, names_a_folder
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.model.disk import Part
@@ -28,10 +30,6 @@ from ckptinspect.rules import Rule
 from ckptinspect.storage.atomic import output_path, staged
 from ckptinspect.storage.location import CHUNK_BYTES, LocalPath, Location, PathLike
 from ckptinspect.text import decode_text
-
-_SHARDED_ENDING = ".weights.json"
-# Keras picks its loader by these endings. Those in one row are the same to it.
-_ENDINGS = ((".keras",), (".weights.h5",), (_SHARDED_ENDING,), (".h5", ".hdf5"))
 
 
 class KerasRewriter(Rewriter):
@@ -52,7 +50,7 @@ class KerasRewriter(Rewriter):
             raise CkptError(cause, where=self.checkpoint.path, hint="Change --keep.")
 
     def other_suffixes(self) -> tuple[str, ...]:
-        return _endings_of(self.source.location.name)
+        return endings_of(self.source.location.name)
 
     def target(self, out: PathLike) -> Path:
         source = self.source
@@ -63,8 +61,8 @@ class KerasRewriter(Rewriter):
         is_several_files = source.index is not None or source.folder is not None
         if is_several_files and has_no_suffix(target):
             return target / name
-        endings = _endings_of(name)
-        if endings and _endings_of(target.name) != endings:
+        endings = endings_of(name)
+        if endings and endings_of(target.name) != endings:
             raise CkptError(
                 "Keras tells formats by their names", where=target, hint=f"Give one that ends as {name} does."
             )
@@ -107,8 +105,8 @@ class KerasRewriter(Rewriter):
         copier = Copier(source, items)
         notes = self._notes(copier)
         if source.index is not None:
-            if not out.name.endswith(_SHARDED_ENDING):
-                cause = f"Keras finds sharded weights by a name that ends in {_SHARDED_ENDING}"
+            if not out.name.endswith(SHARDED_ENDING):
+                cause = f"Keras finds sharded weights by a name that ends in {SHARDED_ENDING}"
                 raise CkptError(cause, where=out, hint="Use one.")
             with staged(out, force=force, inputs=source.inputs, companions=_shards_of(out)) as path:
                 _write_shards(path, source.index, source.stores, copier, meter)
@@ -119,12 +117,20 @@ class KerasRewriter(Rewriter):
                 if isinstance(source, ArchiveSource):
                     self._write_archive(path, source.archive, copier, meter)
                 else:
-                    copier.copy(source.stores[0], path, meter)
+                    self._copy(copier, path, meter)
         return notes
+
+    def _copy(self, copier: Copier, path: Path, meter: Meter) -> None:
+        store = self.source.stores[0]
+        copier.copy(store, path, meter)
+        if not self.source.record.is_legacy:
+            repair_separators(store, path)
 
     def _notes(self, copier: Copier) -> list[str]:
         record = self.source.record
         notes = []
+        if any(problem.rule is Rule.WINDOWS_SEPARATORS for problem in self.source.problems):
+            notes.append("The copy has '/' in the names of its groups, as Keras expects.")
         if copier.drops_optimizer and record.training_config is not None:
             notes.append("It loads uncompiled; compile() it afterwards.")
         if copier.drops_optimizer and not record.is_legacy:
@@ -136,7 +142,7 @@ class KerasRewriter(Rewriter):
 
     def _write_archive(self, path: Path, archive: Archive, copier: Copier, meter: Meter) -> None:
         weights = path.with_name(f"{path.name}.weights")
-        copier.copy(self.source.stores[0], weights, meter)
+        self._copy(copier, weights, meter)
         config = copier.amended_config()
         with zipfile.ZipFile(path, "w") as copy:
             copy.comment = archive.comment
@@ -159,7 +165,7 @@ class KerasRewriter(Rewriter):
         others.check_subfolders(out.parent)
         inputs = [*source.inputs, *others.files]
         with staged(out, force=force, inputs=inputs, companions=sorted(others.top_names()), folder=True) as path:
-            copier.copy(source.stores[0], path, meter)
+            self._copy(copier, path, meter)
             others.write(path.parent)
             config = copier.amended_config()
             if config is not None:
@@ -175,7 +181,7 @@ class PresetRewriter(KerasRewriter):
         # A preset's weights stand for it, as an output too.
         if target.name in (WEIGHTS_MEMBER, SHARD_INDEX) and not names_a_folder(out):
             return output_path(target.parent)
-        if _endings_of(target.name) and not names_a_folder(out):
+        if endings_of(target.name) and not names_a_folder(out):
             raise CkptError("is named like one file, and a preset is a folder", where=target, hint="Give a folder.")
         return target
 
@@ -200,12 +206,13 @@ class PresetRewriter(KerasRewriter):
         inputs = [*source.inputs, *others.files]
         with staged(out / main_name, force=force, inputs=inputs, companions=sorted(companions), folder=True) as path:
             if source.index is None:
-                copier.copy(backbone[0], path, meter)
+                self._copy(copier, path, meter)
             else:
                 _write_shards(path, source.index, backbone, copier, meter)
             for store in source.stores:
                 if store.prefix:
                     copier.copy(store, path.with_name(TASK_WEIGHTS), meter)
+                    repair_separators(store, path.with_name(TASK_WEIGHTS))
             others.write(path.parent)
         return ["Load the folder with from_preset.", *others.notes()]
 
@@ -216,13 +223,13 @@ def rewriter_for(checkpoint: Checkpoint) -> KerasRewriter:
 
 def _shards_of(index: Path) -> list[str]:
     """The files that would be taken for the shards of an index at this path."""
-    shard_name = re.compile(rf"{re.escape(index.name.removesuffix(_SHARDED_ENDING))}_\d{{5}}\.weights\.h5")
+    shard_name = re.compile(rf"{re.escape(index.name.removesuffix(SHARDED_ENDING))}_\d{{5}}\.weights\.h5")
     return list(filter(shard_name.fullmatch, LocalPath(str(index.parent)).listing()))
 
 
 def _write_shards(path: Path, original: Location, stores: list[Hdf5File], copier: Copier, meter: Meter) -> None:
     """Write the index at `path`, and beside it the shards that still hold something."""
-    stem = path.name.removesuffix(_SHARDED_ENDING)
+    stem = path.name.removesuffix(SHARDED_ENDING)
     stores = [store for store in stores if copier.keeps_some_of(store)] or stores[:1]
     new_names = {store.location.name: f"{stem}_{number:05d}.weights.h5" for number, store in enumerate(stores)}
     index = json.loads(decode_text(original.read()))
@@ -233,10 +240,6 @@ def _write_shards(path: Path, original: Location, stores: list[Hdf5File], copier
     for store in stores:
         copier.copy(store, path.with_name(new_names[store.location.name]), meter)
     path.write_text(json.dumps(index, indent=4), "utf-8")
-
-
-def _endings_of(name: str) -> tuple[str, ...]:
-    return next((endings for endings in _ENDINGS if name.endswith(endings)), ())
 
 
 def _amended_map(original: Mapping[str, Any], new_names: Mapping[str, str], copier: Copier) -> dict[str, Any]:

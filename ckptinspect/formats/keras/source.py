@@ -6,17 +6,21 @@ from collections.abc import Iterator
 from enum import StrEnum
 from typing import Any
 
-from ckptinspect.errors import ForeignError, damage_in
+from ckptinspect.errors import COPY_AGAIN, ForeignError, damage_in
 from ckptinspect.formats.archive import Archive
-from ckptinspect.formats.finder import files_below
+from ckptinspect.formats.finder import below, files_below
 from ckptinspect.formats.keras import names
-from ckptinspect.formats.keras.assets import assets_by_name
+from ckptinspect.formats.keras.assets import assets_by_name, objects_in
+from ckptinspect.formats.keras.config import class_of
+from ckptinspect.formats.keras.fit import check_vocabularies, check_weights
 from ckptinspect.formats.keras.hdf5 import Hdf5File, child_path, name_list, text_of
 from ckptinspect.formats.keras.links import resolved
 from ckptinspect.formats.keras.names import CONFIG_MEMBER, METADATA_MEMBER, WEIGHTS_MEMBER
 from ckptinspect.formats.keras.record import KerasRecord
+from ckptinspect.formats.keras.separators import backslash_groups, separator_problem
+from ckptinspect.formats.keras.suffixes import SHARDED_ENDING, loadable_name
 from ckptinspect.formats.other_files import count_other_files
-from ckptinspect.formats.shards import read_shard_index
+from ckptinspect.formats.shards import mismatch_problem, read_shard_index
 from ckptinspect.model.disk import DiskPart, Part
 from ckptinspect.model.naming import SLASHES
 from ckptinspect.model.problem import Problem
@@ -28,6 +32,9 @@ from ckptinspect.storage.location import Location
 from ckptinspect.text import some_of
 
 _METADATA_HEAD_BYTES = 1 << 16
+_FIRST_SHARD_ENDING = "_00000.weights.h5"
+# Keras 3 loads these only when it is told that they are trusted.
+_UNSAFE_CLASSES = ("__lambda__", "TFSMLayer", "TorchModuleWrapper")
 
 
 class KerasPart(StrEnum):
@@ -58,6 +65,7 @@ class KerasSource(Source):
         self.folder: Location | None = None
         # False where that folder cannot be listed, and may hold assets whose names we cannot tell.
         self.knows_its_assets = True
+        self._is_whole_model = False
         self._store_of: dict[str, Hdf5File] = {}
 
     def _add_store(self, file: Location, archive: Archive | None = None, prefix: str = "") -> None:
@@ -79,6 +87,16 @@ class KerasSource(Source):
             message = f"{store.location}: {some_of(store.outside)} in it lead to other files, which are not read."
             self.problems.append(Problem(Rule.OUTSIDE_REFERENCE, message, tuple(store.outside)))
 
+    def _add_shards(self, index: Location) -> None:
+        self.index = index
+        for shard, groups in read_shard_index(self, index):
+            self._add_store(shard)
+            store = self.stores[-1]
+            held = {path.replace("\\", "/") for path in (*store.groups, *store.links, *store.datasets)}
+            lacking = [group for group in groups if group.replace("\\", "/").strip("/") not in held]
+            if lacking:
+                self.problems.append(mismatch_problem(shard, lacking))
+
     def _read_legacy_lists(self, store: Hdf5File, path: str) -> None:
         self.record.is_legacy = True
         layers = [child_path(path, name) for name in name_list(store.groups[path], "layer_names")]
@@ -87,8 +105,11 @@ class KerasSource(Source):
                 keys = [f"{layer}/{name}" for name in name_list(store.groups[layer], "weight_names")]
                 self.record.weight_names[layer] = [key for key in keys if key in store.datasets]
                 self.record.absent += [key for key in keys if resolved(key, store.links) not in store.datasets]
+            elif layer in layers and resolved(layer, store.links) not in store.groups:
+                self.record.absent.append(layer)
 
     def _fill_table(self, *, names_shards: bool = False) -> None:
+        self._find_backslashes()
         numbers = {store: self.entries.add_file(store.location) for store in self.stores}
         for key, store in sorted(self._store_of.items()):
             dtype, shape, stored_bytes, offset = store.datasets[key]
@@ -105,6 +126,19 @@ class KerasSource(Source):
                 plain=offset is not None,
             )
 
+    def _find_backslashes(self) -> None:
+        """A legacy file names its groups after the layers, and a layer's name may have a backslash."""
+        paths = [path for store in self.stores for path in backslash_groups(store)]
+        if paths and not self.record.is_legacy:
+            self.problems.append(separator_problem(self.location, paths))
+
+    def _require_name(self, name: str) -> None:
+        """Warn unless the file has this name, which Keras needs."""
+        if name != self.location.name:
+            message = f"{self.location}: Keras 3 chooses its loader by a file's name, and refuses it under this one."
+            self.problems.append(Problem(Rule.WRONG_SUFFIX, message, fix=f"Rename it to {name}."))
+            self.loader += f", once it is renamed to {name}"
+
     def _parse_json(self, raw: Any, what: str) -> Any:
         try:
             return json.loads(text_of(raw).removeprefix("\ufeff"))
@@ -114,6 +148,7 @@ class KerasSource(Source):
             return None
 
     def _read_config(self, raw_config: bytes | None, raw_metadata: bytes | None) -> None:
+        self._is_whole_model = True
         config = None if raw_config is None else self._parse_json(raw_config, CONFIG_MEMBER)
         metadata = None if raw_metadata is None else self._parse_json(raw_metadata, METADATA_MEMBER)
         self.record.model_config = config
@@ -125,6 +160,9 @@ class KerasSource(Source):
         self.description = f"{kind}, written by Keras {version}" if version else kind
         package = "tf_keras" if version.startswith(("1.", "2.")) else "keras"
         self.loader = f"{package}.{call}"
+        needs_trust = any(class_of(item) in _UNSAFE_CLASSES for item in objects_in(self.record.model_config))
+        if needs_trust:
+            self.loader += ", with safe_mode=False if you trust its author"
 
     def _describe_weights(self, kind: str) -> None:
         paths = [path for store in self.stores for path in store.groups]
@@ -164,6 +202,15 @@ class KerasSource(Source):
     def dataset(self, name: str) -> Any:
         return self._store_of[name].dataset(name)
 
+    def check_layout(self) -> Iterator[Problem]:
+        # Weights that lie under other names would seem to be missing.
+        has_other_names = any(store.links or store.outside or backslash_groups(store) for store in self.stores)
+        if not has_other_names:
+            yield from check_weights(self.location, self.record, self.entries)
+        if self._is_whole_model and not class_of(self.record.model_config):
+            message = f"{self.location} will not load: its config is missing or damaged."
+            yield Problem(Rule.DAMAGED_FILE, message, fix=COPY_AGAIN)
+
     def declared_keys(self) -> list[str]:
         return [key for keys in self.record.weight_names.values() for key in keys] + self.record.absent
 
@@ -189,9 +236,15 @@ class ArchiveSource(KerasSource):
         self._fill_table()
         self._read_config(self._member(CONFIG_MEMBER), self._member(METADATA_MEMBER))
         self._describe("Keras archive", "models.load_model")
+        self._require_name(loadable_name(location.name, self.format))
 
     def _member(self, name: str) -> bytes | None:
         return self.archive.read(name) if name in self.archive.members else None
+
+    def check_layout(self) -> Iterator[Problem]:
+        yield from super().check_layout()
+        members = {name.replace("\\", "/") for name in self.archive.members}
+        yield from check_vocabularies(self.location, self.record.model_config, lambda path: path in members)
 
     def check_container(self) -> Iterator[Problem]:
         return self.archive.check(self.archive.members)
@@ -215,11 +268,14 @@ class ShardedSource(KerasSource):
 
     def __init__(self, location: Location) -> None:
         super().__init__(location)
-        self.index = location
-        for shard in read_shard_index(self, location):
-            self._add_store(shard)
+        self._add_shards(location)
         self._fill_table(names_shards=True)
         self._describe_weights("Keras weights, sharded")
+        # Keras first opens the shard that is named after the index, whatever the index says.
+        for store in self.stores:
+            stem = store.location.name.removesuffix(_FIRST_SHARD_ENDING)
+            if stem != store.location.name and location.name.replace(".weights", "") != f"{stem}.json":
+                self._require_name(stem + SHARDED_ENDING)
 
 
 class Hdf5Source(KerasSource):
@@ -232,16 +288,26 @@ class Hdf5Source(KerasSource):
         if self.record.is_legacy:
             with self.stores[0].reporting_damage():
                 self._describe_legacy(self.stores[0].root.attrs)
-            return
-        self._describe_weights("Keras weights")
-        if location.name == WEIGHTS_MEMBER:
-            self._find_config_beside()
+        else:
+            self._describe_weights("Keras weights")
+            if location.name == WEIGHTS_MEMBER:
+                self._find_config_beside()
+        # KerasHub has its own name for adapters.
+        if names.LORA_RANK_KEY not in self.entries:
+            self._require_name(loadable_name(location.name, self.format))
+
+    def check_layout(self) -> Iterator[Problem]:
+        yield from super().check_layout()
+        folder = self.folder
+        if folder is not None:
+            yield from check_vocabularies(folder, self.record.model_config, lambda path: below(folder, path).is_file())
 
     def _describe_legacy(self, attributes: Any) -> None:
         self.format = names.LEGACY_NAME
         self.optimizer_storage = names.LEGACY_STORAGE
         self.record.version = text_of(attributes.get("keras_version", ""))
         if "model_config" in attributes:
+            self._is_whole_model = True
             self.record.model_config = self._parse_json(attributes["model_config"], "model_config")
             self._describe("Keras model in legacy HDF5", "models.load_model")
         else:

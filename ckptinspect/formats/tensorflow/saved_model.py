@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from enum import StrEnum
 from functools import cached_property
 from typing import Any
@@ -13,6 +13,7 @@ from ckptinspect.formats.other_files import count_other_files
 from ckptinspect.formats.tensorflow.checkpoint import TensorFlowSource
 from ckptinspect.formats.tensorflow.constants import large_constants
 from ckptinspect.formats.tensorflow.file_names import FINGERPRINT, KERAS_METADATA, SAVED_MODEL_FILES, VARIABLES
+from ckptinspect.formats.tensorflow.fingerprint import check_fingerprint
 from ckptinspect.formats.tensorflow.store import Store, TensorFlowPart
 from ckptinspect.graphs.load import read_saved_model
 from ckptinspect.graphs.nodes import Graph
@@ -22,7 +23,7 @@ from ckptinspect.model.disk import Part
 from ckptinspect.model.problem import Problem
 from ckptinspect.model.source import Source
 from ckptinspect.protos.messages import parse
-from ckptinspect.protos.tensorflow_pb2 import SavedMetadata, SavedObjectGraph
+from ckptinspect.protos.tensorflow_pb2 import SavedMetadata, SavedObjectGraph, SavedUserObject
 from ckptinspect.rules import Caveat, Rule
 from ckptinspect.storage.lfs import refuse_lfs_pointer
 from ckptinspect.storage.location import Location
@@ -41,6 +42,8 @@ _LEFTOVER = re.compile(r"variables(?:\.data-\d{5}-of-\d{5}|_temp|\.index\.tempst
 # A name from the graph is followed only if it stays in the folder.
 _PLAIN_FILE_NAME = re.compile(r"(?!\.\.?$)[^/\\:]+")
 _COPY_FOLDER = "Copy the whole folder."
+# What Keras 2 calls its objects in the object graph.
+_KERAS_OBJECT = "_tf_keras_"
 
 
 class SavedModelSource(TensorFlowSource):
@@ -62,6 +65,8 @@ class SavedModelSource(TensorFlowSource):
         if any(file.part is TensorFlowPart.KERAS_METADATA for file in self.files):
             self.description = "SavedModel, written by Keras 2"
             self.loader = "tf.saved_model.load, or tf_keras.models.load_model"
+        if len(self._graphs) > 1:
+            self.loader = f"tf.saved_model.load, with tags={list(self._graphs[0].meta.meta_info_def.tags)}"
         if not index.is_file() and any(not item.key.startswith("_") for item in restored(self._graphs[0])):
             index.confirm_absent()
             cause = f"{index} is missing, though the graph restores variables"
@@ -139,10 +144,48 @@ class SavedModelSource(TensorFlowSource):
         assets = [file for file in self.files if file.part is Part.ASSETS]
         return sum(file.size for file in assets if file.location.path_below(self.location).startswith("assets/"))
 
-    def model_configs(self) -> list[Any]:
-        files = [file.location for file in self.files if file.part is TensorFlowPart.KERAS_METADATA]
+    def _file_of(self, part: TensorFlowPart) -> Location | None:
+        return next((file.location for file in self.files if file.part is part), None)
+
+    def check_layout(self) -> Iterator[Problem]:
+        yield from super().check_layout()
         try:
-            nodes = [node for file in files for node in parse(SavedMetadata, file.read()).nodes]
-            return [json.loads(node.metadata) for node in nodes if node.metadata]
+            self._configs_in_metadata()
+        except DamagedError as error:
+            message = f"{self.location}: {error} Keras's load_model needs it."
+            yield Problem(Rule.DAMAGED_FILE, message, fix=_COPY_FOLDER)
+
+    def check_graph(self) -> Iterator[Problem]:
+        fingerprint = self._file_of(TensorFlowPart.FINGERPRINT)
+        if fingerprint is not None and self.graph_file is not None:
+            yield from check_fingerprint(fingerprint, self.graph_file)
+
+    def model_configs(self) -> list[Any]:
+        return self._configs_in_metadata() + self._configs_in_graph()
+
+    def _keras_objects(self) -> dict[int, SavedUserObject]:
+        """By their numbers in the object graph."""
+        objects = enumerate(node.user_object for node in self.saved_objects().nodes)
+        return {number: item for number, item in objects if item.identifier.startswith(_KERAS_OBJECT)}
+
+    def _configs_in_graph(self) -> list[Any]:
+        """Up to TensorFlow 2.4, Keras kept them there."""
+        try:
+            return [json.loads(item.metadata) for item in self._keras_objects().values() if item.metadata]
+        except (ValueError, RecursionError):
+            raise DamagedError("A Keras config in the graph cannot be read.") from None
+
+    def _configs_in_metadata(self) -> list[Any]:
+        file = self._file_of(TensorFlowPart.KERAS_METADATA)
+        if file is None:
+            return []
+        try:
+            nodes = parse(SavedMetadata, file.read()).nodes
+            configs = [json.loads(node.metadata) for node in nodes if node.metadata]
         except (DamagedError, ValueError, RecursionError):
             raise DamagedError(f"{KERAS_METADATA} cannot be read.") from None
+        # A file that is cut between two records still parses.
+        last_described = max((node.node_id for node in nodes), default=-1)
+        if last_described < max(self._keras_objects(), default=-1):
+            raise DamagedError(f"{KERAS_METADATA} ends before the last of the model's layers and metrics.")
+        return configs
