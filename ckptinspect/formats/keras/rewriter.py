@@ -238,7 +238,9 @@ def _write_shards(path: Path, original: Location, stores: list[Hdf5File], copier
         keys = {key for store in stores for key in store.datasets}
         index["metadata"]["total_size"] = total_bytes(copier.items[key].variable for key in keys & copier.items.keys())
     for store in stores:
-        copier.copy(store, path.with_name(new_names[store.location.name]), meter)
+        shard = path.with_name(new_names[store.location.name])
+        copier.copy(store, shard, meter)
+        repair_separators(store, shard)
     path.write_text(json.dumps(index, indent=4), "utf-8")
 
 
@@ -250,5 +252,5 @@ def _amended_map(original: Mapping[str, Any], new_names: Mapping[str, str], copi
         names = [shards] if is_one else shards
         kept = [new_names[name] for name in names if name in new_names]
         if kept and copier.keeps_group(group.strip("/")):
-            amended[group] = kept[0] if is_one else kept
+            amended[group.replace("\\", "/")] = kept[0] if is_one else kept
     return amended
