@@ -68,6 +68,22 @@ def test_a_keras_shard_from_another_save(tmp_path):
     assert "mismatched-shard" in rules(index)
 
 
+@pytest.mark.parametrize("shard_bytes", [1100, 2150, 2200])
+def test_keras_shards_that_were_cut_elsewhere(tmp_path, shard_bytes):
+    """A layer's group can be there without its variables."""
+    model = keras.Sequential([keras.Input((16,)), *(keras.layers.Dense(16) for _ in range(4))])
+    model.compile("adam", "mse")
+    index = tmp_path / "m.weights.json"
+    model.save_weights(index, max_shard_size=shard_bytes / 2**30)
+    assert rules(index) == []
+    assert rules(strip(index, tmp_path / "out.weights.json").out) == []
+    model.save_weights(tmp_path / "other.weights.json", max_shard_size=1050 / 2**30)
+    (tmp_path / "other_00001.weights.h5").replace(tmp_path / "m_00001.weights.h5")
+    assert "mismatched-shard" in rules(index)
+    with pytest.raises(ValueError):
+        model.load_weights(index)
+
+
 def test_bytes_after_the_last_safetensor(tmp_path):
     path = tmp_path / "m.safetensors"
     save_file({"a": noise(2)}, path)
@@ -120,7 +136,7 @@ def test_sound_layers_fit_their_config(tmp_path, library, name):
     value = layers.Embedding(9, 4)(start)
     for layer in [
         shared,
-        library.Sequential([layers.Dense(4), layers.LayerNormalization(center=False)]),
+        library.Sequential([shared, layers.Dense(4), layers.LayerNormalization(center=False)]),
         shared,
         layers.Conv1D(4, 2, groups=2),
         layers.Conv1DTranspose(3, 2),
@@ -131,6 +147,7 @@ def test_sound_layers_fit_their_config(tmp_path, library, name):
         layers.PReLU(),
         layers.TimeDistributed(layers.Dense(2)),
         layers.Dense(5),
+        layers.Conv1D(2, 1, activation=layers.PReLU()),
         layers.GRU(2, dropout=0.1),
     ]:
         value = layer(value)

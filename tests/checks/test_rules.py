@@ -132,6 +132,17 @@ def a_moved_folder(folder, bad):
     return tensors(folder, w=noise(2)).parent
 
 
+@case("wrong-suffix")
+def hdf5_named_like_an_archive(folder, bad):
+    return copied("keras2/model.h5", folder).rename(folder / ("m.keras" if bad else "m.hdf5"))
+
+
+@case("outside-reference")
+def a_saved_model_as_a_layer(folder, bad):
+    layer = {"class_name": "TFSMLayer" if bad else "ReLU", "config": {"name": "inner", "filepath": "elsewhere"}}
+    return with_config(folder, lambda config: config.update(activation=layer))
+
+
 @case("swollen-meta")
 def a_big_constant(folder, bad):
     return model_graph(folder, lambda x: tf.Variable(noise(600 if bad else 60, 600)))

@@ -105,12 +105,16 @@ def _layers(config: Any) -> Iterator[_Layer]:
     while pending:
         model_path, model = pending.pop()
         seen: Counter[str] = Counter()
+        # Keras 3 counts a shared layer when it numbers those of its kind, and Keras 2 does not.
+        uncertain_kinds = set()
         for inner in inner_layers(model):
             kind = kind_of(inner)
             name = f"{kind}_{seen[kind]}" if seen[kind] else kind
             seen[kind] += 1
             path = f"{model_path}/layers/{name}".lstrip("/")
-            if uses[str(settings(inner).get("name"))] > 1 or not _is_from_keras(inner):
+            if uses[str(settings(inner).get("name"))] > 1:
+                uncertain_kinds.add(kind)
+            if kind in uncertain_kinds or not _is_from_keras(inner):
                 continue
             if not _is_plain_model(inner):
                 yield _Layer(path, inner, is_built="build_config" in inner)

@@ -25,6 +25,9 @@ def expected_shapes(layer: Any) -> Shapes | None:
     config = settings(layer)
     if any(map(config.get, _RESHAPING_SETTINGS)) or not _is_unquantized(config.get("dtype")):
         return None
+    # An activation that is a layer can have weights, which a legacy file lists with this layer's.
+    if isinstance(config.get("activation"), dict):
+        return None
     # Without these it is from Keras 1, or a custom class that has the name of one of Keras's.
     if not any(setting.endswith("_initializer") for setting in config):
         return None

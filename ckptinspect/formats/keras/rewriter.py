@@ -233,7 +233,8 @@ def _write_shards(path: Path, original: Location, stores: list[Hdf5File], copier
     stores = [store for store in stores if copier.keeps_some_of(store)] or stores[:1]
     new_names = {store.location.name: f"{stem}_{number:05d}.weights.h5" for number, store in enumerate(stores)}
     index = json.loads(decode_text(original.read()))
-    index["weight_map"] = _amended_map(index["weight_map"], new_names, copier)
+    groups = {store.location.name: _groups_with_values(store, copier) for store in stores}
+    index["weight_map"] = _amended_map(index["weight_map"], new_names, groups)
     if isinstance(index.get("metadata"), dict):
         keys = {key for store in stores for key in store.datasets}
         index["metadata"]["total_size"] = total_bytes(copier.items[key].variable for key in keys & copier.items.keys())
@@ -244,13 +245,22 @@ def _write_shards(path: Path, original: Location, stores: list[Hdf5File], copier
     path.write_text(json.dumps(index, indent=4), "utf-8")
 
 
-def _amended_map(original: Mapping[str, Any], new_names: Mapping[str, str], copier: Copier) -> dict[str, Any]:
+def _groups_with_values(store: Hdf5File, copier: Copier) -> set[str]:
+    """Those of the store's copy."""
+    lost = {link.name for link in copier.lost_links()}
+    keys = (store.datasets.keys() & copier.items.keys()) | (store.links.keys() - lost)
+    return keys | {key.rpartition("/")[0] for key in keys}
+
+
+def _amended_map(
+    original: Mapping[str, Any], new_names: Mapping[str, str], groups: Mapping[str, set[str]]
+) -> dict[str, Any]:
     """Keras has given a group one shard in some releases, and a list of them in others."""
     amended: dict[str, Any] = {}
     for group, shards in original.items():
         is_one = isinstance(shards, str)
         names = [shards] if is_one else shards
-        kept = [new_names[name] for name in names if name in new_names]
-        if kept and copier.keeps_group(group.strip("/")):
+        kept = [new_names[name] for name in names if group.strip("/") in groups.get(name, ())]
+        if kept:
             amended[group.replace("\\", "/")] = kept[0] if is_one else kept
     return amended

@@ -18,9 +18,10 @@ from ckptinspect.formats.keras.links import resolved
 from ckptinspect.formats.keras.names import CONFIG_MEMBER, METADATA_MEMBER, WEIGHTS_MEMBER
 from ckptinspect.formats.keras.record import KerasRecord
 from ckptinspect.formats.keras.separators import backslash_groups, separator_problem
+from ckptinspect.formats.keras.shard_contents import check_shards
 from ckptinspect.formats.keras.suffixes import SHARDED_ENDING, loadable_name
 from ckptinspect.formats.other_files import count_other_files
-from ckptinspect.formats.shards import mismatch_problem, read_shard_index
+from ckptinspect.formats.shards import read_shard_index
 from ckptinspect.model.disk import DiskPart, Part
 from ckptinspect.model.naming import SLASHES
 from ckptinspect.model.problem import Problem
@@ -89,13 +90,10 @@ class KerasSource(Source):
 
     def _add_shards(self, index: Location) -> None:
         self.index = index
-        for shard, groups in read_shard_index(self, index):
-            self._add_store(shard)
-            store = self.stores[-1]
-            held = {path.replace("\\", "/") for path in (*store.groups, *store.links, *store.datasets)}
-            lacking = [group for group in groups if group.replace("\\", "/").strip("/") not in held]
-            if lacking:
-                self.problems.append(mismatch_problem(shard, lacking))
+        shards = read_shard_index(self, index)
+        for shard in shards:
+            self._add_store(shard.file)
+        self.problems += check_shards(shards, self.stores)
 
     def _read_legacy_lists(self, store: Hdf5File, path: str) -> None:
         self.record.is_legacy = True
