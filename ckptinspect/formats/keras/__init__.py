@@ -37,14 +37,14 @@ def _is_weights(probe: Probe) -> bool:
 
 
 def _open_archive(file: Location) -> KerasSource:
-    from ckptinspect.formats.keras.source import ArchiveSource
+    from ckptinspect.formats.keras.containers import ArchiveSource
 
     return ArchiveSource(file)
 
 
 def _open_weights(file: Location) -> KerasSource:
     """Only the inside of an HDF5 file tells its layout, so the source says which of the two formats it is."""
-    from ckptinspect.formats.keras.source import Hdf5Source, ShardedSource
+    from ckptinspect.formats.keras.containers import Hdf5Source, ShardedSource
 
     if not file.is_file():
         from ckptinspect.formats.keras.preset import PresetSource

@@ -11,13 +11,14 @@ from typing import Any
 from ckptinspect.errors import CkptError
 from ckptinspect.formats.archive import Archive
 from ckptinspect.formats.folder_copy import FolderCopy, files_beside
+from ckptinspect.formats.keras.containers import ArchiveSource
 from ckptinspect.formats.keras.copier import Copier
 from ckptinspect.formats.keras.hdf5 import Hdf5File
 from ckptinspect.formats.keras.names import CONFIG_MEMBER, WEIGHTS_MEMBER
 from ckptinspect.formats.keras.preset import PresetSource
 from ckptinspect.formats.keras.preset_finder import SHARD_INDEX, TASK_WEIGHTS, is_preset_file
 from ckptinspect.formats.keras.separators import repair_separators
-from ckptinspect.formats.keras.source import ArchiveSource, KerasSource
+from ckptinspect.formats.keras.source import KerasSource
 from ckptinspect.formats.keras.suffixes import SHARDED_ENDING, endings_of
 from ckptinspect.formats.writers import LeftOut, Rewriter, has_no_suffix, names_a_folder
 from ckptinspect.model.checkpoint import Checkpoint
