@@ -1,23 +1,24 @@
 """Keras files as sources. Each kind is one or more HDF5 files, with or without a config."""
 
 import json
-from collections import Counter
 from collections.abc import Iterator
 from enum import StrEnum
 from typing import Any
 
-from ckptinspect.errors import ForeignError, damage_in
+from ckptinspect.errors import COPY_AGAIN, ForeignError, damage_in
 from ckptinspect.formats.archive import Archive
-from ckptinspect.formats.finder import files_below
 from ckptinspect.formats.keras import names
-from ckptinspect.formats.keras.assets import assets_by_name
+from ckptinspect.formats.keras.assets import objects_in
+from ckptinspect.formats.keras.config import class_of
+from ckptinspect.formats.keras.fit import check_weights
 from ckptinspect.formats.keras.hdf5 import Hdf5File, child_path, name_list, text_of
 from ckptinspect.formats.keras.links import resolved
-from ckptinspect.formats.keras.names import CONFIG_MEMBER, METADATA_MEMBER, WEIGHTS_MEMBER
+from ckptinspect.formats.keras.names import CONFIG_MEMBER, METADATA_MEMBER
 from ckptinspect.formats.keras.record import KerasRecord
-from ckptinspect.formats.other_files import count_other_files
+from ckptinspect.formats.keras.separators import backslash_groups, separator_problem
+from ckptinspect.formats.keras.shard_contents import check_shards
 from ckptinspect.formats.shards import read_shard_index
-from ckptinspect.model.disk import DiskPart, Part
+from ckptinspect.model.disk import Part
 from ckptinspect.model.naming import SLASHES
 from ckptinspect.model.problem import Problem
 from ckptinspect.model.source import Source
@@ -27,7 +28,8 @@ from ckptinspect.storage.lfs import refuse_lfs_pointer
 from ckptinspect.storage.location import Location
 from ckptinspect.text import some_of
 
-_METADATA_HEAD_BYTES = 1 << 16
+# Keras 3 loads these only when it is told that they are trusted.
+_UNSAFE_CLASSES = ("__lambda__", "TFSMLayer", "TorchModuleWrapper")
 
 
 class KerasPart(StrEnum):
@@ -58,6 +60,7 @@ class KerasSource(Source):
         self.folder: Location | None = None
         # False where that folder cannot be listed, and may hold assets whose names we cannot tell.
         self.knows_its_assets = True
+        self._is_whole_model = False
         self._store_of: dict[str, Hdf5File] = {}
 
     def _add_store(self, file: Location, archive: Archive | None = None, prefix: str = "") -> None:
@@ -79,6 +82,13 @@ class KerasSource(Source):
             message = f"{store.location}: {some_of(store.outside)} in it lead to other files, which are not read."
             self.problems.append(Problem(Rule.OUTSIDE_REFERENCE, message, tuple(store.outside)))
 
+    def _add_shards(self, index: Location) -> None:
+        self.index = index
+        shards = read_shard_index(self, index)
+        for shard in shards:
+            self._add_store(shard.file)
+        self.problems += check_shards(shards, self.stores)
+
     def _read_legacy_lists(self, store: Hdf5File, path: str) -> None:
         self.record.is_legacy = True
         layers = [child_path(path, name) for name in name_list(store.groups[path], "layer_names")]
@@ -87,8 +97,11 @@ class KerasSource(Source):
                 keys = [f"{layer}/{name}" for name in name_list(store.groups[layer], "weight_names")]
                 self.record.weight_names[layer] = [key for key in keys if key in store.datasets]
                 self.record.absent += [key for key in keys if resolved(key, store.links) not in store.datasets]
+            elif layer in layers and resolved(layer, store.links) not in store.groups:
+                self.record.absent.append(layer)
 
     def _fill_table(self, *, names_shards: bool = False) -> None:
+        self._find_backslashes()
         numbers = {store: self.entries.add_file(store.location) for store in self.stores}
         for key, store in sorted(self._store_of.items()):
             dtype, shape, stored_bytes, offset = store.datasets[key]
@@ -105,6 +118,19 @@ class KerasSource(Source):
                 plain=offset is not None,
             )
 
+    def _find_backslashes(self) -> None:
+        """A legacy file names its groups after the layers, and a layer's name may have a backslash."""
+        paths = [path for store in self.stores for path in backslash_groups(store)]
+        if paths and not self.record.is_legacy:
+            self.problems.append(separator_problem(self.location, paths))
+
+    def _require_name(self, name: str) -> None:
+        """Warn unless the file has this name, which Keras needs."""
+        if name != self.location.name:
+            message = f"{self.location}: Keras 3 chooses its loader by a file's name, and refuses it under this one."
+            self.problems.append(Problem(Rule.WRONG_SUFFIX, message, fix=f"Rename it to {name}."))
+            self.loader += f", once it is renamed to {name}"
+
     def _parse_json(self, raw: Any, what: str) -> Any:
         try:
             return json.loads(text_of(raw).removeprefix("\ufeff"))
@@ -114,6 +140,7 @@ class KerasSource(Source):
             return None
 
     def _read_config(self, raw_config: bytes | None, raw_metadata: bytes | None) -> None:
+        self._is_whole_model = True
         config = None if raw_config is None else self._parse_json(raw_config, CONFIG_MEMBER)
         metadata = None if raw_metadata is None else self._parse_json(raw_metadata, METADATA_MEMBER)
         self.record.model_config = config
@@ -125,6 +152,9 @@ class KerasSource(Source):
         self.description = f"{kind}, written by Keras {version}" if version else kind
         package = "tf_keras" if version.startswith(("1.", "2.")) else "keras"
         self.loader = f"{package}.{call}"
+        needs_trust = any(class_of(item) in _UNSAFE_CLASSES for item in objects_in(self.record.model_config))
+        if needs_trust:
+            self.loader += ", with safe_mode=False if you trust its author"
 
     def _describe_weights(self, kind: str) -> None:
         paths = [path for store in self.stores for path in store.groups]
@@ -164,6 +194,15 @@ class KerasSource(Source):
     def dataset(self, name: str) -> Any:
         return self._store_of[name].dataset(name)
 
+    def check_layout(self) -> Iterator[Problem]:
+        # Weights that lie under other names would seem to be missing.
+        has_other_names = any(store.links or store.outside or backslash_groups(store) for store in self.stores)
+        if not has_other_names:
+            yield from check_weights(self.location, self.record, self.entries)
+        if self._is_whole_model and not class_of(self.record.model_config):
+            message = f"{self.location} will not load: its config is missing or damaged."
+            yield Problem(Rule.DAMAGED_FILE, message, fix=COPY_AGAIN)
+
     def declared_keys(self) -> list[str]:
         return [key for keys in self.record.weight_names.values() for key in keys] + self.record.absent
 
@@ -173,102 +212,6 @@ class KerasSource(Source):
     def release(self) -> None:
         for store in self.stores:
             store.close()
-
-
-class ArchiveSource(KerasSource):
-    """A `.keras` file: a zip of the weights, the config and any assets."""
-
-    format = names.ARCHIVE_NAME
-    framing = KerasPart.HDF5_AND_ZIP
-    checksums = "zip CRC32"
-
-    def __init__(self, location: Location) -> None:
-        super().__init__(location)
-        self.archive = Archive(location)
-        self._add_store(location, self.archive)
-        self._fill_table()
-        self._read_config(self._member(CONFIG_MEMBER), self._member(METADATA_MEMBER))
-        self._describe("Keras archive", "models.load_model")
-
-    def _member(self, name: str) -> bytes | None:
-        return self.archive.read(name) if name in self.archive.members else None
-
-    def check_container(self) -> Iterator[Problem]:
-        return self.archive.check(self.archive.members)
-
-    def disk(self) -> list[DiskPart]:
-        parts = Counter(dict(super().disk()))
-        for name, info in self.archive.members.items():
-            if name != WEIGHTS_MEMBER:
-                size = min(info.compress_size, parts[self.framing])
-                parts[Part.ASSETS if name.startswith("assets/") else Part.CONFIG] += size
-                parts[self.framing] -= size
-        return [DiskPart(part, size) for part, size in parts.items() if size]
-
-    def release(self) -> None:
-        super().release()
-        self.archive.close()
-
-
-class ShardedSource(KerasSource):
-    """A `.weights.json` and the shards that it names."""
-
-    def __init__(self, location: Location) -> None:
-        super().__init__(location)
-        self.index = location
-        for shard in read_shard_index(self, location):
-            self._add_store(shard)
-        self._fill_table(names_shards=True)
-        self._describe_weights("Keras weights, sharded")
-
-
-class Hdf5Source(KerasSource):
-    """One HDF5 file, in either layout."""
-
-    def __init__(self, location: Location) -> None:
-        super().__init__(location)
-        self._add_store(location)
-        self._fill_table()
-        if self.record.is_legacy:
-            with self.stores[0].reporting_damage():
-                self._describe_legacy(self.stores[0].root.attrs)
-            return
-        self._describe_weights("Keras weights")
-        if location.name == WEIGHTS_MEMBER:
-            self._find_config_beside()
-
-    def _describe_legacy(self, attributes: Any) -> None:
-        self.format = names.LEGACY_NAME
-        self.optimizer_storage = names.LEGACY_STORAGE
-        self.record.version = text_of(attributes.get("keras_version", ""))
-        if "model_config" in attributes:
-            self.record.model_config = self._parse_json(attributes["model_config"], "model_config")
-            self._describe("Keras model in legacy HDF5", "models.load_model")
-        else:
-            self._describe("Keras weights in legacy HDF5", "Model.load_weights")
-        if "training_config" in attributes:
-            self.record.training_config = self._parse_json(attributes["training_config"], "training_config")
-
-    def _find_config_beside(self) -> None:
-        """`model.save(folder, zipped=False)` leaves an archive's members in a folder."""
-        config = self.location.sibling(CONFIG_MEMBER)
-        metadata = self.location.sibling(METADATA_MEMBER)
-        if not config.is_file() or not metadata.is_file():
-            return
-        if b'"keras_version"' not in metadata.read(0, _METADATA_HEAD_BYTES):
-            return
-        self._read_config(config.read(), metadata.read())
-        self._describe("Keras model in a folder", "models.load_model, given the folder")
-        self.add_file(config, Part.CONFIG)
-        self.add_file(metadata, Part.CONFIG)
-        folder = self.folder = self.location.parent
-        if folder.listing():
-            assets = files_below(folder.child("assets"))
-        else:
-            assets, self.knows_its_assets = assets_by_name(folder, self.record.model_config, self.stores[0].groups)
-        for asset in assets:
-            self.add_file(asset, Part.ASSETS)
-        count_other_files(self, folder)
 
 
 def _is_vars_group(path: str) -> bool:
