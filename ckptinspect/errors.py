@@ -1,5 +1,6 @@
 """Every failure that we report derives from `CkptError`."""
 
+import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -52,6 +53,10 @@ class DamagedError(CkptError):
         self.rule = rule
 
 
+class LimitError(CkptError):
+    """A file beyond one of our own limits. It may well be sound, so it is never reported as damaged."""
+
+
 class ForeignError(CkptError):
     """A sound file of a kind that we do not read. `framework` is set if it is another tool's model."""
 
@@ -60,6 +65,10 @@ class ForeignError(CkptError):
     ) -> None:
         super().__init__(cause, where=where, hint=hint)
         self.framework = framework
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)
 
 
 @contextmanager

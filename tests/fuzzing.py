@@ -72,8 +72,16 @@ COMMANDS = [
         ["show", "*"],
         ["du"],
     ),
-    *(["strip", "-o", "out/", "--force"], ["export", "-o", "out.npz", "--force", "--skip-unsupported"]),
     *(["diff", str(RUN), "--values"], ["report", "-o", "out.html", "--force"], ["ls", "--format", "json"]),
+    *(["ls", "--format", "csv"], ["show", "*", "--format", "json"]),
+]
+# Every round runs one of these.
+REWRITERS = [
+    ["strip", "-o", "out/", "--force"],
+    ["strip", "-o", "out/", "--force", "--keep", "optimizer"],
+    ["export", "-o", "out.npz", "--force", "--skip-unsupported"],
+    ["export", "-o", "out.safetensors", "--force", "--skip-unsupported"],
+    ["export", "-o", "out/", "--force", "--skip-unsupported"],
 ]
 
 
@@ -259,8 +267,66 @@ def arrays(chance, folder):
     return folder / "arrays"
 
 
+def damaged_in_place(chance, data):
+    """As a disk or a network does it: nothing moves. Most of an HDF5 file is zeros, so bytes near others are chosen."""
+    data = bytearray(data)
+    used = [position for position, byte in enumerate(data) if byte]
+    for _ in range(chance.randint(1, 3)):
+        position = min(chance.choice(used) + chance.choice([0, 0, 1, 4]), len(data) - 1)
+        if chance.random() < 0.85:
+            data[position] ^= 1 << chance.randrange(8)
+        else:
+            length = min(chance.choice([8, 64, 512]), len(data) - position)
+            data[position : position + length] = chance.choice([b"\0", b"\xff"]) * length
+    return bytes(data)
+
+
+def hdf5(chance, folder):
+    original = FIXTURES / chance.choice(["keras2/model.h5", "keras3/model.weights.h5", "keras3/model.keras"])
+    path = folder / original.name
+    if original.suffix == ".h5":
+        path.write_bytes(damaged_in_place(chance, original.read_bytes()))
+        return path
+    compression = chance.choice([zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+    with zipfile.ZipFile(original) as old, zipfile.ZipFile(path, "w", compression) as new:
+        for name in old.namelist():
+            new.writestr(name, damaged_in_place(chance, old.read(name)) if name.endswith(".h5") else old.read(name))
+    return path
+
+
+def zip_bytes(chance, folder):
+    import numpy as np
+
+    path = folder / chance.choice(["m.keras", "m.npz"])
+    compression = chance.choice([zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+    original = FIXTURES / "keras3/model.keras"
+    if path.suffix == ".npz":
+        np.savez(original := io.BytesIO(), w=np.eye(3), words=np.array(["a", "bc"]), f=np.ones((2, 3), order="F"))
+    with zipfile.ZipFile(original) as old, zipfile.ZipFile(path, "w") as new:
+        for info in old.infolist():
+            new.writestr(zipfile.ZipInfo(info.filename), old.read(info), compression)
+    data = path.read_bytes()
+    # Half of the time only the directory, which is a small part of the bytes.
+    start = chance.choice([0, data.index(b"PK\1\2")])
+    path.write_bytes(data[:start] + damaged_in_place(chance, data[start:]))
+    return path
+
+
+def odd_header(chance, folder):
+    name = chance.choice([*WORDS, "a\ud800", "a\udcff", "a\0", "w" * 70_000])
+    shape = chance.choice([[], [1], [1] * 40, [0, 2**62], [2**40, 0], [0] * 70])
+    size = 0 if 0 in shape else 4
+    header = json.dumps({name: {"dtype": "F32", "shape": shape, "data_offsets": [0, size]}}).encode()
+    (folder / "m.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + bytes(size))
+    return folder / "m.safetensors"
+
+
 TARGETS = {
-    make.__name__: make for make in (table, entries, object_graph, graph, state, listing, policy, config, arrays)
+    make.__name__: make
+    for make in (
+        *(table, entries, object_graph, graph, state, listing, policy, config, arrays),
+        *(hdf5, zip_bytes, odd_header),
+    )
 }
 
 
@@ -268,7 +334,10 @@ def faults(target, seed):
     chance = random.Random(f"{target}{seed}")
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         path = TARGETS[target](chance, Path(scratch))
-        for name, *rest in [["audit"], *chance.sample(COMMANDS, 3 * (target != "policy"))]:
+        commands = [["audit"]]
+        if target != "policy":
+            commands += [chance.choice(REWRITERS), *chance.sample(COMMANDS, 2)]
+        for name, *rest in commands:
             result = CliRunner().invoke(cli, [name, str(path), *rest])
             crashed = result.exception and not isinstance(result.exception, SystemExit)
             if crashed or "Out of memory" in result.output or "Aborted!" in result.output:
@@ -283,6 +352,7 @@ if __name__ == "__main__":
         import resource
 
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
+    faulthandler.enable()
     target, first, rounds, found = sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), {}
     for seed in range(first, first + rounds):
         print(f"{target} {seed} 1", file=sys.stderr)

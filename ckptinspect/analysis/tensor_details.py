@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 EDGE_ITEMS = 3
 _MOST_SHOWN_WHOLE = 256
+# An empty tensor costs its file nothing, so its other axes can be too long to print, or for NumPy to hold.
+_MOST_EMPTY_ROWS = 1 << 20
 _BINS = 10
 _MOST_NUMPY_AXES = 32
 _NAME_AND_INDEX = re.compile(r"(?s)(?P<name>.+)\[(?P<index>[^][]*)\]\s*")
@@ -109,6 +111,8 @@ def _with_values(source: Source, tensor: Tensor, selection: Selection, all_value
         return tensor._replace(note=f"Values of type {dtype} cannot be shown.")
     if len(tensor.variable.shape) > _MOST_NUMPY_AXES:
         return tensor._replace(note="NumPy cannot hold so many axes.")
+    if 0 in selection.shape and prod(filter(None, selection.shape)) > _MOST_EMPTY_ROWS:
+        return tensor._replace(note="It has no elements.")
     if dtype.has_numbers:
         statistics = _statistics(_real_blocks(source, name, selection))
         histogram = _histogram(_real_blocks(source, name, selection), statistics)

@@ -1,16 +1,18 @@
 """The entry point: the list of commands, and the one place where an error becomes an exit code."""
 
-import io
 import os
 import re
-import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
 
 from ckptinspect.cli.output import EXIT_STATUS, print_error
+from ckptinspect.cli.streams import prepare_streams
 from ckptinspect.errors import CkptError
+from ckptinspect.storage.signals import handle_signals
 from ckptinspect.text import printable, suggestion
 from ckptinspect.version import VERSION
 
@@ -88,28 +90,42 @@ class _Commands(click.Group):
             with formatter.section(title):
                 formatter.write_dl([(f"{c.name:<8}", c.get_short_help_str(_SUMMARY_WIDTH)) for c in commands])
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # `--help` and `--version` print from here.
+        with _reporting_failures(ctx):
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
-        try:
+        with _reporting_failures(ctx):
             try:
                 return super().invoke(ctx)
-            finally:
-                sys.stdout.flush()
-        except CkptError as error:
-            print_error(str(error))
-        except click.UsageError as error:
-            raise click.UsageError(printable(_SECRETS.sub(r"\1\2", error.format_message())), error.ctx) from None
-        except MemoryError:
-            print_error("Out of memory. Ask for less at once, or use a larger machine.")
-        except KeyboardInterrupt:
-            click.echo("\nInterrupted.", err=True)
-            ctx.exit(INTERRUPTED)
-        except OSError as error:
-            # Python would try to flush stdout again on its way out.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            if isinstance(error, BrokenPipeError):
-                ctx.exit(ctx.meta.get(EXIT_STATUS, 0))
-            print_error(f"{error.filename or 'The output cannot be written'}: {error.strerror or error}.")
-        raise click.exceptions.Exit(COULD_NOT_RUN)
+            except click.UsageError as error:
+                raise click.UsageError(printable(_SECRETS.sub(r"\1\2", error.format_message())), error.ctx) from None
+
+
+@contextmanager
+def _reporting_failures(ctx: click.Context) -> Iterator[None]:
+    try:
+        try:
+            yield
+        finally:
+            sys.stdout.flush()
+    except CkptError as error:
+        print_error(str(error))
+    except MemoryError:
+        print_error("Out of memory. Ask for less at once, or use a larger machine.")
+    except KeyboardInterrupt:
+        click.echo("\nInterrupted.", err=True)
+        ctx.exit(INTERRUPTED)
+    except OSError as error:
+        # Python would try to flush stdout again on its way out.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            ctx.exit(ctx.meta.get(EXIT_STATUS, 0))
+        print_error(f"{error.filename or 'The output cannot be written'}: {error.strerror or error}.")
+    else:
+        return
+    raise click.exceptions.Exit(COULD_NOT_RUN)
 
 
 @click.group(
@@ -133,9 +149,6 @@ def cli() -> None:
 def main() -> None:
     # We do no linear algebra, and OpenBLAS starts a spinning thread for each core when NumPy is imported.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # So that a job which is told to stop clears away its half-written files, as on Ctrl-C.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace", write_through=stream is sys.stderr)
+    handle_signals()
+    prepare_streams()
     cli(prog_name="ckptinspect", windows_expand_args=False)

@@ -1,13 +1,14 @@
 """Zip files, read in place."""
 
+import lzma
 import weakref
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import IO, Self
 
-from ckptinspect.errors import COPY_AGAIN, DamagedError
+from ckptinspect.errors import COPY_AGAIN, CkptError, DamagedError, LimitError, is_disk_full
 from ckptinspect.model import limits
 from ckptinspect.model.problem import Problem
 from ckptinspect.storage.location import CHUNK_BYTES, Location
@@ -16,6 +17,7 @@ from ckptinspect.storage.location import CHUNK_BYTES, Location
 _LOCAL_HEADER_BYTES = 30
 _NAME_LENGTH = slice(26, 28)
 _EXTRA_LENGTH = slice(28, 30)
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, ValueError, RuntimeError)
 
 
 class Archive:
@@ -40,7 +42,9 @@ class Archive:
     def _reporting(self, fault: str) -> Iterator[None]:
         try:
             yield
-        except (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError) as error:
+        except _ZIP_ERRORS as error:
+            if is_disk_full(error):
+                raise  # from the copy that a member is being written to
             self.location.confirm_unchanged()
             raise DamagedError(f"{fault} ({error})", where=self.location, hint=COPY_AGAIN) from None
 
@@ -53,9 +57,29 @@ class Archive:
     def read(self, name: str) -> bytes:
         if self.members[name].file_size > limits.DECOMPRESSED_BYTES:
             cause = f"{name} unpacks to more than the limit of {limits.DECOMPRESSED_BYTES >> 20} MiB"
-            raise DamagedError(cause, where=self.location, hint="Unzip it first.")
+            raise LimitError(cause, where=self.location, hint="Unzip it first.")
         with self.open(name) as file:
             return file.read()
+
+    def _chunks(self, name: str) -> Iterator[bytes]:
+        with self.open(name) as file:
+            while chunk := file.read(CHUNK_BYTES):
+                yield chunk
+
+    def unpacked(self, name: str) -> IO[bytes]:
+        """A member in a temporary file, for a reader that seeks. Closing the file deletes it."""
+        import tempfile
+
+        try:
+            with ExitStack() as on_failure:
+                file = on_failure.enter_context(tempfile.TemporaryFile())
+                file.writelines(self._chunks(name))
+                file.flush()
+                on_failure.pop_all()
+                return file
+        except OSError as error:
+            cause = f"{name} is compressed, and cannot be unpacked to a temporary file: {error.strerror}"
+            raise CkptError(cause, where=self.location, hint="Set TMPDIR to a folder with more space.") from None
 
     def offset_of(self, name: str) -> int | None:
         """Where a member's bytes start in the file. None if it is compressed."""
@@ -73,8 +97,7 @@ class Archive:
         """Read these members against their CRCs."""
         for name in names:
             try:
-                with self.open(name) as file:
-                    while file.read(CHUNK_BYTES):
-                        pass
+                for _ in self._chunks(name):
+                    pass
             except DamagedError as error:
                 yield Problem(error.rule, str(error))

@@ -75,6 +75,7 @@ def _read_text(location: Location, head: str, outline: bool) -> Graph:
 
 def _read_meta(location: Location, outline: bool) -> Graph:
     skip_constants = outline and location.size > _OUTLINE_FROM_BYTES
+    _check_size(location)
     data = meta_graph_outline(location) if skip_constants else _read_whole(location)
     return Graph(parse(MetaGraphDef, data), str(location))
 
@@ -102,6 +103,11 @@ def _has_plausible_ops(graph_def: GraphDef) -> bool:
 
 
 def _read_whole(location: Location) -> bytes:
+    _check_size(location)
+    return location.read()
+
+
+def _check_size(location: Location) -> None:
+    """This bound is protobuf's, so TensorFlow cannot load such a file either."""
     if location.size > limits.MESSAGE_BYTES:
         raise DamagedError("it is larger than the 2 GB that a protobuf can hold")
-    return location.read()

@@ -109,6 +109,8 @@ def _fields(file: IO[bytes], end: int) -> Iterator[_Field]:
         size, header_bytes = read_varint(header, tag_bytes)
         position += header_bytes
         wire_type = tag & _WIRE_TYPE_BITS
+        if tag <= _WIRE_TYPE_BITS:
+            raise DamagedError("it does not parse as a MetaGraphDef protobuf: it has zeros where a field should start")
         if wire_type == _VARINT:
             continue
         if wire_type != _LENGTH_PREFIXED or position + size > end:

@@ -1,4 +1,7 @@
-"""Bounds well above real use. A file beyond one is refused before it costs time or memory."""
+"""Bounds well above real use. A file beyond one is refused before it costs time or memory.
+
+Passing one of our own raises `LimitError`. Passing TensorFlow's or protobuf's is damage, as no loader takes the file.
+"""
 
 ENTRIES = 20_000_000
 RANK = 254  # TensorFlow's own bound

@@ -9,10 +9,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from ckptinspect.errors import CkptError
+from ckptinspect.errors import CkptError, is_disk_full
 from ckptinspect.storage.changes import unchanged
 from ckptinspect.storage.location import LocalPath, Location, PathLike
 from ckptinspect.storage.paths import location_of
+from ckptinspect.storage.signals import surviving_a_doubled_signal
 
 STAGING_PREFIX = ".ckptinspect-partial-"
 
@@ -69,8 +70,7 @@ def staged(
         check_outputs()
         first_members = _members(target)
         target.parent.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(prefix=STAGING_PREFIX, dir=target.parent))
-        try:
+        with _scratch_folder(target.parent) as scratch:
             new_files = scratch / "new"
             new_files.mkdir()
             with unchanged(sources):
@@ -83,8 +83,6 @@ def staged(
                     cause = "other files were put in this folder while the result was being written"
                     raise CkptError(cause, where=target, hint="Choose another name.")
                 _move_into_place(new_files, target, existing, backups=scratch, force=force)
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
     except OSError as error:
         raise _write_error(target, error) from None
 
@@ -94,6 +92,16 @@ def copy_file(original: Location, copy: Path) -> None:
     copy.parent.mkdir(parents=True, exist_ok=True)
     with copy.open("wb") as file:
         file.writelines(original.stream(0, original.size))
+
+
+@contextmanager
+def _scratch_folder(parent: Path) -> Iterator[Path]:
+    with surviving_a_doubled_signal():
+        scratch = Path(tempfile.mkdtemp(prefix=STAGING_PREFIX, dir=parent))
+        try:
+            yield scratch
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _members(folder: Path) -> set[str]:
@@ -196,6 +204,5 @@ def _write_error(target: Path, error: OSError) -> CkptError:
         longest = max(Path(error.filename or target).parts, key=len)
         return CkptError(f"the name {longest[:60]}... is too long for this disk", where=target, hint="Shorten it.")
     reason = os.strerror(error.errno) if error.errno else str(error)
-    is_full = error.errno in (errno.ENOSPC, errno.EFBIG)
-    hint = "Free some space or write elsewhere." if is_full else "Write elsewhere."
+    hint = "Free some space or write elsewhere." if is_disk_full(error) else "Write elsewhere."
     return CkptError(f"cannot be written: {reason}", where=target, hint=hint)

@@ -1,8 +1,10 @@
 """Writing plain arrays: safetensors, `.npz`, or a folder of `.npy`."""
 
 import re
+import sys
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
+from math import prod
 from pathlib import Path
 from typing import IO, Any, NamedTuple, Self
 
@@ -22,13 +24,13 @@ from ckptinspect.text import encode_name, format_bytes, some_of
 from ckptinspect.values.casting import OutputValues
 
 _MOST_NUMPY_AXES = 32
-_UNDECODABLE = re.compile("[\udc80-\udcff]")
+_UNDECODABLE = re.compile("[\ud800-\udfff]")
 # Characters that some system forbids, a final dot or space, and the names of Windows devices.
 _NOT_IN_A_FILE_NAME = re.compile(
-    r'[\0-\x1f\x7f%<>:"\\|?*\udc80-\udcff]|[. ]$|(?i:^(?=(?:con|prn|aux|nul|com\d|lpt\d)(?:\.|$)).)'
+    r'[\0-\x1f\x7f%<>:"\\|?*\ud800-\udfff]|[. ]$|(?i:^(?=(?:con|prn|aux|nul|com\d|lpt\d)(?:\.|$)).)'
 )
 # What would lead out of the folder that a zip is unpacked in: `..`, a backslash or a drive.
-_NOT_IN_A_ZIP = re.compile(r"[\0\\\udc80-\udcff]|^\.(?=\.?$)|(?<=^[A-Za-z]):")
+_NOT_IN_A_ZIP = re.compile(r"[\0\\\ud800-\udfff]|^\.(?=\.?$)|(?<=^[A-Za-z]):")
 # Stands for a part of a name that is empty.
 _EMPTY_PART = "%"
 # NumPy pads every string to the longest. Growth by this factor is pointed out, and refused past the limit.
@@ -119,6 +121,9 @@ class _NumpyExporter(Exporter):
 
     def obstacle(self, values: OutputValues, item: Item) -> str | None:
         dtype = values.dtype(item)
+        # NumPy works out the strides even of an empty array.
+        if prod(filter(None, item.variable.shape)) * dtype.width > sys.maxsize:
+            return "its shape"
         if dtype == dtypes.STRING:
             return (
                 None if isinstance(values.source, NumpySource) else _strings_obstacle(values.source.strings(item.key))
@@ -207,7 +212,15 @@ class NpyFolderExporter(_NumpyExporter):
 
 
 def _percent_encoded(unsafe: re.Pattern[str], text: str) -> str:
-    return unsafe.sub(lambda match: "".join(f"%{byte:02X}" for byte in encode_name(match[0])), text)
+    return unsafe.sub(lambda match: "".join(f"%{byte:02X}" for byte in _bytes_of(match[0])), text)
+
+
+def _bytes_of(character: str) -> bytes:
+    try:
+        return encode_name(character)
+    except UnicodeEncodeError:
+        # Half of a surrogate pair, which JSON can spell.
+        return character.encode(errors="surrogatepass")
 
 
 def _write_npy(file: IO[bytes], values: OutputValues, item: Item, chunks: Iterable[bytes]) -> None:

@@ -9,8 +9,8 @@ from typing import Any
 import h5py
 import numpy as np
 
-from ckptinspect.errors import CkptError
-from ckptinspect.formats.keras.hdf5 import Hdf5File, child_path, name_list
+from ckptinspect.errors import CkptError, LimitError
+from ckptinspect.formats.keras.hdf5 import Hdf5File, child_path, name_list, text_of
 from ckptinspect.formats.keras.links import resolved
 from ckptinspect.formats.keras.model_tree import lineage
 from ckptinspect.formats.keras.names import AVERAGE_MARK
@@ -39,7 +39,11 @@ class Copier:
         config = self._source.record.model_config
         if config is None or not self.drops_optimizer:
             return None
-        return json.dumps(_uncompiled(config))
+        try:
+            return json.dumps(json.loads(json.dumps(config), object_hook=_uncompiled))
+        except RecursionError:
+            cause = "its config nests too deeply to be rewritten"
+            raise LimitError(cause, where=self._source.location, hint="Use `ckptinspect export`.") from None
 
     def keeps_group(self, path: str) -> bool:
         """An empty group stands for a layer without weights, so only an optimizer's groups go."""
@@ -64,6 +68,10 @@ class Copier:
     def copy(self, store: Hdf5File, path: Path, meter: Meter) -> None:
         # Through a Python file, a full disk is an ordinary OSError.
         with path.open("w+b") as file, h5py.File(file, "w") as copy:
+            self._copy_contents(store, copy, meter)
+
+    def _copy_contents(self, store: Hdf5File, copy: Any, meter: Meter) -> None:
+        with store.reporting_damage("the HDF5 file is damaged, or holds something that cannot be copied"):
             self._copy_attributes(store.prefix, store.root, copy)
             copied: dict[tuple[int, Any], bytes] = {}
             # Parents come first. Among the rest, the order of writing shows the order of the layers.
@@ -110,7 +118,7 @@ class Copier:
         for name, value in original.attrs.items():
             if name == "training_config" and self.drops_optimizer:
                 continue
-            if name.startswith(list_name) and kept != listed:
+            if text_of(name).startswith(list_name) and kept != listed:
                 continue
             stored_type = original.attrs.get_id(name).dtype
             if h5py.check_ref_dtype(stored_type):
@@ -134,10 +142,6 @@ def _groups_above(keys: Iterable[str]) -> set[str]:
     return {key[: slash.start()] for key in keys for slash in re.finditer("/", key)}
 
 
-def _uncompiled(config: Any) -> Any:
+def _uncompiled(settings: dict[str, Any]) -> dict[str, Any]:
     """With a compile_config, Keras builds an optimizer and looks for its variables."""
-    if isinstance(config, dict):
-        return {key: _uncompiled(value) for key, value in config.items() if key != "compile_config"}
-    if isinstance(config, list):
-        return [_uncompiled(value) for value in config]
-    return config
+    return {key: value for key, value in settings.items() if key != "compile_config"}

@@ -1,27 +1,26 @@
 """One HDF5 file, alone or inside a zip. Links and storage that lead to other files are never followed."""
 
-import io
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from math import prod
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import h5py
 
-from ckptinspect.errors import COPY_AGAIN, CkptError, DamagedError
+from ckptinspect.errors import COPY_AGAIN, CkptError, DamagedError, LimitError, is_disk_full
 from ckptinspect.formats.archive import Archive
+from ckptinspect.formats.keras.heap_check import HeapCheck
 from ckptinspect.formats.keras.links import Link, key_of_path
 from ckptinspect.formats.keras.names import AVERAGE_MARK, WEIGHTS_MEMBER
+from ckptinspect.formats.keras.superblock import HEAD_BYTES, read_superblock
 from ckptinspect.model import dtypes, limits
 from ckptinspect.model.dtypes import DType, Shape
 from ckptinspect.model.table import Entry
 from ckptinspect.storage.location import CHUNK_BYTES, Location, RangeFile
-from ckptinspect.text import decode_name, encode_name
+from ckptinspect.text import decode_name, encode_name, format_bytes
 
-# Where the superblock says how long the file is, by the superblock's version. Offsets have 8 bytes in practice.
-_VERSION_OFFSET = 8
-_LENGTH_OFFSETS = {0: 40, 1: 44, 2: 28, 3: 28}
+_USE_H5PY = "Read it with h5py."
 
 
 class Dataset(NamedTuple):
@@ -74,7 +73,7 @@ class Hdf5File:
 
     def _open(self, archive: Archive | None) -> None:
         if archive is not None and self._start is None:
-            file: IO[bytes] = io.BytesIO(archive.read(WEIGHTS_MEMBER))
+            file = archive.unpacked(WEIGHTS_MEMBER)
         else:
             file = self.location.open()
         close_file = weakref.finalize(self, file.close)
@@ -85,10 +84,12 @@ class Hdf5File:
             return file.read(size)
 
         size = archive.members[WEIGHTS_MEMBER].file_size if archive else self.location.size
-        if size < _declared_size(read(0, 64)):
+        superblock = read_superblock(read(0, HEAD_BYTES))
+        if size < superblock.file_bytes:
             raise DamagedError("the HDF5 file is cut short", where=self.location, hint=COPY_AGAIN)
+        self._heaps = HeapCheck(read, size, superblock.length_bytes)
         with self.reporting_damage():
-            self.root = h5py.File(RangeFile(read, size) if start else file, "r")
+            self.root = h5py.File(RangeFile(self._heaps.read, size), "r")
         # At the latest on exit: HDF5 crashes if it closes a file after Python has gone.
         self._closers = (weakref.finalize(self, self.root.close), close_file)
 
@@ -97,13 +98,15 @@ class Hdf5File:
             close()
 
     @contextmanager
-    def reporting_damage(self) -> Iterator[None]:
+    def reporting_damage(self, fault: str = "the HDF5 file is damaged") -> Iterator[None]:
         """For calls to h5py, which raises many kinds of error."""
         try:
             yield
         except (OSError, KeyError, RuntimeError, ValueError, TypeError, OverflowError) as error:
+            if is_disk_full(error):
+                raise  # from the copy that is being written
             self.location.confirm_unchanged()
-            cause = f"the HDF5 file is damaged ({str(error)[:100]})"
+            cause = f"{fault} ({str(error)[:100]})"
             raise DamagedError(cause, where=self.location, hint=COPY_AGAIN) from None
 
     def _walk(self) -> None:
@@ -113,7 +116,8 @@ class Hdf5File:
             path, group = pending.pop()
             self.groups[path] = group
             if path.count("/") > limits.NESTING:
-                raise ValueError(f"groups nest deeper than the limit of {limits.NESTING}")
+                cause = f"its groups nest deeper than the limit of {limits.NESTING}"
+                raise LimitError(cause, where=self.location, hint=_USE_H5PY)
             for name in group.id:
                 key = child_path(path, decode_name(name))
                 link = group.id.links.get_info(name)
@@ -137,7 +141,8 @@ class Hdf5File:
 
     def _add_dataset(self, key: str, dataset: Any) -> None:
         dtype = _dtype_of(dataset)
-        shape = tuple(dataset.shape or ())
+        # A null dataspace has no shape and no elements.
+        shape = (0,) if dataset.shape is None else tuple(dataset.shape)
         if "optimizer" in key and AVERAGE_MARK in dataset.attrs:
             self.averages[key] = text_of(dataset.attrs[AVERAGE_MARK])
         if dataset.is_virtual or dataset.external:
@@ -145,13 +150,15 @@ class Hdf5File:
             self.datasets[key] = Dataset(dtype, shape, 0, None)
             return
         stored_bytes = dataset.id.get_storage_size()
+        own_offset = dataset.id.get_offset()
+        if own_offset is not None:
+            self._heaps.trusted.add(own_offset)
         is_plain = stored_bytes == dtype.size_of(shape) and dataset.dtype.byteorder != ">"
-        offset = self._offset_of(dataset, stored_bytes) if is_plain else None
+        offset = self._offset_of(own_offset, stored_bytes) if is_plain else None
         self.datasets[key] = Dataset(dtype, shape, stored_bytes, offset)
 
-    def _offset_of(self, dataset: Any, size: int) -> int | None:
+    def _offset_of(self, own_offset: int | None, size: int) -> int | None:
         """None unless it lies in one run of bytes."""
-        own_offset: int | None = dataset.id.get_offset()
         if self._start is None or own_offset is None or self._start + own_offset + size > self.location.size:
             return None
         return self._start + own_offset
@@ -167,14 +174,16 @@ class Hdf5File:
 
     def chunks(self, entry: Entry, start: int, stop: int) -> Iterator[bytes]:
         """Through h5py, a band of rows at a time."""
+        if start == stop:
+            return
         width = entry.dtype.width
         row_elements = prod(entry.shape[1:])
         band_rows = max(CHUNK_BYTES // (row_elements * width), 1)
         end_row = -(-stop // row_elements)
         with self.reporting_damage():
-            dataset = self.dataset(entry.name)
-            if row_elements * width > limits.DECOMPRESSED_BYTES or (entry.bytes or 0) > limits.CONSTANT_BYTES:
-                raise ValueError(f"{entry.name} unpacks to more than the limit")
+            dataset = self._readable(entry.name)
+            if row_elements * width > limits.DECOMPRESSED_BYTES:
+                raise self._too_large(f"each row of {entry.name}", limits.DECOMPRESSED_BYTES)
             for top in range(start // row_elements, end_row, band_rows):
                 band = dataset[top : min(top + band_rows, end_row)] if entry.shape else dataset[...]
                 band_start = top * row_elements
@@ -183,17 +192,34 @@ class Hdf5File:
 
     def strings(self, key: str) -> list[bytes]:
         with self.reporting_damage():
-            return [bytes(value) for value in self.dataset(key)[...].flat]
+            dataset = self._readable(key)
+            if not dataset.size:
+                return []
+            if dataset.size > limits.ENTRIES:
+                cause = f"{key} exceeds the limit of {limits.ENTRIES:,} strings"
+                raise LimitError(cause, where=self.location, hint=_USE_H5PY)
+            return [bytes(value) for value in dataset[...].flat]
+
+    def _readable(self, key: str) -> Any:
+        dataset = self.dataset(key)
+        if missing := _missing_filters(dataset):
+            cause = f"{key} is compressed with the HDF5 filter {missing[0]}, which is not installed"
+            raise LimitError(cause, where=self.location, hint="Set HDF5_PLUGIN_PATH to a folder that has it.")
+        # HDF5 makes up the values that were never written, so a small file can claim any number.
+        if dataset.nbytes - self.datasets[key].stored_bytes > limits.CONSTANT_BYTES:
+            raise self._too_large(key, limits.CONSTANT_BYTES)
+        return dataset
+
+    def _too_large(self, what: str, limit: int) -> LimitError:
+        cause = f"{what} unpacks to more than the limit of {format_bytes(limit)}"
+        return LimitError(cause, where=self.location, hint=_USE_H5PY)
 
 
-def _declared_size(superblock: bytes) -> int:
-    """0 if it cannot be told."""
-    version = superblock[_VERSION_OFFSET] if len(superblock) > _VERSION_OFFSET else None
-    if version not in _LENGTH_OFFSETS:
-        return 0
-    offset_bytes = superblock[13:14] if version < 2 else superblock[9:10]
-    start = _LENGTH_OFFSETS[version]
-    return int.from_bytes(superblock[start : start + 8], "little") if offset_bytes == b"\x08" else 0
+def _missing_filters(dataset: Any) -> list[int]:
+    """The numbers of the compression plugins that it needs, and that are not installed."""
+    properties = dataset.id.get_create_plist()
+    numbers = [properties.get_filter(index)[0] for index in range(properties.get_nfilters())]
+    return [number for number in numbers if not h5py.h5z.filter_avail(number)]
 
 
 def _dtype_of(dataset: Any) -> DType:
