@@ -73,9 +73,11 @@ def is_disk_full(error: BaseException) -> bool:
 
 @contextmanager
 def damage_in(where: object, rule: Rule | None = None) -> Iterator[None]:
-    """Add the file and the next step to damage met by a decoder, which sees only bytes."""
+    """Add the file and the next step to an error of a decoder, which sees only bytes."""
     try:
         yield
+    except LimitError as error:
+        raise LimitError(error.cause, where=error.where or where, hint=error.hint) from None
     except DamagedError as error:
         if error.where is not None:
             raise

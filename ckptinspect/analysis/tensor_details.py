@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ckptinspect.errors import CkptError, DamagedError
+from ckptinspect.errors import CkptError, DamagedError, LimitError
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.model.constants import with_constants
 from ckptinspect.model.dtypes import Kind
@@ -86,7 +86,7 @@ def describe_tensors(checkpoint: Checkpoint, name: str, all_values: bool) -> lis
         tensor = Tensor(variable, slots[variable.name], index, selection.shape)
         try:
             tensors.append(_with_values(checkpoint.source, tensor, selection, all_values))
-        except DamagedError as error:
+        except (DamagedError, LimitError) as error:
             tensors.append(tensor._replace(error=str(error)))
     return tensors
 

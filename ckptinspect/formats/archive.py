@@ -1,6 +1,5 @@
 """Zip files, read in place."""
 
-import lzma
 import weakref
 import zipfile
 import zlib
@@ -13,11 +12,16 @@ from ckptinspect.model import limits
 from ckptinspect.model.problem import Problem
 from ckptinspect.storage.location import CHUNK_BYTES, Location
 
+try:
+    from lzma import LZMAError
+except ImportError:  # Python can be built without it
+    LZMAError = RuntimeError  # type: ignore[assignment,misc]
+
 # A member's own header ends in the lengths of its name and of its extra field, which follow it.
 _LOCAL_HEADER_BYTES = 30
 _NAME_LENGTH = slice(26, 28)
 _EXTRA_LENGTH = slice(28, 30)
-_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, ValueError, RuntimeError)
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, LZMAError, EOFError, OSError, OverflowError, ValueError, RuntimeError)
 
 
 class Archive:

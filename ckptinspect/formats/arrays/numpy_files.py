@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import sys
 import zipfile
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -13,10 +14,10 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.lib import format as npy
 
-from ckptinspect.errors import CkptError, DamagedError, damage_in
+from ckptinspect.errors import CkptError, DamagedError, LimitError, damage_in
 from ckptinspect.formats.archive import Archive
 from ckptinspect.formats.shards import shard_problem
-from ckptinspect.model import dtypes
+from ckptinspect.model import dtypes, limits
 from ckptinspect.model.disk import Part
 from ckptinspect.model.dtypes import DType, Kind, Shape
 from ckptinspect.model.problem import Problem
@@ -54,7 +55,7 @@ def _read_header(member: str, file: IO[bytes]) -> _Header:
     try:
         read = npy.read_array_header_1_0 if npy.read_magic(head) == (1, 0) else npy.read_array_header_2_0
         shape, is_fortran, stored_type = read(head)
-    except (ValueError, SyntaxError, TokenError, TypeError, MemoryError, RecursionError):
+    except (ValueError, SyntaxError, TokenError, TypeError, IndexError, MemoryError, RecursionError):
         raise DamagedError(f"the header of {member} is cut short or malformed") from None
     return _Header(member, shape, stored_type, is_fortran and len(shape) > 1, head.tell())
 
@@ -96,7 +97,13 @@ class NumpySource(Source):
 
     def _whole_array(self, name: str) -> Array:
         with self._open(self._headers[name].member) as file:
-            return npy.read_array(file, allow_pickle=False)
+            try:
+                return npy.read_array(file, allow_pickle=False)
+            except (ValueError, TypeError) as error:
+                raise self._damaged(name, f"NumPy cannot load it ({error})") from None
+
+    def _damaged(self, name: str, cause: str) -> DamagedError:
+        return DamagedError(cause, Rule.DAMAGED_TENSOR, where=f"{self.location}: {name}")
 
     def member_chunks(self, name: str) -> Iterator[bytes]:
         """A tensor's header and values, as they are stored."""
@@ -125,8 +132,15 @@ class NumpySource(Source):
                 yield entry.dtype.swap_bytes(data) if header.stored_type.byteorder == ">" else data
 
     def read_strings(self, entry: Entry) -> list[bytes]:
-        values = self._whole_array(entry.name).flat
-        return [value.encode(errors="replace") if isinstance(value, str) else bytes(value) for value in values]
+        if entry.elements > limits.ENTRIES:
+            raise LimitError(f"{entry.name} exceeds the limit of {limits.ENTRIES:,} strings", where=self.location)
+        values = self._whole_array(entry.name).ravel()
+        if values.dtype.kind == "S":
+            return [bytes(value) for value in values]
+        code_points = np.frombuffer(values.tobytes(), f"{values.dtype.byteorder}u4")
+        if code_points.max(initial=0) > sys.maxunicode:
+            raise self._damaged(entry.name, "its text is not Unicode")
+        return [value.encode(errors="replace") for value in values]
 
 
 class NpySource(NumpySource):

@@ -115,6 +115,8 @@ class Hdf5File:
         while pending:
             path, group = pending.pop()
             self.groups[path] = group
+            if path in (self.prefix, "model_weights"):
+                _check_strings(group.attrs)
             if path.count("/") > limits.NESTING:
                 cause = f"its groups nest deeper than the limit of {limits.NESTING}"
                 raise LimitError(cause, where=self.location, hint=_USE_H5PY)
@@ -153,6 +155,8 @@ class Hdf5File:
         own_offset = dataset.id.get_offset()
         if own_offset is not None:
             self._heaps.trusted.add(own_offset)
+            if dtype.has_numbers and stored_bytes != prod(shape) * dataset.id.get_type().get_size():
+                raise ValueError(f"the size of {key} does not fit its shape")
         is_plain = stored_bytes == dtype.size_of(shape) and dataset.dtype.byteorder != ">"
         offset = self._offset_of(own_offset, stored_bytes) if is_plain else None
         self.datasets[key] = Dataset(dtype, shape, stored_bytes, offset)
@@ -213,6 +217,13 @@ class Hdf5File:
     def _too_large(self, what: str, limit: int) -> LimitError:
         cause = f"{what} unpacks to more than the limit of {format_bytes(limit)}"
         return LimitError(cause, where=self.location, hint=_USE_H5PY)
+
+
+def _check_strings(attributes: Any) -> None:
+    """Keras reads some that we have no use for, such as `backend`. Reading them shows whether the heap has them."""
+    for name in attributes:
+        if attributes.get_id(name).get_type().get_class() == h5py.h5t.STRING:
+            _ = attributes[name]
 
 
 def _missing_filters(dataset: Any) -> list[int]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from math import prod
 
-from ckptinspect.errors import COPY_AGAIN, DamagedError, damage_in
+from ckptinspect.errors import COPY_AGAIN, DamagedError, LimitError, damage_in
 from ckptinspect.formats.shards import shard_problem
 from ckptinspect.formats.tensorflow.bundle_damage import explain_damage
 from ckptinspect.formats.tensorflow.bundle_index import BundleIndex, Piece
@@ -34,7 +34,7 @@ class Bundle(Store):
         refuse_lfs_pointer(index_file)
         with damage_in(index_file, Rule.DAMAGED_INDEX):
             if index_file.size > limits.MESSAGE_BYTES:
-                raise DamagedError("it is larger than the limit of 2 GB for an index")
+                raise LimitError("it is larger than the limit of 2 GB for an index")
             self.index = BundleIndex(prefix, index_file.read())
         self.entries = self.index.table
         self.add_file(index_file, Part.INDEX)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
 
-from ckptinspect.errors import CkptError, DamagedError
+from ckptinspect.errors import CkptError, DamagedError, LimitError
 from ckptinspect.formats.tensorflow.file_names import shard_suffix
 from ckptinspect.formats.tensorflow.sorted_table import Record, Table
 from ckptinspect.model import limits
@@ -65,8 +65,10 @@ class BundleIndex:
         slice_entries: dict[bytes, BundleEntryProto] = {}
         previous_key = b""
         for count, (key, value) in enumerate(records):
-            if key <= previous_key or count > limits.ENTRIES:
-                raise DamagedError(f"its keys are out of order, or exceed the limit of {limits.ENTRIES:,}")
+            if key <= previous_key:
+                raise DamagedError("its keys are out of order")
+            if count > limits.ENTRIES:
+                raise LimitError(f"its entries exceed the limit of {limits.ENTRIES:,}")
             previous_key = key
             entry = BundleEntryProto.FromString(value)
             shard, offset, size = entry.shard_id, entry.offset, entry.size
@@ -150,8 +152,10 @@ def _read_header(prefix: Location, records: Iterator[Record]) -> BundleHeaderPro
     if header.version.min_consumer > 1:
         hint = "Try --engine tensorflow, with a recent TensorFlow."
         raise CkptError("needs a newer reader", where=prefix.with_suffix(".index"), hint=hint)
-    if not 0 <= header.num_shards <= limits.SHARDS:
+    if header.num_shards < 0:
         raise DamagedError(f"its header claims {header.num_shards} shards")
+    if header.num_shards > limits.SHARDS:
+        raise LimitError(f"its header claims {header.num_shards} shards, over the limit of {limits.SHARDS:,}")
     return header
 
 

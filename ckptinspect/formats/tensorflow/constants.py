@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from ckptinspect.errors import DamagedError, damage_in
+from ckptinspect.errors import DamagedError, LimitError, damage_in
 from ckptinspect.graphs.nodes import Graph, attr, node_name
 from ckptinspect.graphs.ports import init_ops, signature_ports, signatures
 from ckptinspect.graphs.saver import RESTORE_OPS, SAVE_OPS
@@ -40,13 +40,15 @@ class ConstantSource(Source):
     def read_elements(self, entry: Entry, start: int, stop: int) -> Iterator[bytes]:
         with damage_in(f"{self.location}: {entry.name}", Rule.DAMAGED_TENSOR):
             tensor = self._tensors[entry.name]
-            if len(tensor.tensor_content) not in (0, entry.bytes) or (entry.bytes or 0) > limits.CONSTANT_BYTES:
+            if len(tensor.tensor_content) not in (0, entry.bytes):
                 raise DamagedError("its bytes do not fit its shape")
+            if (entry.bytes or 0) > limits.CONSTANT_BYTES:
+                raise LimitError(f"it unpacks to more than the limit of {limits.CONSTANT_BYTES >> 30} GiB")
             yield from constant_chunks(tensor, entry.dtype, start, stop, CHUNK_BYTES)
 
     def read_strings(self, entry: Entry) -> list[bytes]:
         if entry.elements > limits.ENTRIES:
-            raise DamagedError(f"{entry.name} exceeds the limit of {limits.ENTRIES:,} strings", where=self.location)
+            raise LimitError(f"{entry.name} exceeds the limit of {limits.ENTRIES:,} strings", where=self.location)
         values = list(self._tensors[entry.name].string_val)[: entry.elements]
         # The last one given repeats to fill the shape.
         filler = values[-1] if values else b""

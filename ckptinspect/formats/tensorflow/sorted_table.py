@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, NamedTuple
 
-from ckptinspect.errors import DamagedError
+from ckptinspect.errors import DamagedError, LimitError
 from ckptinspect.formats.tensorflow.checksum import masked_crc
 from ckptinspect.model import limits
 from ckptinspect.protos.varints import read_varint, varint
@@ -103,8 +103,10 @@ def _decompress(data: bytes) -> bytes:
     import cramjam
 
     claimed_size, _ = read_varint(data, 0)
-    if claimed_size > min(len(data) * _MOST_SNAPPY_GROWTH, limits.DECOMPRESSED_BYTES):
-        raise DamagedError("a compressed block claims more bytes than the limit")
+    if claimed_size > len(data) * _MOST_SNAPPY_GROWTH:
+        raise DamagedError("a compressed block claims more bytes than it can hold")
+    if claimed_size > limits.DECOMPRESSED_BYTES:
+        raise LimitError(f"a block unpacks to more than the limit of {limits.DECOMPRESSED_BYTES >> 20} MiB")
     try:
         return bytes(cramjam.snappy.decompress_raw(data))
     except cramjam.DecompressionError:
@@ -129,8 +131,9 @@ def _records(block: bytes) -> list[Record]:
             unshared, position = read_varint(block, position)
             length, position = read_varint(block, position)
             key_bytes_left -= shared
-            if shared + unshared > limits.NAME_BYTES or key_bytes_left < 0:
-                raise DamagedError(f"its names exceed the limit of {limits.NAME_BYTES:,} bytes")
+            is_well_formed = shared <= len(key) and position + unshared + length <= end
+            if is_well_formed and (shared + unshared > limits.NAME_BYTES or key_bytes_left < 0):
+                raise LimitError(f"its names exceed the limit of {limits.NAME_BYTES:,} bytes")
         if shared > len(key):
             raise DamagedError("a record's name builds on bytes that are not there")
         value_start = position + unshared
