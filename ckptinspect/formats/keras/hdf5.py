@@ -235,7 +235,7 @@ def _missing_filters(dataset: Any) -> list[int]:
 
 def _dtype_of(dataset: Any) -> DType:
     stored_type = dataset.dtype
-    if stored_type.kind in "SO":
+    if h5py.check_string_dtype(stored_type):
         return dtypes.STRING
     # HDF5 has no bfloat16 or float8, so Keras stores their bytes and names the type in an attribute.
     if stored_type.kind == "V" and "dtype" in dataset.attrs:
