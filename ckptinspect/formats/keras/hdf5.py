@@ -72,10 +72,8 @@ class Hdf5File:
             self._walk()
 
     def _open(self, archive: Archive | None) -> None:
-        if archive is not None and self._start is None:
-            file = archive.unpacked(WEIGHTS_MEMBER)
-        else:
-            file = self.location.open()
+        is_compressed = self._start is None
+        file = archive.unpacked(WEIGHTS_MEMBER) if archive and is_compressed else self.location.open()
         close_file = weakref.finalize(self, file.close)
         start = self._start or 0
 
@@ -144,7 +142,8 @@ class Hdf5File:
     def _add_dataset(self, key: str, dataset: Any) -> None:
         dtype = _dtype_of(dataset)
         # A null dataspace has no shape and no elements.
-        shape = (0,) if dataset.shape is None else tuple(dataset.shape)
+        stored_shape = dataset.shape
+        shape = (0,) if stored_shape is None else tuple(stored_shape)
         if "optimizer" in key and AVERAGE_MARK in dataset.attrs:
             self.averages[key] = text_of(dataset.attrs[AVERAGE_MARK])
         if dataset.is_virtual or dataset.external:
@@ -153,11 +152,13 @@ class Hdf5File:
             return
         stored_bytes = dataset.id.get_storage_size()
         own_offset = dataset.id.get_offset()
+        is_whole = stored_bytes == dtype.size_of(shape)
         if own_offset is not None:
             self._heaps.trusted.add(own_offset)
-            if dtype.has_numbers and stored_bytes != prod(shape) * dataset.id.get_type().get_size():
+            # HDF5 can store numbers in widths that NumPy lacks.
+            if dtype.has_numbers and not is_whole and stored_bytes != prod(shape) * dataset.id.get_type().get_size():
                 raise ValueError(f"the size of {key} does not fit its shape")
-        is_plain = stored_bytes == dtype.size_of(shape) and dataset.dtype.byteorder != ">"
+        is_plain = is_whole and dataset.dtype.byteorder != ">"
         offset = self._offset_of(own_offset, stored_bytes) if is_plain else None
         self.datasets[key] = Dataset(dtype, shape, stored_bytes, offset)
 
