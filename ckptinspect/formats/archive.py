@@ -34,7 +34,9 @@ class Archive:
         with self._reporting("the zip is cut short or damaged"):
             self._zip = zipfile.ZipFile(file)
         self.comment = self._zip.comment
-        self.members = {info.filename: info for info in self._zip.infolist() if not info.is_dir()}
+        self.members = {info.filename: info for info in self._zip.infolist() if not info.filename.endswith("/")}
+        if "" in self.members:
+            raise DamagedError("a member of the zip has no name", where=location, hint=COPY_AGAIN)
 
     def __enter__(self) -> Self:
         return self

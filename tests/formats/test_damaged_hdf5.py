@@ -70,6 +70,23 @@ def test_a_stored_size_that_does_not_fit_the_shape(legacy):
     assert rules_broken_by(legacy) == ["damaged-file"]
 
 
+def test_a_dataset_that_lost_its_shape_is_no_named_type(legacy):
+    with h5py.File(legacy, "a") as file:
+        file["type"] = np.dtype("f4")
+        file["type"].attrs["note"] = [1, 2]
+        first_message = h5py.h5o.get_info(file["dense/kernel"].id).addr + 16
+    assert rules_broken_by(legacy) == []
+    flip(legacy, first_message)
+    assert rules_broken_by(legacy) == ["damaged-file"]
+
+
+def test_a_zip_member_without_a_name(tmp_path):
+    data = bytearray((FIXTURES / "keras3/model.keras").read_bytes())
+    data[data.rindex(b"config.json")] = 0
+    (tmp_path / "m.keras").write_bytes(data)
+    assert rules_broken_by(tmp_path / "m.keras") == ["damaged-file"]
+
+
 def test_large_heaps_and_values_that_look_like_a_heap_are_sound(legacy):
     lookalike = b"GCOL\1\0\0\0" + (64).to_bytes(8, "little") + bytes(48)
     with h5py.File(legacy, "a") as file:

@@ -21,6 +21,8 @@ from ckptinspect.storage.location import CHUNK_BYTES, Location, RangeFile
 from ckptinspect.text import decode_name, encode_name, format_bytes
 
 _USE_H5PY = "Read it with h5py."
+# One bit for each kind of message in an object's header. Only a dataset has a dataspace (1) or a layout (8).
+_DATASET_MESSAGES = 1 << 1 | 1 << 8
 
 
 class Dataset(NamedTuple):
@@ -138,6 +140,9 @@ class Hdf5File:
                 elif isinstance(member, h5py.Group):
                     seen[member.id] = key
                     pending.append((key, member))
+                elif h5py.h5o.get_info(member.id).hdr.mesg.present & _DATASET_MESSAGES:
+                    # HDF5 takes what is left of it for a named type, and crashes on copying that.
+                    raise ValueError(f"the dataset {key} has lost part of its header")
 
     def _add_dataset(self, key: str, dataset: Any) -> None:
         dtype = _dtype_of(dataset)
