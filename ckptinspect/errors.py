@@ -1,5 +1,6 @@
 """Every failure that we report derives from `CkptError`."""
 
+import errno
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -52,6 +53,10 @@ class DamagedError(CkptError):
         self.rule = rule
 
 
+class LimitError(CkptError):
+    """A file beyond one of our own limits. It may well be sound, so it is never reported as damaged."""
+
+
 class ForeignError(CkptError):
     """A sound file of a kind that we do not read. `framework` is set if it is another tool's model."""
 
@@ -62,11 +67,17 @@ class ForeignError(CkptError):
         self.framework = framework
 
 
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)
+
+
 @contextmanager
 def damage_in(where: object, rule: Rule | None = None) -> Iterator[None]:
-    """Add the file and the next step to damage met by a decoder, which sees only bytes."""
+    """Add the file and the next step to an error of a decoder, which sees only bytes."""
     try:
         yield
+    except LimitError as error:
+        raise LimitError(error.cause, where=error.where or where, hint=error.hint) from None
     except DamagedError as error:
         if error.where is not None:
             raise

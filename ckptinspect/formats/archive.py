@@ -4,18 +4,24 @@ import weakref
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import IO, Self
 
-from ckptinspect.errors import COPY_AGAIN, DamagedError
+from ckptinspect.errors import COPY_AGAIN, CkptError, DamagedError, LimitError, is_disk_full
 from ckptinspect.model import limits
 from ckptinspect.model.problem import Problem
 from ckptinspect.storage.location import CHUNK_BYTES, Location
+
+try:
+    from lzma import LZMAError
+except ImportError:  # Python can be built without it
+    LZMAError = RuntimeError  # type: ignore[assignment,misc]
 
 # A member's own header ends in the lengths of its name and of its extra field, which follow it.
 _LOCAL_HEADER_BYTES = 30
 _NAME_LENGTH = slice(26, 28)
 _EXTRA_LENGTH = slice(28, 30)
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, LZMAError, EOFError, OSError, OverflowError, ValueError, RuntimeError)
 
 
 class Archive:
@@ -28,7 +34,9 @@ class Archive:
         with self._reporting("the zip is cut short or damaged"):
             self._zip = zipfile.ZipFile(file)
         self.comment = self._zip.comment
-        self.members = {info.filename: info for info in self._zip.infolist() if not info.is_dir()}
+        self.members = {info.filename: info for info in self._zip.infolist() if not info.filename.endswith("/")}
+        if "" in self.members:
+            raise DamagedError("a member of the zip has no name", where=location, hint=COPY_AGAIN)
 
     def __enter__(self) -> Self:
         return self
@@ -40,7 +48,9 @@ class Archive:
     def _reporting(self, fault: str) -> Iterator[None]:
         try:
             yield
-        except (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError) as error:
+        except _ZIP_ERRORS as error:
+            if is_disk_full(error):
+                raise  # from the copy that a member is being written to
             self.location.confirm_unchanged()
             raise DamagedError(f"{fault} ({error})", where=self.location, hint=COPY_AGAIN) from None
 
@@ -53,9 +63,29 @@ class Archive:
     def read(self, name: str) -> bytes:
         if self.members[name].file_size > limits.DECOMPRESSED_BYTES:
             cause = f"{name} unpacks to more than the limit of {limits.DECOMPRESSED_BYTES >> 20} MiB"
-            raise DamagedError(cause, where=self.location, hint="Unzip it first.")
+            raise LimitError(cause, where=self.location, hint="Unzip it first.")
         with self.open(name) as file:
             return file.read()
+
+    def _chunks(self, name: str) -> Iterator[bytes]:
+        with self.open(name) as file:
+            while chunk := file.read(CHUNK_BYTES):
+                yield chunk
+
+    def unpacked(self, name: str) -> IO[bytes]:
+        """A member in a temporary file, for a reader that seeks. Closing the file deletes it."""
+        import tempfile
+
+        try:
+            with ExitStack() as on_failure:
+                file = on_failure.enter_context(tempfile.TemporaryFile())
+                file.writelines(self._chunks(name))
+                file.flush()
+                on_failure.pop_all()
+                return file
+        except OSError as error:
+            cause = f"{name} is compressed, and cannot be unpacked to a temporary file: {error.strerror}"
+            raise CkptError(cause, where=self.location, hint="Set TMPDIR to a folder with more space.") from None
 
     def offset_of(self, name: str) -> int | None:
         """Where a member's bytes start in the file. None if it is compressed."""
@@ -73,8 +103,7 @@ class Archive:
         """Read these members against their CRCs."""
         for name in names:
             try:
-                with self.open(name) as file:
-                    while file.read(CHUNK_BYTES):
-                        pass
+                for _ in self._chunks(name):
+                    pass
             except DamagedError as error:
                 yield Problem(error.rule, str(error))
