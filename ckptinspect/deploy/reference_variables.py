@@ -40,7 +40,7 @@ def _convert(draft: Draft, node: NodeDef, variable: str) -> bool:
         set_op(node, _ARITHMETIC_OF_UPDATE[node.op], node.input, T=attr(node, "T"))
     elif node.op == "IsVariableInitialized":
         set_constant(node, np.array(True), dtypes.named("bool"), [f"^{variable}"])
-    elif is_update(node.op) or node.op == "CountUpTo":
+    elif is_update(node.op):
         raise needs_variable_error(draft, node)
     else:
         return False

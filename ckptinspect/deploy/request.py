@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ckptinspect.deploy.draft import Draft
-from ckptinspect.deploy.op_defs import node_outputs
+from ckptinspect.deploy.op_defs import find_op, node_outputs
 from ckptinspect.errors import CkptError, NotFoundError
 from ckptinspect.graphs.nodes import Graph, node_name, output_index, tensor_name
 from ckptinspect.graphs.outputs import rank_outputs
@@ -110,6 +110,8 @@ def resolve_tensor(draft: Draft, name: str, ports: Sequence[Port], moved_nodes: 
         hint = suggestion(name.removesuffix(":0"), known).strip() or "`ckptinspect graph` lists some."
         raise NotFoundError(f"no node is named '{name}'", where=draft.path, hint=hint)
     producer = draft.nodes[moved_nodes.get(node, node)]
+    if producer.op not in draft.functions and find_op(producer.op) is None:
+        return tensor_name(name)  # a custom op is refused later, along with any other objections
     count = len(node_outputs(draft, producer))
     if output_index(name) >= count:
         raise CkptError(f"{node} has {plural(count, 'output')}, so there is no tensor {name}", where=draft.path)

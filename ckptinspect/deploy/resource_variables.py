@@ -125,6 +125,8 @@ class _HandleConverter:
             node.attr["T"].type = dtype
         elif node.op == "VarIsInitializedOp":
             set_constant(node, np.array(True), dtypes.named("bool"), body.anchor(node))
+        elif node.op == "ResourceCountUpTo":  # the only update that has a result
+            raise needs_variable_error(self.draft, node)
         elif is_update(node.op) or node.op == "DisableCopyOnRead":
             set_op(node, "NoOp", body.anchor(node))
         else:

@@ -99,7 +99,8 @@ def _read_binary(location: Location) -> Graph:
 
 def _has_plausible_ops(graph_def: GraphDef) -> bool:
     ops = {node.op for node in graph_def.node}
-    return all(op.isidentifier() for op in ops)
+    # A library's ops can have a namespace, as in `Addons>GatherTree`.
+    return all(part.isidentifier() for op in ops for part in op.split(">"))
 
 
 def _read_whole(location: Location) -> bytes:

@@ -248,6 +248,24 @@ def a_table_frozen_without_its_initializer(folder, bad):
     return tf.io.write_graph(v1.graph_util.extract_sub_graph(graph.as_graph_def(), kept), str(folder), "a.pb", False)
 
 
+def edited_graph(folder, edit):
+    with tf.Graph().as_default() as graph:
+        tf.nn.relu(v1.placeholder(tf.float32, [None], "x"), "y")
+    graph_def = graph.as_graph_def()
+    edit(graph_def.node[-1])
+    return tf.io.write_graph(graph_def, str(folder), "a.pb", False)
+
+
+@case("invalid-graph")
+def a_missing_node(folder, bad):
+    return edited_graph(folder, lambda node: node.input.append("^gone" if bad else "^x"))
+
+
+@case("unknown-op")
+def a_custom_op(folder, bad):
+    return edited_graph(folder, lambda node: setattr(node, "op", "Addons>Mish" if bad else "Elu"))
+
+
 @case("frozen-size")
 def past_the_limit(folder, bad):
     return model_graph(folder, lambda x: dense(x, 30_000 if bad else 2, "fc"))
