@@ -1,6 +1,7 @@
 """Names and numbers as people read and type them."""
 
 import re
+import shlex
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
@@ -100,6 +101,11 @@ def format_shape(shape: Sequence[int | None] | None) -> str:
 def plural(count: int, noun: str) -> str:
     ending = "" if count == 1 else "s"
     return f"{count:,} {noun}{ending}"
+
+
+def command_line(name: str, path: str, *arguments: str) -> str:
+    """One of our commands, quoted for a shell."""
+    return shlex.join(["ckptinspect", name, f"./{path}" if path.startswith("-") else path, *arguments])
 
 
 def some_of(names: Iterable[str], most: int = NAMES_IN_A_SENTENCE) -> str:

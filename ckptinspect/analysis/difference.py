@@ -1,6 +1,5 @@
 """What differs between two checkpoints, or between a checkpoint and what a graph will restore."""
 
-import shlex
 from collections import Counter
 from collections.abc import Callable, Sequence
 from enum import StrEnum
@@ -26,7 +25,7 @@ from ckptinspect.model.plan import Item
 from ckptinspect.model.roles import INFERENCE_ROLES, OPTIMIZER_ROLES, Role
 from ckptinspect.model.selector import Filters
 from ckptinspect.progress import Meter, Progress
-from ckptinspect.text import natural_key, plural, some_of
+from ckptinspect.text import command_line, natural_key, plural, some_of
 
 
 class Change(StrEnum):
@@ -246,8 +245,8 @@ class Comparison:
             return None
         # Where the other side wants the optimizer's state too, the copy must keep it.
         wants_state = any(match.ours.variable.role in OPTIMIZER_ROLES for match in self.renamed)
-        keep = " --keep '*'" if wants_state else ""
-        return f"ckptinspect strip {shlex.quote(self.a.path)} --rename {shlex.quote(self.rule)}{keep} -o OUT"
+        keep = ["--keep", "*"] if wants_state else []
+        return command_line("strip", self.a.path, "--rename", self.rule, *keep, "-o", "OUT")
 
 
 def with_averages_note(

@@ -14,5 +14,6 @@ from ckptinspect.checks.findings import Result as Result
 from ckptinspect.checks.findings import Skipped as Skipped
 from ckptinspect.deploy.execute import Outputs as Outputs
 from ckptinspect.deploy.freeze import Frozen as Frozen
+from ckptinspect.discovery.passed_over import NotChecked as NotChecked
 from ckptinspect.rewrite.export import Exported as Exported
 from ckptinspect.rewrite.strip import Stripped as Stripped

@@ -18,6 +18,7 @@ from ckptinspect.checks.examine import (
 from ckptinspect.checks.findings import Report, Result, failure
 from ckptinspect.checks.recursive import everything_under
 from ckptinspect.discovery.locate import locate
+from ckptinspect.discovery.passed_over import NotChecked
 from ckptinspect.errors import CkptError
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.progress import Meter, Progress
@@ -39,7 +40,16 @@ def check_all(
     progress: Progress | None,
 ) -> Report:
     """Damage is a finding. One path with nothing to check is an error."""
-    found = _find(given, recursive, step)
+    found: list[Checkable | Result]
+    not_checked: list[NotChecked] = []
+    if recursive:
+        found = [item for item in given if isinstance(item, Checkpoint)]
+        paths = [item for item in given if not isinstance(item, Checkpoint)]
+        if paths:
+            below, not_checked = everything_under(paths, step)
+            found += below
+    else:
+        found = [item if isinstance(item, Checkpoint) else _located(item, step) for item in given]
     items = [item for item in found if not isinstance(item, Result)]
     if executor is not None:
         results = _Distribution(items, options, executor, Meter(progress, len(items))).run()
@@ -53,21 +63,11 @@ def check_all(
         results = [examine_alone(item, options, progress) for item in items]
     pending = iter(results)
     results = [item if isinstance(item, Result) else next(pending) for item in found]
-    report = Report(all(results), options.policy is not None and options.policy.strict, results)
+    is_strict = options.policy is not None and options.policy.strict
+    report = Report(all(results), is_strict, results, tuple(not_checked))
     if not recursive and len(results) == 1 and not report.complete:
         raise CkptError(results[0].findings[0].message)
     return report
-
-
-def _find(given: Sequence[Checkpoint | PathLike], recursive: bool, step: int | None) -> list[Checkable | Result]:
-    """What there is to check, and the results for what could not even be found."""
-    if not recursive:
-        return [item if isinstance(item, Checkpoint) else _located(item, step) for item in given]
-    found: list[Checkable | Result] = [item for item in given if isinstance(item, Checkpoint)]
-    paths = [item for item in given if not isinstance(item, Checkpoint)]
-    if paths:
-        found += everything_under(paths, step)
-    return found
 
 
 def _located(path: PathLike, step: int | None) -> Checkable | Result:

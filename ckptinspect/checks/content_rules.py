@@ -32,14 +32,14 @@ def optimizer_state(context: Context) -> Iterator[Hits]:
         )
 
     hits = [Hit(variable.name, variable.label) for variable in state]
-    yield Hits(hits, describe, context.command("strip", "-o OUT"))
+    yield Hits(hits, describe, context.writing_command("strip"))
 
 
 @check(Rule.AVERAGED_WEIGHTS)
 def averaged_weights(context: Context) -> Iterator[Hits]:
     hits = [Hit(variable.name, variable.label) for variable in context.checkpoint.with_role(Role.AVERAGE)]
     sentence = "Moving averages, which may be the weights to serve, are kept in {count}"
-    yield listed(sentence, "tensor", hits, context.command("strip", "--ema use -o OUT"))
+    yield listed(sentence, "tensor", hits, context.writing_command("strip", "--ema", "use"))
 
 
 @check(Rule.STALE_STATE)
@@ -59,5 +59,6 @@ def wrong_suffix(context: Context) -> Iterator[Hits]:
 @check(Rule.FLOAT64_WEIGHTS)
 def float64_weights(context: Context) -> Iterator[Hits]:
     hits = [Hit(weight.name, weight.label) for weight in context.weights if weight.dtype == "float64" and weight.shape]
-    fix = context.command("export", "--cast float32 -o OUT.safetensors")
+    # Without --skip-unsupported, one tensor of strings would stop the export. It lists what it leaves out.
+    fix = context.writing_command("export", "--cast", "float32", "--skip-unsupported", suffix=".safetensors")
     yield listed("float64, which is twice the size of float32, is used for {count}", "weight", hits, fix)

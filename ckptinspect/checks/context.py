@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
@@ -11,14 +10,15 @@ from typing import NamedTuple
 from ckptinspect.checks.hits import Hits, Skip
 from ckptinspect.checks.policy import Policy
 from ckptinspect.errors import AccessError, DamagedError
+from ckptinspect.formats.registry import copy_suffix
 from ckptinspect.graphs.nodes import Graph
 from ckptinspect.graphs.source import GraphSource, graphs_of
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.model.roles import INFERENCE_ROLES
 from ckptinspect.model.variable import Variable
-from ckptinspect.rules import Rule
+from ckptinspect.rules import INTEGRITY_RULES, Rule
 from ckptinspect.storage.location import Location
-from ckptinspect.text import plural
+from ckptinspect.text import command_line, plural
 from ckptinspect.values.statistics import Extremes
 
 
@@ -46,9 +46,19 @@ class Context:
     def weights(self) -> list[Variable]:
         return self.checkpoint.with_role(*INFERENCE_ROLES)
 
-    def command(self, name: str, arguments: str = "") -> str:
+    def command(self, name: str, *arguments: str) -> str:
         """A command on this checkpoint, to print as a fix."""
-        return f"ckptinspect {name} {shlex.quote(self.checkpoint.path)} {arguments}".rstrip()
+        return command_line(name, self.checkpoint.path, *arguments)
+
+    def writing_command(self, name: str, *arguments: str, suffix: str | None = None) -> str:
+        """A command that writes a file from this checkpoint, by default with the checkpoint's own suffix."""
+        if not self.source.has_values:
+            return f"Use `{name}` on the checkpoint itself. A listing holds no values."
+        if self.source.unreadable or any(problem.rule in INTEGRITY_RULES for problem in self.source.problems):
+            return f"Fix the damage first, since `{name}` needs a sound checkpoint."
+        if suffix is None:
+            suffix = copy_suffix(self.source)
+        return self.command(name, *arguments, "-o", f"OUT{suffix}")
 
     def measure(self, variables: Iterable[Variable]) -> Measured:
         """Those that hold floats. Raises `CannotRun` if there are some, and no values were read."""

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from ckptinspect.discovery.passed_over import NotChecked
 from ckptinspect.errors import CkptError, DamagedError
 from ckptinspect.rules import Rule, Severity
 
@@ -52,6 +53,8 @@ class Report(NamedTuple):
     ok: bool
     strict: bool
     results: list[Result]
+    # Of a recursive check: the files that may hold a model, and that it did not check.
+    not_checked: tuple[NotChecked, ...] = ()
 
     def __bool__(self) -> bool:
         return self.ok

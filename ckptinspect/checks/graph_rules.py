@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from weakref import WeakKeyDictionary
 
 from ckptinspect.checks.context import Context, check
+from ckptinspect.checks.freeze_advice import freeze_advice
 from ckptinspect.checks.hits import Hit, Hits, Skip, listed, single
 from ckptinspect.errors import DamagedError
 from ckptinspect.graphs.file_names import without_foreign_files
@@ -107,7 +108,7 @@ def unsafe_op(context: Context) -> Iterator[Hits]:
         harmless = without_foreign_files(graph)
         unsafe = [node for node in _nodes_that_may_run(graph) if is_unsafe(node) and node.name not in harmless]
         hits += [Hit(node.name, f"{node.name} ({node.op})") for node in unsafe]
-    fix = "Run it only if you trust its author. `ckptinspect freeze` keeps only what the outputs need."
+    fix = "Run it only if you trust its author. A frozen copy keeps only what the outputs need."
     yield listed("The graph touches files or calls Python in {count}", "node", dict.fromkeys(hits), fix)
 
 
@@ -150,11 +151,14 @@ def training_ops(context: Context) -> Iterator[Hits]:
 @check(Rule.TRAINING_SWITCH)
 def training_switch(context: Context) -> Iterator[Hits]:
     for graph in _serving_graphs(context):
-        training = training_on_path(graph, _outputs(graph))
-        pins = " ".join(f"--const {name}=VALUE" for name in training.switches[:3] or ["NAME"])
+        outputs = _outputs(graph)
+        training = training_on_path(graph, outputs)
+        if not training.gated:
+            continue
         sentence = f"{some_of(training.switches) or 'A condition'} can switch on the updates or dropout of {{count}}"
         hits = [Hit(name, name) for name in training.gated]
-        yield listed(sentence, "node", hits, context.command("freeze", f"{pins} -o OUT.pb"))
+        otherwise = "Give the switch its value for inference, with the --const option of `freeze`."
+        yield listed(sentence, "node", hits, freeze_advice(context, graph, outputs, otherwise))
 
 
 @check(Rule.NO_INPUT)
@@ -172,7 +176,9 @@ def no_input(context: Context) -> Iterator[Hits]:
             origin = "makes its own data"
         else:
             continue
-        fix = context.command("freeze", f"--input-node {feeders[0] if feeders else 'NAME'} -o OUT.pb")
+        fix = "Name the node that should take the data, with the --input-node option of `freeze`."
+        if feeders:
+            fix = freeze_advice(context, graph, outputs, otherwise=fix)
         yield single(f"{node_name(outputs[0])} {origin}, so there is no input to feed.", fix)
 
 

@@ -29,7 +29,7 @@ def _check_budget(context: Context, limits: Budget) -> Iterator[Hits]:
     size = total_bytes(members)
     needed = total_bytes(weights)
     subject = scope or "The checkpoint"
-    strip = context.command("strip", "-o OUT")
+    strip = context.writing_command("strip")
     break_down = context.command("size", "--by-scope")
 
     # A listing has no files, and a compressed file is smaller than its tensors.
@@ -97,4 +97,9 @@ def required_name(context: Context) -> Iterator[Hits]:
 def forbidden_name(context: Context) -> Iterator[Hits]:
     checkpoint = context.checkpoint
     hits = [Hit(v.name, v.label) for v in checkpoint.variables_at(checkpoint.rows_under(context.policy.forbid))]
-    yield listed("The policy forbids {count}", "variable", hits, context.command("strip", "--exclude GLOB -o OUT"))
+    yield listed(
+        "The policy forbids {count}",
+        "variable",
+        hits,
+        "Leave them out of a copy, with the --exclude option of `strip`.",
+    )

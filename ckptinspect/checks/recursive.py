@@ -1,11 +1,13 @@
 """What a recursive check covers: every checkpoint under some folders, and the remains of broken ones."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from ckptinspect.checks.findings import Result, failure
 from ckptinspect.discovery.folder import rank_of, remains_in
 from ckptinspect.discovery.locate import IndexFile, index_among
 from ckptinspect.discovery.opening import open_target
+from ckptinspect.discovery.passed_over import NotChecked, passed_over_in
 from ckptinspect.discovery.search import Folder, all_targets, search
 from ckptinspect.discovery.steps import by_step, step_of
 from ckptinspect.errors import COPY_AGAIN, CkptError, DamagedError, ForeignError, NotFoundError
@@ -20,7 +22,14 @@ from ckptinspect.storage.paths import location_of
 from ckptinspect.text import some_of
 
 
-def everything_under(paths: Sequence[PathLike], step: int | None) -> list[Target | Result]:
+class Found(NamedTuple):
+    """What there is to check, the results for what could not be found or opened, and what is passed over."""
+
+    items: list[Target | Result]
+    not_checked: list[NotChecked]
+
+
+def everything_under(paths: Sequence[PathLike], step: int | None) -> Found:
     folders: list[Folder] = []
     failures: list[Result] = []
     for path in paths:
@@ -28,7 +37,8 @@ def everything_under(paths: Sequence[PathLike], step: int | None) -> list[Target
             found = list(search([path]))
             faults = [result for folder in found for result in _check_folder(folder)]
             if not faults and not any(folder.targets for folder in found):
-                raise NotFoundError("no checkpoint lies under it", where=location_of(path), hint="Check the path.")
+                hint = _name_some(_passed_over(found, [])) or "Check the path."
+                raise NotFoundError("no checkpoint lies under it", where=location_of(path), hint=hint)
         except CkptError as error:
             if len(paths) == 1 and not isinstance(error, DamagedError):
                 raise
@@ -37,10 +47,21 @@ def everything_under(paths: Sequence[PathLike], step: int | None) -> list[Target
             folders += found
             failures += faults
     targets = [target for target in all_targets(folders) if step is None or step_of(target) == step]
-    targets = [target for target in targets if not _is_foreign(target)]
+    foreign = {str(target.location): reason for target in targets if (reason := _why_foreign(target))}
+    targets = [target for target in targets if str(target.location) not in foreign]
+    not_checked = _passed_over(folders, [NotChecked(path, reason) for path, reason in foreign.items()])
     if not targets and not failures:
-        raise NotFoundError("holds nothing to check", where=some_of(str(location_of(path)) for path in paths))
-    return [*targets, *failures]
+        where = some_of(str(location_of(path)) for path in paths)
+        raise NotFoundError("holds nothing to check", where=where, hint=_name_some(not_checked))
+    return Found([*targets, *failures], not_checked)
+
+
+def _passed_over(folders: list[Folder], foreign: list[NotChecked]) -> list[NotChecked]:
+    return sorted([*foreign, *(entry for folder in folders for entry in passed_over_in(folder))])
+
+
+def _name_some(not_checked: list[NotChecked]) -> str | None:
+    return f"Not checked: {some_of(entry.path for entry in not_checked)}." if not_checked else None
 
 
 def _check_folder(folder: Folder) -> list[Result]:
@@ -73,7 +94,7 @@ def _is_ours(index: IndexFile) -> bool:
         return False
 
 
-def _is_foreign(target: Target) -> bool:
+def _why_foreign(target: Target) -> str | None:
     """Another framework's model, or an HDF5 file of something else, is no fault in a store."""
     try:
         if target.format is None:
@@ -82,7 +103,8 @@ def _is_foreign(target: Target) -> bool:
             open_target(target).close()
     except ForeignError as error:
         # A file that is only named like a model is checked, and fails.
-        return target.format is not None or error.framework is not None
+        if target.format is not None or error.framework is not None:
+            return f"It {error.cause}."
     except CkptError:
         pass
-    return False
+    return None

@@ -1,7 +1,6 @@
 """Finding every reason to refuse a `freeze`, and the one command that settles them."""
 
 import json
-import shlex
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -10,6 +9,7 @@ import numpy as np
 from ckptinspect.deploy.loading import Model
 from ckptinspect.deploy.request import Request
 from ckptinspect.errors import CkptError
+from ckptinspect.text import command_line
 
 # Each remedy costs a pass over the graph.
 _MAX_REMEDIES_TRIED = 3
@@ -95,8 +95,7 @@ def _advice(sentences: Sequence[str | None], command: str | None) -> str:
 
 def freeze_command(model: Model, request: Request, out: str, force: bool) -> str:
     """The command line that makes this request."""
-    path = f"./{model.path}" if model.path.startswith("-") else model.path
-    words = ["ckptinspect", "freeze", path, "-o", out]
+    words = ["-o", out]
     if model.graph_file:
         words += ["--graph", str(model.graph_file)]
     if request.signature:
@@ -113,7 +112,7 @@ def freeze_command(model: Model, request: Request, out: str, force: bool) -> str
         words.append("--allow-unsafe-ops")
     if force:
         words.append("--force")
-    return shlex.join(words)
+    return command_line("freeze", model.path, *words)
 
 
 def _as_text(value: object) -> str:

@@ -2,6 +2,7 @@
 
 from ckptinspect.graphs.lookup_tables import empty_tables
 from ckptinspect.graphs.nodes import PLACEHOLDER_OPS, Graph, attr, node_name, origin
+from ckptinspect.graphs.switches import inference_values
 from ckptinspect.graphs.training_ops import scalar_value, training_on_path
 from ckptinspect.graphs.updates import is_update
 from ckptinspect.protos.tensorflow_pb2 import DataType, NodeDef
@@ -62,9 +63,11 @@ def training_warnings(before: Graph, after: Graph, outputs_before: list[str], ou
             f"({some_of(training_ops)}). Build it in inference mode, and give that with --graph."
         )
 
+    values = inference_values(before, training_before)
     for name in training_before.switches:
         if _defaults_to_training(after, name):
-            warnings.append(f"Unless {name} is fed, it runs as in training. Pin it with --const {name}=VALUE.")
+            option = f"--const {name}={values[name]}" if name in values else "--const"
+            warnings.append(f"Unless {name} is fed, it runs as in training. Pin it with {option}.")
 
     tables = empty_tables(after, outputs_after, init_roots=None)
     if tables:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from ckptinspect.discovery.folder import claim
 from ckptinspect.discovery.search import Folder
 from ckptinspect.errors import CkptError, ForeignError
 from ckptinspect.formats.foreign import refuse_foreign_file, refuse_foreign_folder
@@ -13,7 +14,7 @@ from ckptinspect.storage.location import Location
 
 # Endings of models, and of the containers that models are shipped in.
 _MAY_HOLD_A_MODEL = re.compile(
-    r"(?i)\.(?:meta|pkl|pickle|joblib|dill|msgpack|npy|pt|pth|ptl|pte|ckpt|bin|model|weights|params|caffemodel|pdparams"
+    r"(?i)\.(?:meta|pkl|pickle|joblib|dill|msgpack|npy|pt|pth|ptl|pte|ckpt|bin|weights|params|caffemodel|pdparams"
     r"|pdiparams|mlmodel|engine|plan|trt|ort|nemo|mar|ggml|ubj|cbm|t7|zip|tar|tgz|7z|tar\.\w+|(?:pkl|h5|pb|pt)\.gz)$"
 )
 
@@ -25,8 +26,7 @@ class NotChecked(NamedTuple):
     reason: str
 
 
-def passed_over_in(folder: Folder, checked: set[str]) -> Iterator[NotChecked]:
-    """`checked` has the paths of the files that belong to a checked checkpoint."""
+def passed_over_in(folder: Folder) -> Iterator[NotChecked]:
     try:
         refuse_foreign_folder(folder.location, folder.members)
     except ForeignError as error:
@@ -34,10 +34,9 @@ def passed_over_in(folder: Folder, checked: set[str]) -> Iterator[NotChecked]:
     except CkptError:
         pass
     found = {target.location.name for target in folder.targets}
-    for name, info in sorted(folder.members.items()):
-        file = folder.location.child(name)
-        is_candidate = name in found or _MAY_HOLD_A_MODEL.search(name) is not None
-        if is_candidate and not info.is_dir and str(file) not in checked:
+    for name, info in sorted(claim(folder.location, folder.members).rest.items()):
+        if _MAY_HOLD_A_MODEL.search(name) and not info.is_dir and name not in found:
+            file = folder.location.child(name)
             yield NotChecked(str(file), _reason_for(file))
 
 

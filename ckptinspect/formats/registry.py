@@ -8,6 +8,7 @@ from ckptinspect.formats.base import Format
 from ckptinspect.formats.foreign import refuse_foreign_file
 from ckptinspect.formats.probe import Probe
 from ckptinspect.formats.run_index import RunIndex
+from ckptinspect.model.source import Source
 from ckptinspect.storage.lfs import refuse_lfs_pointer
 
 # They are asked in this order. Those that are told by a fixed mark come before those that need a closer look.
@@ -66,6 +67,11 @@ def _content_of(probe: Probe) -> str:
 
 def promises_a_checkpoint(name: str) -> bool:
     return any(name.endswith(format.suffixes) for format in FORMATS)
+
+
+def copy_suffix(source: Source) -> str:
+    """The ending that a copy of this checkpoint needs, since loaders go by it. Empty for a folder or a prefix."""
+    return suffix_of(source.location.name) if source.location.is_file() else ""
 
 
 def suffix_of(name: str) -> str:

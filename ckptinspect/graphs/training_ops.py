@@ -86,12 +86,17 @@ def training_on_path(graph: Graph, outputs: Iterable[str]) -> Training:
     return Training(always, gated, [found.name for found in inputs if _can_be_a_switch(found)])
 
 
-def scalar_value(reference: str, body: Body) -> float | None:
-    """The value of a constant, or of a difference of two, as a dropout rate is made from a keep probability."""
+def scalar_value(reference: str, body: Body, fed: Mapping[str, float] = {}, depth: int = 2) -> float | None:
+    """The value of a constant, of a placeholder in `fed`, or of a difference of these.
+
+    A dropout rate is made from a keep probability by a difference, and may be turned back by another.
+    """
     node = origin_node(reference, body, _VALUE_KEEPING_OPS)
-    if node is None or node.op != "Sub":
+    if node is not None and node.name in fed:
+        return fed[node.name]
+    if node is None or node.op != "Sub" or not depth:
         return _scalar_constant(reference, body)
-    operands = [_scalar_constant(operand, body) for operand in data_inputs(node)]
+    operands = [scalar_value(operand, body, fed, depth - 1) for operand in data_inputs(node)]
     if len(operands) != 2:
         return None
     left, right = operands
@@ -170,8 +175,8 @@ def _training_ops(body: Body, uses_seeds: bool) -> Iterator[_TrainingOp]:
         is_comparison = node.op in ("GreaterEqual", "Less")
         compares_for_a_mask = is_comparison and (name in factors or "dropout" in name.lower())
         if name in floored or compares_for_a_mask:
-            rate = _dropout_rate(body, inputs)
-            if rate is not None and not _drops_nothing(body, node, rate):
+            rate = dropout_rate(body, inputs)
+            if rate is not None and not drops_nothing(body, node, rate):
                 yield _TrainingOp(name, _run_time_values(body, [rate]))
 
 
@@ -199,7 +204,7 @@ def _run_time_values(body: Body, references: Iterable[str]) -> list[str]:
     return [name for name in _dependencies(body, references) if name not in body or body[name].op in _RUN_TIME_OPS]
 
 
-def _dropout_rate(body: Body, inputs: list[str]) -> str | None:
+def dropout_rate(body: Body, inputs: list[str]) -> str | None:
     """Of two inputs, the one that is not random noise. None unless the other one is."""
     if len(inputs) != 2:
         return None
@@ -212,7 +217,7 @@ def _is_noise(body: Body, reference: str) -> bool:
     return source is not None and "RandomUniform" in source.op
 
 
-def _drops_nothing(body: Body, mask: NodeDef, rate: str) -> bool:
+def drops_nothing(body: Body, mask: NodeDef, rate: str, fed: Mapping[str, float] = {}) -> bool:
     """Whether a mask has a constant drop rate of 0, or in the other two forms, a keep probability of 1."""
     neutral_value = 0.0 if mask.op == "GreaterEqual" else 1.0
-    return scalar_value(rate, body) == neutral_value
+    return scalar_value(rate, body, fed) == neutral_value

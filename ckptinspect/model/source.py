@@ -210,6 +210,10 @@ class Source:
 
     # What the files say about the model
 
+    def loader_needs(self) -> list[str]:
+        """The custom classes or ops that the loader must know, as far as the files tell."""
+        return []
+
     def declared_keys(self) -> list[str]:
         """The keys that the files say are stored, apart from those of a graph. Raises if that cannot be read."""
         return []

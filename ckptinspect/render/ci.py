@@ -4,6 +4,7 @@ from typing import IO
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from ckptinspect.checks.findings import Report, Result, with_fix
+from ckptinspect.discovery.passed_over import NotChecked
 from ckptinspect.render.sarif import write_sarif
 from ckptinspect.text import printable
 
@@ -14,6 +15,7 @@ _SUITE_COUNTS = {"tests": "testcase", "failures": "*/failure", "errors": "*/erro
 def write_junit(report: Report, file: IO[str]) -> None:
     root = Element("testsuites", name="ckptinspect")
     root.extend([_suite(result, strict=report.strict) for result in report.results])
+    root.extend([_suite_not_checked(entry) for entry in report.not_checked])
     for count in ("tests", "failures", "errors"):
         root.set(count, str(sum(int(suite.attrib[count]) for suite in root)))
     indent(root)
@@ -38,6 +40,18 @@ def _suite(result: Result, *, strict: bool) -> Element:
         SubElement(case, "failure" if strict else "skipped", message=printable(skip.reason))
     if not result.findings and not result.skipped:
         SubElement(suite, "testcase", name="all rules", classname=name)
+    return _with_counts(suite)
+
+
+def _suite_not_checked(entry: NotChecked) -> Element:
+    name = printable(entry.path)
+    suite = Element("testsuite", name=name)
+    case = SubElement(suite, "testcase", name="all rules", classname=name)
+    SubElement(case, "skipped", message=printable(entry.reason))
+    return _with_counts(suite)
+
+
+def _with_counts(suite: Element) -> Element:
     for count, path in _SUITE_COUNTS.items():
         suite.set(count, str(len(suite.findall(path))))
     return suite

@@ -31,14 +31,22 @@ def findings_view(report: Report) -> View:
                 yield own | finding._asdict()
             for skip in result.skipped:
                 yield own | {"rule": skip.rule, "severity": "skipped", "message": skip.reason}
+        for entry in report.not_checked:
+            yield {"checkpoint": entry.path, "severity": "not-checked", "message": entry.reason}
 
     def draw(screen: Screen) -> None:
         for result in report.results:
             _draw_result(screen, result)
-        if len(report.results) > 1:
+        for entry in report.not_checked:
+            screen.say((_label("skipped"), "yellow"), (entry.path, "bold"))
+            screen.say(entry.reason, indent=_INDENT)
+        if len(report.results) > 1 or report.not_checked:
             failed = sum(1 for result in report.results if not result.ok)
             screen.say()
-            screen.say((f"{plural(len(report.results), 'checkpoint')} checked, {failed:,} failed.", "bold"))
+            summary = f"{plural(len(report.results), 'checkpoint')} checked, {failed:,} failed."
+            if report.not_checked:
+                summary += f" Not checked: {plural(len(report.not_checked), 'other file')}."
+            screen.say((summary, "bold"))
 
     return View(lambda: report, _FIELDS, rows, draw)
 

@@ -17,7 +17,7 @@ from ckptinspect.render import columns
 from ckptinspect.render.columns import Column, Row
 from ckptinspect.render.data import variable_lines
 from ckptinspect.render.view import View
-from ckptinspect.text import natural_key, plural, remainder_label
+from ckptinspect.text import natural_key, plural, remainder_label, some_of
 
 if TYPE_CHECKING:
     from ckptinspect.render.screen import Screen
@@ -38,7 +38,11 @@ _LONG = (
 
 def description_of(checkpoint: Checkpoint) -> str:
     source = checkpoint.source
-    return f"{source.description}; load it with {source.loader}" if source.loader else source.description
+    if not source.loader:
+        return source.description
+    needs = source.loader_needs()
+    condition = f", once the code that defines {some_of(needs)} is imported" if needs else ""
+    return f"{source.description}; load it with {source.loader}{condition}"
 
 
 def draw_title(screen: Screen, checkpoint: Checkpoint) -> None:

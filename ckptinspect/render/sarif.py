@@ -32,6 +32,9 @@ def write_sarif(report: Report, file: IO[str]) -> None:
         for result in report.results
         for skip in result.skipped
     ]
+    for entry in report.not_checked:
+        text = printable(f"Not checked: {_uri_of(entry.path)}. {entry.reason}")
+        notifications.append({"level": "note", "message": _message(text)})
     if len(results) > MOST_RESULTS:
         left_out = plural(len(results) - MOST_RESULTS, "finding")
         text = f"The least severe are left out: {left_out}. --format json has them all."

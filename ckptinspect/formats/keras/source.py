@@ -29,6 +29,7 @@ from ckptinspect.storage.location import Location
 from ckptinspect.text import some_of
 
 # Keras 3 loads these only when it is told that they are trusted.
+_KNOWN_MODULES = ("keras", "tf_keras", "builtins")
 _UNSAFE_CLASSES = ("__lambda__", "TFSMLayer", "TorchModuleWrapper")
 
 
@@ -155,6 +156,12 @@ class KerasSource(Source):
         needs_trust = any(class_of(item) in _UNSAFE_CLASSES for item in objects_in(self.record.model_config))
         if needs_trust:
             self.loader += ", with safe_mode=False if you trust its author"
+
+    def loader_needs(self) -> list[str]:
+        # Keras writes a module for each of its own classes, and null or the author's module for any other.
+        objects = [item for item in objects_in(self.record.model_config) if class_of(item) and "module" in item]
+        names = [class_of(item) for item in objects if str(item["module"]).split(".")[0] not in _KNOWN_MODULES]
+        return list(dict.fromkeys(names))
 
     def _describe_weights(self, kind: str) -> None:
         paths = [path for store in self.stores for path in store.groups]

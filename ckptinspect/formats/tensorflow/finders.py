@@ -34,6 +34,8 @@ _RESOURCE_FORK = "._"
 _GRAPH_DEF_START = rb"\x0a[\x80-\xff]{0,4}[\0-\x7f]\x0a"
 _TRAINING_GRAPHS = ("graph.pb", "graph.pbtxt")
 _SAVED_MODEL_MEMBERS = (*SAVED_MODEL_FILES, FINGERPRINT, KERAS_METADATA)
+# TF Hub describes a module in these protobufs, which start as a graph does.
+_HUB_FILES = ("tfhub_module.pb", "smart_module.pb")
 _SAVED_MODEL_FOLDERS = (VARIABLES, "assets", "assets.extra", "debug")
 
 
@@ -264,7 +266,7 @@ class SavedModelFinder(Finder):
 
     def claim(self, folder: Location, members: Members) -> Claim:
         if is_saved_model(members) and not _holds_misnamed_graph(folder):
-            return Claim([folder], _SAVED_MODEL_MEMBERS + _SAVED_MODEL_FOLDERS)
+            return Claim([folder], _SAVED_MODEL_MEMBERS + _SAVED_MODEL_FOLDERS + _HUB_FILES)
         return Claim([], (FINGERPRINT, KERAS_METADATA))
 
     def remains(self, folder: Location, members: Members) -> Iterator[Remains]:

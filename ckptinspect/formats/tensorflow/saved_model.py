@@ -125,6 +125,11 @@ class SavedModelSource(TensorFlowSource):
             return max(self._graphs, key=lambda graph: "train" in graph.meta.meta_info_def.tags)
         return self._graphs[0]
 
+    def loader_needs(self) -> list[str]:
+        from ckptinspect.graphs.validity import unknown_ops
+
+        return list(unknown_ops(self._graphs[0]))
+
     def saved_objects(self) -> SavedObjectGraph:
         return self.read_graph(outline=True).meta.object_graph_def
 
