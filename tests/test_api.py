@@ -20,7 +20,7 @@ def test_a_report_is_true_only_if_it_is_ok(tmp_path):
     failed = audit(save(tmp_path / "model", {"w": [np.nan]}))
     assert not failed and not failed.results[0]
     assert audit(RUN) and audit(RUN).results[0]
-    ok, _, results = failed
+    ok, _, results, *_ = failed
     assert (ok, len(results)) == (False, 1)
 
 

@@ -56,6 +56,9 @@ def check(
     with _executor(jobs, scheduler) as executor, progress_bar("Checking", in_bytes=not counts_checkpoints) as progress:
         report = call(*paths, recursive=recursive, executor=executor, progress=progress, **arguments)
     warn(warning for result in report.results for warning in result.warnings)
+    if form == "csv":
+        # Its rows are about checkpoints, each of which passed or failed.
+        warn(f"{entry.path} was not checked. {entry.reason}" for entry in report.not_checked)
     with verdict(report.ok):
         _print(report, form, out, force, _inputs(report, paths, policy_file, out))
         unchecked = [result.checkpoint for result in report.results if not result.was_checked]

@@ -31,8 +31,6 @@ def findings_view(report: Report) -> View:
                 yield own | finding._asdict()
             for skip in result.skipped:
                 yield own | {"rule": skip.rule, "severity": "skipped", "message": skip.reason}
-        for entry in report.not_checked:
-            yield {"checkpoint": entry.path, "severity": "not-checked", "message": entry.reason}
 
     def draw(screen: Screen) -> None:
         for result in report.results:

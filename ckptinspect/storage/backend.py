@@ -1,7 +1,7 @@
 """What every kind of remote storage provides."""
 
-import importlib
 from abc import ABC, abstractmethod
+from importlib.util import find_spec
 from typing import ClassVar
 
 from ckptinspect.errors import CkptError
@@ -43,14 +43,11 @@ class Backend(ABC):
     modules: ClassVar[tuple[str, ...]]
 
     def __init__(self, scheme: str) -> None:
-        try:
-            for module in self.modules:
-                importlib.import_module(module)
-        except ImportError:
+        if not all(map(find_spec, self.modules)):
             raise CkptError(
                 f"{scheme}:// needs a package that is not installed",
                 hint=f"Run: pip install 'ckptinspect[{self.extra}]'",
-            ) from None
+            )
 
     @abstractmethod
     def info(self, url: str) -> Info:

@@ -105,7 +105,8 @@ def test_errors_are_named_and_retried_at_one_level(serve, kind, tmp_path, status
     store.fault = lambda url, wanted: status
     with pytest.raises((AccessError, TransferError), match=words):
         file.read(0, 1)
-    assert len(store.requests) == attempts
+    # gcsfs looks for a folder of the name while it looks for the file, and that request can arrive late.
+    assert len([request for request in store.requests if "prefix=" not in request]) == attempts
 
 
 @every_store
