@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint fuzz random-models bench fixtures protos pins compatibility
+.PHONY: demo test lint fuzz random-models interop bench fixtures protos pins compatibility
 
 demo: .venv/installed
 	$(BIN)/ckptinspect size fixtures/run --by-scope
@@ -21,6 +21,11 @@ fuzz: .venv/installed
 random-models: .venv/installed
 	RANDOM_MODELS=$(or $(MODELS),300) RANDOM_MODELS_SEED=$(or $(SEED),$$$$) $(BIN)/pytest -q -s --show-capture=no tests/random_models
 
+# PyTorch, JAX and the libraries around them write their fixtures again, and then check our copies and estimates.
+interop: .interop/installed
+	for script in interop/write_*.py; do .interop/bin/python $$script || exit 1; done
+	.interop/bin/python -m pytest -q interop
+
 bench: .venv/installed
 	$(BIN)/python -m benchmarks.run
 
@@ -39,6 +44,12 @@ compatibility: .venv/installed
 
 pins: .venv/installed
 	$(BIN)/uv pip compile pyproject.toml --extra dev --universal --no-header --no-annotate -q -o requirements-dev.txt
+
+.interop/installed: .venv/installed interop/requirements.txt
+	$(PYTHON) -m venv .interop
+	.interop/bin/pip install --quiet --constraint interop/requirements.txt torch
+	$(BIN)/uv pip install --quiet --python .interop/bin/python -r interop/requirements.txt -e '.[orbax,gguf]'
+	touch $@
 
 # uv installs TensorFlow in a fraction of pip's time. Compiled files keep start-up short where Python may not write them.
 .venv/installed: pyproject.toml requirements-dev.txt

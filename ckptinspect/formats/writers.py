@@ -77,6 +77,14 @@ class Rewriter:
         )
 
 
+class NothingToDrop(Rewriter):
+    """For a format that is made for inference, and so never holds training state."""
+
+    def write(self, out: Path, items: Sequence[Item], force: bool, meter: Meter) -> list[str]:
+        cause = f"there is nothing to drop, since a {self.checkpoint.source.description} holds no training state"
+        raise CkptError(cause, where=self.checkpoint.path, hint="Ship the file as it is.")
+
+
 _USE_EXPORT = "`ckptinspect export` writes its weights in another format."
 
 
