@@ -2,12 +2,10 @@
 
 import json
 import shutil
-from collections.abc import Callable
-from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 
+from tests.formats.sample import Sample, Written
 from tests.support import FIXTURES, noise, reference_values
 
 ARRAYS = {
@@ -16,22 +14,6 @@ ARRAYS = {
     "dense/kernel/Adam_1": noise(40, 30, seed=2),
     "dense/ids": np.arange(7),
 }
-
-
-@dataclass(frozen=True)
-class Written:
-    """`values` has each tensor's bytes or strings, as the format's own library reads them."""
-
-    path: Path
-    values: dict
-
-
-@dataclass(frozen=True)
-class Sample:
-    format: str
-    name: str
-    write: Callable[[Path], Written]
-    has_values: bool = True
 
 
 def _fixture(pattern, name):
