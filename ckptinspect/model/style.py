@@ -4,12 +4,14 @@ from enum import StrEnum
 
 
 class Style(StrEnum):
-    """A generation of optimizers, from the oldest to the newest."""
+    """A family of optimizers. Those of TensorFlow and Keras come first, from the oldest to the newest."""
 
     TF1 = "tf1"
     KERAS2_LEGACY = "keras2-legacy"
     KERAS2 = "keras2"
     KERAS3 = "keras3"
+    PYTORCH = "pytorch"
+    OPTAX = "optax"
     UNKNOWN = "unknown"
 
     @property
@@ -27,5 +29,7 @@ _FRAMEWORKS = {
     Style.KERAS2_LEGACY: "Keras 2 legacy",
     Style.KERAS2: "Keras 2",
     Style.KERAS3: "Keras 3",
+    Style.PYTORCH: "PyTorch",
+    Style.OPTAX: "Optax",
     Style.UNKNOWN: "an unknown framework",
 }
