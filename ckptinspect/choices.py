@@ -13,7 +13,7 @@ NodeGrouping = Literal["op", "scope"]
 ExportFormat = Literal["safetensors", "npz", "npy"]
 ExportCast = Literal["float16", "bfloat16", "float32", "float64"]
 EstimateCast = Literal["float16", "bfloat16", "int8", "float32", "float64"]
-StyleName = Literal["tf1", "keras2-legacy", "keras2", "keras3"]
+StyleName = Literal["tf1", "keras2-legacy", "keras2", "keras3", "pytorch", "optax"]
 
 NATIVE_ENGINE: Engine = "native"
 

@@ -155,7 +155,9 @@ class _Estimator:
             counted = f"Slots are counted for the {self.trained:,} parameters that train with LoRA, of {everything:,}"
         notes = [f"{counted}."]
         rough = [row.optimizer for row in rows if not row.exact]
-        if rough:
+        if rough and self.checkpoint is not None:
+            notes.append(f"The weights do not decide all the state of {' and '.join(rough)}, so that is a lower bound.")
+        elif rough:
             notes.append(f"The slots of {' and '.join(rough)} depend on shapes, so a count gives only a lower bound.")
         if self.state.average_bytes:
             notes.append(f"Moving averages take {format_bytes(self.state.average_bytes)} of each checkpoint.")

@@ -1,5 +1,6 @@
 """A model's weights, and the bytes that an optimizer would keep for them."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -7,8 +8,10 @@ from math import prod
 from typing import NamedTuple
 
 from ckptinspect.analysis.optimizer_choice import OptimizerChoice, parse_choice
+from ckptinspect.analysis.state_bytes import state_bytes
 from ckptinspect.classify import optimizers
 from ckptinspect.classify.optimizer_table import OPTIMIZERS
+from ckptinspect.classify.state_table import STATES
 from ckptinspect.classify.weight_names import FLOAT8_STATE
 from ckptinspect.model import dtypes
 from ckptinspect.model.checkpoint import Checkpoint
@@ -88,10 +91,20 @@ class TrainingState:
         return self.weight_bytes - total_bytes(floats) + cast_bytes
 
     def is_exact(self, choice: OptimizerChoice) -> bool:
+        if choice.state is not None:
+            if choice.name == "muon":
+                return all(len(kind.shape) == 2 for kind in self._kinds)
+            has_steps = choice.style is Style.PYTORCH and bool(choice.state.scalars)
+            return choice.name != "lbfgs" and (self.has_shapes or not (has_steps or choice.name == "adafactor"))
         depends_on_shapes = {*optimizers.FACTORED_SLOTS, optimizers.MUON_VELOCITY}
         return self.has_shapes or depends_on_shapes.isdisjoint(choice.slots)
 
     def optimizer_bytes(self, choice: OptimizerChoice) -> int:
+        if choice.state is not None:
+            if choice.name == "adafactor" and not self.has_shapes:
+                return 0
+            weights = [(kind.shape, kind.width, count) for kind, count in self._kinds.items()]
+            return state_bytes(choice.state, choice.style, weights)
         scalars: Sequence[str] = choice.scalars
         if self._saves_list_only(choice.style):
             scalars = [scalar for scalar in scalars if scalar in ("iter", "momentum_cache")]
@@ -99,6 +112,8 @@ class TrainingState:
 
     def loss_scale_bytes(self, choice: OptimizerChoice) -> int:
         """What wrapping the optimizer adds to a checkpoint."""
+        if choice.state is not None:
+            return 0  # the scale is no part of these optimizers
         # A counter and the scale. In Keras 3 the wrapper has a step and a learning rate as well.
         own = _STEP_BYTES + _SCALAR_BYTES
         if choice.style is Style.KERAS3:
@@ -133,7 +148,16 @@ class TrainingState:
         return size
 
     def optimizers_in_use(self, style: Style) -> list[OptimizerChoice]:
+        if style in STATES:
+            return [choice for name in self.optimizers for choice in self._closest_state(name, style)]
         return [self._variant_in_use(name, style) for name in self.optimizers if name in OPTIMIZERS]
+
+    def _closest_state(self, name: str, style: Style) -> list[OptimizerChoice]:
+        """The variant whose slots best match the words in the names of the stored ones, if the style has any."""
+        words = {word for slot in self._slots for word in re.split(r"[/.]", f"{slot.name}/{slot.label}")}
+        states = [state for state in STATES[style] if state.name == name]
+        states.sort(key=lambda state: (-len(words.intersection(state.slots)), len(state.options)))
+        return [parse_choice(state.label, style) for state in states[:1]]
 
     def _variant_in_use(self, name: str, style: Style) -> OptimizerChoice:
         """The options under which the optimizer keeps as many slots as the checkpoint has for most weights."""

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 
 from ckptinspect.classify.optimizer_table import OPTIMIZERS
+from ckptinspect.classify.state_table import TITLES
 from ckptinspect.model.dtypes import Shape
 from ckptinspect.model.roles import Role
 from ckptinspect.model.style import Style
@@ -100,7 +101,7 @@ def identify(slots: Iterable[str], scalars: Iterable[str] = (), style: Style = S
 
 
 def title(name: str) -> str:
-    return OPTIMIZERS[name].title if name in OPTIMIZERS else name
+    return OPTIMIZERS[name].title if name in OPTIMIZERS else TITLES.get(name, name)
 
 
 def can_be_slotless(name: str) -> bool:

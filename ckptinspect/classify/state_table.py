@@ -56,7 +56,9 @@ STATES = {
         *_rows("Muon", "momentum_buffer"),
         *_rows("LBFGS", "d prev_flat_grad"),
         *_rows("Adafactor", "row_var col_var variance", "step"),
-        *_rows("Adafactor", "exp_avg_sq_row exp_avg_sq_col exp_avg_sq", "RMS", always="transformers", momentum="exp_avg"),
+        *_rows(
+            "Adafactor", "exp_avg_sq_row exp_avg_sq_col exp_avg_sq", "RMS", always="transformers", momentum="exp_avg"
+        ),
     ],
     Style.OPTAX: [
         *_rows("SGD", "", momentum="trace"),
