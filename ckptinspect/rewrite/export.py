@@ -75,7 +75,10 @@ def export(
         names = some_of((f"{item.name} ({obstacles[item.name]})" for item in skipped), _MOST_NAMED)
         if not options.skip_unsupported:
             hint = "--skip-unsupported leaves them out."
-            if any(values.dtype(item).kind is Kind.FLOAT for item in skipped):
+            types = [values.dtype(item) for item in skipped]
+            if any(dtype.kind is Kind.QUANTIZED and dtype.has_numbers for dtype in types):
+                hint = f"--cast float32 decodes quantized values, and {hint}"
+            elif any(dtype.kind is Kind.FLOAT for dtype in types):
                 hint = f"--cast float32 widens floats, and {hint}"
             raise CkptError(f"{format.name} cannot hold {names}", where=checkpoint.path, hint=hint)
         warnings.append(f"Left out: {names}.")
