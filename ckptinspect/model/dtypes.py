@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from enum import Enum, auto
-from functools import cache
+from functools import cache, partial
 from math import prod
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -168,6 +168,20 @@ BY_NAME = {dtype.name: dtype for dtype in _KNOWN}
 def named(name: str) -> DType:
     """The type of this name. One that we do not know keeps the name, and has no readable values."""
     return BY_NAME.get(name) or DType(name, Kind.UNKNOWN)
+
+
+@cache
+def packed(name: str, bits: int) -> DType:
+    """A type such as int4 or uint2 with several elements in each byte, the first in the lowest bits."""
+    return DType(name, BY_NAME[name].kind, 1, 8 // bits, partial(_unpack, name, bits))
+
+
+def _unpack(name: str, bits: int, data: bytes) -> Array:
+    import numpy as np
+
+    shifts = np.arange(0, 8, bits, dtype=np.uint8)
+    fields = (np.frombuffer(data, np.uint8)[:, None] >> shifts) & ((1 << bits) - 1)
+    return fields.ravel().view(_numpy_dtype(name))
 
 
 def unknown(spelling: object) -> DType:

@@ -13,6 +13,7 @@ from ckptinspect.model.disk import DiskPart, Part, StoredFile
 from ckptinspect.model.dtypes import Kind
 from ckptinspect.model.naming import Naming, naming_of
 from ckptinspect.model.problem import Problem
+from ckptinspect.model.quantization import Quantization
 from ckptinspect.model.style import Style
 from ckptinspect.model.table import Entry, TensorTable
 from ckptinspect.rules import Rule
@@ -171,6 +172,10 @@ class Source:
         for chunk in self.chunks(name):
             data += chunk
         return entry.dtype.to_array(data)[: entry.elements].reshape(entry.shape)[()]
+
+    def quantization_of(self, name: str) -> Quantization | None:
+        """How this tensor's integers stand for real numbers, if the files keep scales for it."""
+        return None
 
     def aligned_with(self, other: TensorTable) -> Source:
         """For a comparison: itself, with tensors that it keeps in parts joined where `other` has them whole."""
