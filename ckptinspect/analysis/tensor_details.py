@@ -52,6 +52,18 @@ class Bin(NamedTuple):
     elements: int
 
 
+class Scaling(NamedTuple):
+    """A quantized tensor's real values are (stored - zero point) x scale. It describes the whole tensor, not a slice.
+
+    The arrays are flat. `axis` is None for a single scale, and `block_size` is None for one scale to each index.
+    """
+
+    scales: Array
+    zero_points: Array
+    axis: int | None
+    block_size: int | None
+
+
 class Tensor(NamedTuple):
     """A result of `show`. With `abridged`, each long axis of `values` holds its first and last few, around one more."""
 
@@ -66,6 +78,8 @@ class Tensor(NamedTuple):
     # Why there are no values: by the nature of the file or type, or through damage.
     note: str | None = None
     error: str | None = None
+    # With this, `values` and `statistics` are those of the stored integers.
+    quantization: Scaling | None = None
 
 
 def describe_tensors(checkpoint: Checkpoint, name: str, all_values: bool) -> list[Tensor]:
@@ -116,7 +130,7 @@ def _with_values(source: Source, tensor: Tensor, selection: Selection, all_value
     if dtype.has_numbers:
         statistics = _statistics(_real_blocks(source, name, selection))
         histogram = _histogram(_real_blocks(source, name, selection), statistics)
-        tensor = tensor._replace(statistics=statistics, histogram=histogram)
+        tensor = tensor._replace(statistics=statistics, histogram=histogram, quantization=_scaling(source, name))
 
     shape = selection.shape
     axes: list[range] | list[list[int]] = selection.axes
@@ -128,6 +142,13 @@ def _with_values(source: Source, tensor: Tensor, selection: Selection, all_value
     if not parts:
         parts = [dtype.to_array(b"") if dtype.has_numbers else np.empty(0, object)]
     return tensor._replace(values=np.concatenate(parts).reshape(shape), abridged=abridged)
+
+
+def _scaling(source: Source, name: str) -> Scaling | None:
+    found = source.quantization_of(name)
+    if found is None:
+        return None
+    return Scaling(found.read_scales(), found.read_zero_points(), found.axis, found.block_size)
 
 
 def _edges(axis: range) -> list[int]:

@@ -78,11 +78,26 @@ class Rewriter:
 
 
 class NothingToDrop(Rewriter):
-    """For a format that is made for inference, and so never holds training state."""
+    """For a format that is made for inference. A dry run succeeds, and a real one fails, since it writes no copy."""
+
+    def keys_in_use(self) -> set[str]:
+        return set(self.checkpoint.source.entries)
+
+    def notes_on(self, dropped: Set[str]) -> list[str]:
+        return ["Its format is made for inference, so `strip` would write no copy. Ship it as it is."]
+
+    def check_loadable(self, dropped: Sequence[Variable]) -> None:
+        if dropped:
+            raise self.would_not_load(dropped)
+
+    def left_out(self, out: Path | None, items: Sequence[Item]) -> list[LeftOut]:
+        if any(item.name != item.variable.name for item in items):
+            raise CkptError("`strip` cannot rename its tensors", where=self.checkpoint.path, hint=_USE_EXPORT)
+        return []
 
     def write(self, out: Path, items: Sequence[Item], force: bool, meter: Meter) -> list[str]:
-        cause = f"there is nothing to drop, since a {self.checkpoint.source.description} holds no training state"
-        raise CkptError(cause, where=self.checkpoint.path, hint="Ship the file as it is.")
+        cause = "there is nothing to drop, since its format is made for inference"
+        raise CkptError(cause, where=self.checkpoint.path, hint="No copy was written. Ship it as it is.")
 
 
 _USE_EXPORT = "`ckptinspect export` writes its weights in another format."

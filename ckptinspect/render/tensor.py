@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ckptinspect.analysis.tensor_details import EDGE_ITEMS, Statistics, Tensor
+from ckptinspect.analysis.tensor_details import EDGE_ITEMS, Scaling, Statistics, Tensor
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.render import columns
 from ckptinspect.render.listing import draw_title
@@ -55,7 +55,12 @@ def _document(tensor: Tensor) -> dict[str, Any]:
         "histogram": tensor.histogram,
         "values": None if tensor.values is None or tensor.abridged else json_values(tensor.values),
         "error": tensor.error,
+        "quantization": tensor.quantization and _scaling_document(tensor.quantization),
     }
+
+
+def _scaling_document(scaling: Scaling) -> dict[str, Any]:
+    return scaling._asdict() | {"scales": json_values(scaling.scales), "zero_points": json_values(scaling.zero_points)}
 
 
 def json_values(values: Array) -> Any:
@@ -93,6 +98,8 @@ def _draw_facts(screen: Screen, tensor: Tensor) -> None:
     facts = {
         "key": variable.name if variable.name != variable.label else None,
         "type": f"{variable.dtype} {format_shape(variable.shape)}, {size}",
+        "scale": tensor.quantization and _describe_scales(tensor.quantization),
+        "zero": tensor.quantization and _describe_range(tensor.quantization.zero_points),
         "role": f"{variable.role} (evidence: {variable.evidence})",
         "sets": ", ".join(variable.sets),
         "owner": variable.slot_of,
@@ -105,6 +112,24 @@ def _draw_facts(screen: Screen, tensor: Tensor) -> None:
             screen.say((f"{name:<7}", "dim"), fact, indent=2)
     if tensor.note:
         screen.say(tensor.note, indent=2)
+    if tensor.quantization:
+        screen.say("These are the stored values. A real value is (stored - zero) x scale.", indent=2)
+
+
+def _describe_scales(scaling: Scaling) -> str:
+    scales = _describe_range(scaling.scales)
+    if scaling.axis is None:
+        return scales
+    unit = "index" if scaling.block_size is None else f"block of {scaling.block_size:,}"
+    return f"{scales}, one for each {unit} along axis {scaling.axis}"
+
+
+def _describe_range(values: Array) -> str:
+    if not values.size:
+        return "none"
+    values = _native(values)
+    low, high = f"{values.min():.6g}", f"{values.max():.6g}"
+    return low if low == high else f"{low} to {high}"
 
 
 def _draw_statistics(screen: Screen, tensor: Tensor) -> None:
