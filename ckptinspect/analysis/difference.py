@@ -177,7 +177,14 @@ class Comparison:
                 row = pairs[place]
                 changes = (*row.changes, Change.VALUES) if distance.differing else row.changes
                 pairs[place] = row._replace(changes=changes, **distance._asdict())
+        rescaled = [place for place, key in zip(places, keys, strict=True) if not self._have_same_scaling(*key)]
+        for place in rescaled:
+            if Change.VALUES not in pairs[place].changes:
+                pairs[place] = pairs[place]._replace(changes=(*pairs[place].changes, Change.VALUES))
         difference = self._result(pairs, values_compared=True)
+        if rescaled:
+            labels = some_of(matches[place].ours.label for place in rescaled)
+            difference.warnings.append(f"The sides have different scales for {labels}. Distances are of stored values.")
         unread = [row.label for row in difference.unchanged if row.differing is None]
         if unread:
             warning = f"The values of {some_of(unread)} are of a type that cannot be compared."
@@ -185,6 +192,11 @@ class Comparison:
                 raise CkptError(f"{self.a.path}: {warning} The rest is equal; --exclude leaves them out.")
             difference.warnings.append(warning)
         return difference
+
+    def _have_same_scaling(self, our_key: str, their_key: str) -> bool:
+        from ckptinspect.values.scaling import same_scaling
+
+        return same_scaling(self.a.source.quantization_of(our_key), self.b.source.quantization_of(their_key))
 
     def _describe(self, match: Match) -> Pair:
         ours = match.ours.variable
