@@ -1,6 +1,7 @@
 """Comparing the scales of quantized tensors."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ckptinspect.model.quantization import Quantization
 
@@ -14,7 +15,7 @@ def same_scaling(ours: Quantization | None, theirs: Quantization | None) -> bool
     )
 
 
-def _numbers(quantization: Quantization) -> np.typing.NDArray[np.float64]:
+def _numbers(quantization: Quantization) -> NDArray[np.float64]:
     scales = quantization.read_scales().astype(np.float64)
     zero_points = quantization.read_zero_points().astype(np.float64)
     return np.stack([scales, np.broadcast_to(zero_points, scales.shape)])
