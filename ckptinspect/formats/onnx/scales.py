@@ -1,0 +1,77 @@
+"""Finding the tensors that hold a quantized weight's scales and zero points."""
+
+from typing import NamedTuple
+
+from ckptinspect.formats.onnx.model import Model, Node, Use
+from ckptinspect.formats.onnx.ops import QUANTIZED_INPUTS
+
+
+class Scaling(NamedTuple):
+    """The keys of the scales and the zero points. `block_size` is 0 unless each block along the axis has its own."""
+
+    scale: str
+    zero_point: str | None
+    axis: int
+    block_size: int
+
+
+def scaling_of(model: Model, key: str) -> Scaling | None:
+    """None if the tensor is not quantized, if its scales are computed, or if its uses disagree."""
+    found = {_scaling_in(model, use) for use in model.uses.get(key, ())} - {None}
+    return found.pop() if len(found) == 1 else None
+
+
+def _scaling_in(model: Model, use: Use) -> Scaling | None:
+    node = use.node
+    if node.op == "Gather" and use.place == 0:
+        return _scaling_after_lookup(model, node)
+    return _scaling_at(model, use)
+
+
+def _scaling_at(model: Model, use: Use) -> Scaling | None:
+    node = use.node
+    places = QUANTIZED_INPUTS.get(node.op)
+    if places is None or places.values != use.place:
+        return None
+    scale = _later_scale(model, node) if places.scale is None else _input(node, places.scale)
+    zero_point = _input(node, places.zero_point)
+    if scale is None or scale not in model.tensors:
+        return None
+    if zero_point is not None and zero_point not in model.tensors:
+        return None
+    return Scaling(scale, zero_point, node.integers.get("axis", places.axis), node.integers.get("block_size", 0))
+
+
+def _scaling_after_lookup(model: Model, gather: Node) -> Scaling | None:
+    """An embedding's rows are looked up first and scaled afterwards. Only a single scale is the table's too."""
+    use = _only_use(model, gather)
+    scaling = _scaling_at(model, use) if use else None
+    if scaling is None or model.tensors[scaling.scale].shape not in ((), (1,)):
+        return None
+    return scaling
+
+
+def _later_scale(model: Model, node: Node) -> str | None:
+    """Dynamic quantization computes Cast(result) * (the input's scale * the weight's scale)."""
+    cast = _only_use(model, node)
+    if cast is None or cast.node.op != "Cast":
+        return None
+    scaled = _only_use(model, cast.node)
+    if scaled is None or scaled.node.op != "Mul":
+        return None
+    product = model.producers.get(_input(scaled.node, 1 - scaled.place) or "")
+    if product is None or product.op != "Mul":
+        return None
+    stored = [key for key in product.inputs if key in model.tensors]
+    return stored[0] if len(stored) == 1 else None
+
+
+def _only_use(model: Model, node: Node) -> Use | None:
+    uses = [use for key in node.outputs for use in model.uses.get(key, ())]
+    return uses[0] if len(uses) == 1 else None
+
+
+def _input(node: Node, place: int) -> str | None:
+    if 0 <= place < len(node.inputs):
+        return node.inputs[place] or None
+    return None
