@@ -1,13 +1,11 @@
 """Reading only the outline of a large graph: its nodes and edges, which are all that a listing needs."""
 
 import re
-from collections.abc import Iterator
-from typing import IO, NamedTuple
 
-from ckptinspect.errors import DamagedError
 from ckptinspect.protos.messages import parse_text
 from ckptinspect.protos.tensorflow_pb2 import DataType, GraphDef, NodeDef
-from ckptinspect.protos.varints import read_varint, varint
+from ckptinspect.protos.varints import varint
+from ckptinspect.protos.wire import LENGTH_PREFIXED, Field, WireFile
 from ckptinspect.storage.location import Location
 
 # The name endings of a Saver's constants that list checkpoint keys and slices. An outline keeps their values.
@@ -21,24 +19,12 @@ _TEXT_NODE = re.compile(
     rb'(?:  device: "(?P<device>[^"\\]*)")?'
 )
 
-# Protobuf's wire format: a tag is a field's number, followed by three bits for its wire type.
-_WIRE_TYPE_BITS = 0b111
-_VARINT = 0
-_LENGTH_PREFIXED = 2
-_GRAPH_DEF_TAG = 0x12  # MetaGraphDef.graph_def
-_NODE_TAG = 0x0A  # GraphDef.node
+_GRAPH_DEF_FIELD = 2  # MetaGraphDef.graph_def
+_NODE_FIELD = 1  # GraphDef.node
 _CONST_OP_FIELD = b"\x12\x05Const"  # NodeDef.op, which follows the node's name
-_FIELD_HEADER_BYTES = 20  # two varints at their longest
 
 _LARGE_NODE_BYTES = 32 << 10
 _NODE_HEAD_BYTES = 1024
-
-
-class _Field(NamedTuple):
-    """The header of a length-prefixed field."""
-
-    tag: int
-    size: int
 
 
 def text_graph_outline(data: bytes) -> GraphDef | None:
@@ -71,54 +57,32 @@ def meta_graph_outline(location: Location) -> bytes:
     """A binary MetaGraphDef in which large constants have only a name and an op. Their values are never read."""
     pieces = []
     with location.open() as file:
-        for field in _fields(file, location.size):
-            if field.tag == _GRAPH_DEF_TAG:
-                contents = _graph_def_outline(file, file.tell() + field.size)
-            else:
-                contents = file.read(field.size)
-            pieces.append(_encode_field(field.tag, contents))
+        wire = WireFile(file, location.size, "a MetaGraphDef")
+        for field in wire.fields(wire.root):
+            if field.wire_type == LENGTH_PREFIXED:
+                is_graph_def = field.number == _GRAPH_DEF_FIELD
+                contents = _graph_def_outline(wire, field) if is_graph_def else wire.contents(field)
+                pieces.append(_encode_field(field, contents))
     return b"".join(pieces)
 
 
-def _graph_def_outline(file: IO[bytes], end: int) -> bytes:
+def _graph_def_outline(wire: WireFile, graph_def: Field) -> bytes:
     pieces = []
-    for field in _fields(file, end):
-        is_large_node = field.tag == _NODE_TAG and field.size > _LARGE_NODE_BYTES
-        contents = _read_large_node(file, field.size) if is_large_node else file.read(field.size)
-        pieces.append(_encode_field(field.tag, contents))
+    for field in wire.fields(graph_def):
+        if field.wire_type == LENGTH_PREFIXED:
+            is_large_node = field.number == _NODE_FIELD and field.size > _LARGE_NODE_BYTES
+            contents = _read_large_node(wire, field) if is_large_node else wire.contents(field)
+            pieces.append(_encode_field(field, contents))
     return b"".join(pieces)
 
 
-def _read_large_node(file: IO[bytes], size: int) -> bytes:
+def _read_large_node(wire: WireFile, node: Field) -> bytes:
     """Only the name and the op of a constant, and the whole of any other node."""
-    start = file.tell()
-    name_field, const_op_field, _ = file.read(_NODE_HEAD_BYTES).partition(_CONST_OP_FIELD)
+    name_field, const_op_field, _ = wire.read(node.offset, _NODE_HEAD_BYTES).partition(_CONST_OP_FIELD)
     if const_op_field and not name_field.endswith(_KEY_LIST_ENDINGS):
         return name_field + const_op_field
-    file.seek(start)
-    return file.read(size)
+    return wire.contents(node)
 
 
-def _fields(file: IO[bytes], end: int) -> Iterator[_Field]:
-    """Each length-prefixed field up to `end`, with the file positioned at its contents. Integers are skipped."""
-    position = file.tell()
-    while position < end:
-        file.seek(position)
-        header = file.read(_FIELD_HEADER_BYTES)
-        tag, tag_bytes = read_varint(header, 0)
-        size, header_bytes = read_varint(header, tag_bytes)
-        position += header_bytes
-        wire_type = tag & _WIRE_TYPE_BITS
-        if tag <= _WIRE_TYPE_BITS:
-            raise DamagedError("it does not parse as a MetaGraphDef protobuf: it has zeros where a field should start")
-        if wire_type == _VARINT:
-            continue
-        if wire_type != _LENGTH_PREFIXED or position + size > end:
-            raise DamagedError("it does not parse as a MetaGraphDef protobuf")
-        file.seek(position)
-        yield _Field(tag, size)
-        position += size
-
-
-def _encode_field(tag: int, contents: bytes) -> bytes:
-    return varint(tag) + varint(len(contents)) + contents
+def _encode_field(field: Field, contents: bytes) -> bytes:
+    return varint(field.number << 3 | LENGTH_PREFIXED) + varint(len(contents)) + contents

@@ -1,16 +1,10 @@
 """ONNX's element types, and the typed field that each uses where there is no `raw_data`."""
 
-from __future__ import annotations
-
-from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from ckptinspect.formats.onnx.schema import TensorField
 from ckptinspect.model import dtypes
 from ckptinspect.model.dtypes import DType
-
-if TYPE_CHECKING:
-    from ckptinspect.model.dtypes import Array
 
 
 class ElementType(NamedTuple):
@@ -20,19 +14,8 @@ class ElementType(NamedTuple):
     typed_field: TensorField = TensorField.INT32_DATA
 
 
-def _unpack(name: str, bits: int, data: bytes) -> Array:
-    """The first element of each byte is in its lowest bits."""
-    import numpy as np
-
-    shifts = np.arange(0, 8, bits, dtype=np.uint8)
-    codes = (np.frombuffer(data, np.uint8)[:, None] >> shifts) & np.uint8(2**bits - 1)
-    dtype = dtypes.named(name)
-    wide = np.float32 if dtype.kind is dtypes.Kind.FLOAT else np.int8
-    return codes.ravel().view(dtype.numpy).astype(wide)
-
-
 def _packed(name: str, bits: int) -> ElementType:
-    return ElementType(dtypes.named(name)._replace(block_elements=8 // bits, decode=partial(_unpack, name, bits)))
+    return ElementType(dtypes.packed(name, bits))
 
 
 def _plain(name: str, typed_field: TensorField = TensorField.INT32_DATA) -> ElementType:

@@ -1,9 +1,18 @@
 """Finding the tensors that hold a quantized weight's scales and zero points."""
 
-from typing import NamedTuple
+from __future__ import annotations
+
+from functools import partial
+from math import prod
+from typing import TYPE_CHECKING, NamedTuple
 
 from ckptinspect.formats.onnx.model import Model, Node, Use
 from ckptinspect.formats.onnx.ops import QUANTIZED_INPUTS
+from ckptinspect.model.quantization import Quantization
+from ckptinspect.model.source import Source
+
+if TYPE_CHECKING:
+    from ckptinspect.model.dtypes import Array
 
 
 class Scaling(NamedTuple):
@@ -13,6 +22,41 @@ class Scaling(NamedTuple):
     zero_point: str | None
     axis: int
     block_size: int
+
+
+def read_quantization(source: Source, model: Model, key: str) -> Quantization | None:
+    """None also where the scales do not fit the tensor's shape in a way that we know."""
+    scaling = scaling_of(model, key)
+    if scaling is None:
+        return None
+    shape = model.tensors[key].shape
+    scale_shape = model.tensors[scaling.scale].shape
+    zero_points = 1 if scaling.zero_point is None else prod(model.tensors[scaling.zero_point].shape)
+    if zero_points not in (1, prod(scale_shape)):
+        return None
+    whole = Quantization(partial(_read_flat, source, scaling.scale), partial(_read_flat, source, scaling.zero_point))
+    if prod(scale_shape) == 1:
+        return whole
+    if not -len(shape) <= scaling.axis < len(shape):
+        return None
+    axis = scaling.axis % len(shape)
+    if scaling.block_size <= 0:
+        return whole._replace(axis=axis) if scale_shape == (shape[axis],) else None
+    blocks = -(-shape[axis] // scaling.block_size)
+    if scale_shape != (*shape[:axis], blocks, *shape[axis + 1 :]):
+        return None
+    return whole._replace(axis=axis, block_size=scaling.block_size)
+
+
+def _read_flat(source: Source, key: str | None) -> Array:
+    """A zero point that is left out is 0."""
+    import numpy as np
+
+    if key is None:
+        return np.zeros(1, np.int64)
+    values = np.ravel(source.get_tensor(key))
+    # NumPy cannot do arithmetic on int4, float8 and their like.
+    return values.astype(np.float64 if source.entries.dtype(key).is_real_or_complex else np.int64)
 
 
 def scaling_of(model: Model, key: str) -> Scaling | None:

@@ -7,6 +7,7 @@ from enum import StrEnum
 from ckptinspect.errors import COPY_AGAIN, DamagedError, damage_in
 from ckptinspect.formats.onnx.external import data_file
 from ckptinspect.formats.onnx.model import open_wire, read_model
+from ckptinspect.formats.onnx.scales import read_quantization
 from ckptinspect.formats.onnx.schema import TensorField
 from ckptinspect.formats.onnx.tensors import External, Tensor, Values
 from ckptinspect.formats.onnx.texts import texts_in
@@ -16,6 +17,7 @@ from ckptinspect.model.disk import Part
 from ckptinspect.model.dtypes import Kind
 from ckptinspect.model.naming import naming_of
 from ckptinspect.model.problem import Problem
+from ckptinspect.model.quantization import Quantization
 from ckptinspect.model.source import Source
 from ckptinspect.model.table import Entry, Extent
 from ckptinspect.rules import Caveat, Rule
@@ -134,6 +136,9 @@ class OnnxSource(Source):
         if len(strings) != entry.elements:
             raise DamagedError(f"the strings of {entry.name} do not fit its shape", where=self.location)
         return strings
+
+    def quantization_of(self, name: str) -> Quantization | None:
+        return read_quantization(self, self.model, name)
 
     def recorded_texts(self) -> Iterator[tuple[str, str]]:
         """Where each doc string, stack trace or other piece of metadata is, and its text."""
