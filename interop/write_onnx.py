@@ -64,7 +64,7 @@ def every_type(random):
             array = random.normal(size=(3, 3)).astype(dtype)
         tensors.append(numpy_helper.from_array(array, f"raw.{name}"))
         tensors.append(helper.make_tensor(f"typed.{name}", number, [3, 3], array))
-    tensors.append(numpy_helper.from_array(np.zeros((0, 2), np.float32), "empty"))
+    tensors.append(numpy_helper.from_array(np.zeros((0, 2), np.float32), "zero_rows"))
     return model_of([], tensors)
 
 
@@ -162,7 +162,9 @@ def write_exported():
         for pair in node.metadata_props:
             if pair.key.endswith("stack_trace"):
                 pair.value = 'File "tagger.py", line 9, in forward'
-    onnx.save(model, FOLDER / "exported.onnx", save_as_external_data=True, location="exported.onnx.data", size_threshold=200)
+    onnx.save(
+        model, FOLDER / "exported.onnx", save_as_external_data=True, location="exported.onnx.data", size_threshold=200
+    )
     parameters = sum(parameter.numel() for parameter in module.parameters())
     write_truth("exported", parameters=parameters, buffers=[name for name, _ in module.named_buffers()])
 

@@ -92,7 +92,9 @@ class OnnxSource(Source):
         fits = _fits(tensor, size, tensor_type.elements)
         file, offset, _ = extents[0]
         plain = fits and _is_plain(tensor)
-        self.entries.add(key, tensor_type, size=size, stored_bytes=size, shard=shard, file=file, offset=offset, plain=plain)
+        self.entries.add(
+            key, tensor_type, size=size, stored_bytes=size, shard=shard, file=file, offset=offset, plain=plain
+        )
         if not fits:
             message = f"{self.location}: the {size:,} bytes of {key} do not fit its shape and type."
             self.add_loss(Problem(Rule.BAD_ENTRY, message, (key,), COPY_AGAIN))
