@@ -80,7 +80,8 @@ class TrainingState:
         self._kinds: Counter[_WeightKind] = Counter()
         for weight in self.trained:
             if self._naming.leaf_of(weight.label) not in FLOAT8_STATE:
-                width = dtypes.named(weight.dtype).width
+                # A block type has no width, and its slots would be floats.
+                width = dtypes.named(weight.dtype).width or dtypes.FLOAT32.width
                 self._kinds[_WeightKind(weight.shape, width, optimizers.is_embedding(weight.label))] += 1
 
     def served_bytes(self, cast: str | None) -> int:

@@ -95,6 +95,7 @@ def export(
     if escaped:
         warnings.append(f"Names that are not safe paths are percent-encoded: {some_of(escaped)}.")
 
+    warnings += _scales_warning(checkpoint, written)
     warnings += exporter.warnings(values, written)
     exporter.write(target, values, written, force)
     return Exported(
@@ -124,6 +125,14 @@ def _choose(checkpoint: Checkpoint, options: ExportOptions) -> list[Item]:
     return plan(
         checkpoint, chosen, ema=options.ema, rename=options.rename, by_label=not options.keys, exclude=filters.exclude
     )
+
+
+def _scales_warning(checkpoint: Checkpoint, items: Sequence[Item]) -> list[str]:
+    names = [item.name for item in items if checkpoint.source.quantization_of(item.key)]
+    if not names:
+        return []
+    advice = "`show --format json` gives the scales and zero points that make them real numbers."
+    return [f"Quantized tensors are written as their stored integers: {some_of(names)}. {advice}"]
 
 
 def _outside_warning(checkpoint: Checkpoint) -> list[str]:

@@ -26,7 +26,7 @@ class OutputValues:
     def dtype(self, item: Item) -> DType:
         """The type that the item is written in."""
         stored = self.source.entries.dtype(item.key)
-        if self.cast is not None and stored.kind is Kind.FLOAT:
+        if self.cast is not None and stored.kind in (Kind.FLOAT, Kind.QUANTIZED) and stored.has_numbers:
             return self.cast
         if stored.kind is Kind.INTEGER and stored.name.startswith("q"):
             # Outside TensorFlow, `qint8` and its like are plain integers.
@@ -42,7 +42,7 @@ class OutputValues:
     def _converted(self, item: Item, chunks: Iterable[bytes]) -> Iterator[bytes]:
         stored = self.source.entries.dtype(item.key)
         wanted = self.dtype(item)
-        needs_cast = stored.kind is Kind.FLOAT and wanted != stored
+        needs_cast = stored.kind in (Kind.FLOAT, Kind.QUANTIZED) and wanted != stored
         position = 0
         for chunk in chunks:
             self.meter.add(len(chunk))

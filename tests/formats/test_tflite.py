@@ -10,7 +10,7 @@ import pytest
 import tensorflow as tf
 from tensorflow.lite.python import schema_py_generated as schema
 
-from ckptinspect import CkptError, diff, scan, show, size, strip, verify
+from ckptinspect import CkptError, diff, export, scan, show, size, strip, verify
 from tests.formats.samples_tflite import stored_tensors
 from tests.support import CORPUS, FIXTURES
 
@@ -167,6 +167,12 @@ def test_equal_integers_under_other_scales_differ(tmp_path):
     assert diff(model("a.tflite", 1), model("b.tflite", 1), values=True).equal
     difference = diff(model("c.tflite", 1), model("d.tflite", 2), values=True)
     assert not difference.equal and "different scales" in difference.warnings[0]
+
+
+def test_export_warns_of_the_scales(tmp_path):
+    (warning,) = export(FOLDER / "int8.tflite", tmp_path / "int8.npz").warnings
+    assert "stored integers" in warning
+    assert not export(FOLDER / "float16.tflite", tmp_path / "float16.npz").warnings
 
 
 def test_listing_does_not_read_the_values(tmp_path):
