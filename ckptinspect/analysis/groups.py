@@ -48,14 +48,18 @@ class _Cut(NamedTuple):
         return self.scope.bytes if self.is_whole else self.scope.own_bytes
 
 
-def total(checkpoint: Checkpoint, key: str, rows: Sequence[int]) -> Group:
+def total(checkpoint: Checkpoint, key: str, rows: Sequence[int], repeats: set[int] | None = None) -> Group:
+    """Shared bytes count once. For a part of a larger whole, give the whole's `repeats`, so that the parts add up."""
+    if repeats is None:
+        repeats = checkpoint.source.entries.repeats(rows)
+    counted = [row for row in rows if row not in repeats] if repeats else rows
     roles = checkpoint.columns.roles
     sizes = checkpoint.source.entries.sizes
     types = checkpoint.source.entries.types
     by_role: dict[str, int] = {}
-    for row in rows:
+    for row in counted:
         by_role[roles[row]] = by_role.get(roles[row], 0) + (sizes[row] or 0)
-    return Group(key, len(rows), sum([types[row].elements for row in rows]), sum(by_role.values()), by_role)
+    return Group(key, len(rows), sum([types[row].elements for row in counted]), sum(by_role.values()), by_role)
 
 
 def combined(key: str, groups: Sequence[Group]) -> Group:
@@ -72,7 +76,8 @@ def group(
 ) -> list[Group]:
     """The largest first. Past `top`, one last row holds the rest, so that the total stands."""
     members = _by_scope(checkpoint, rows, depth) if by == "scope" else _by_column(checkpoint, rows, by)
-    groups = [total(checkpoint, key, inside) for key, inside in members.items() if inside]
+    repeats = checkpoint.source.entries.repeats(rows)
+    groups = [total(checkpoint, key, inside, repeats) for key, inside in members.items() if inside]
     groups.sort(key=lambda found: (-found.bytes, natural_key(found.key)))
     if top is None or len(groups) <= top:
         return groups

@@ -14,8 +14,8 @@ def trained_parameters(checkpoint: Checkpoint) -> int | None:
     """From what the files record, or else from the slots. None where they do not tell."""
     if not _is_known(checkpoint):
         return None
-    types = checkpoint.source.entries.types
-    stored = sum(types[row].elements for row in checkpoint.rows_in_set("trainable"))
+    table = checkpoint.source.entries
+    stored = sum(table.types[row].elements for row in table.distinct(checkpoint.rows_in_set("trainable")))
     return stored + sum(adapter.elements for adapter in checkpoint.columns.adapters)
 
 

@@ -25,8 +25,8 @@ def _check_budget(context: Context, limits: Budget) -> Iterator[Hits]:
     if scope and not members:
         hint = suggestion(scope, set(context.checkpoint.columns.scopes))
         yield single(f"The budget's scope {scope} matches no variable.{hint}", "Fix the policy.", scope)
-    weights = [variable for variable in members if variable.role in INFERENCE_ROLES]
-    size = total_bytes(members)
+    weights = context.checkpoint.distinct(variable for variable in members if variable.role in INFERENCE_ROLES)
+    size = total_bytes(context.checkpoint.distinct(members))
     needed = total_bytes(weights)
     subject = scope or "The checkpoint"
     strip = context.writing_command("strip")

@@ -170,7 +170,7 @@ def float16_overflow(context: Context) -> Iterator[Hits | Skip]:
 @check(Rule.DUPLICATE_TENSOR)
 def duplicate_tensor(context: Context) -> Iterator[Hits | Skip]:
     large = [v for v in context.checkpoint.variables if (v.bytes or 0) >= _LARGE_BYTES and v.role is not Role.AVERAGE]
-    measured = context.measure(large)
+    measured = context.measure(context.checkpoint.distinct(large))
     # Only tensors with the same type and extremes need comparing.
     originals: dict[object, list[Variable]] = defaultdict(list)
     hits = []

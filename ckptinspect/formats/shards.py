@@ -21,7 +21,7 @@ from ckptinspect.text import decode_text, format_bytes, plural, some_of
 WEIGHT_MAP_START = r'(?s)\A\s*\{.*"weight_map"\s*:\s*\{'
 SAME_SAVE = "Copy the index and all its shards again, from one save."
 # By a pattern for the suffix of the shards.
-_FOREIGN_SHARDS = {"bin|pt|pth": "PyTorch", "msgpack": "Flax", "pdparams": "Paddle"}
+_FOREIGN_SHARDS = {"msgpack": "Flax", "pdparams": "Paddle"}
 
 
 def shard_problem(shard: Location, needed: int | None = None, lost: Sequence[str] = ()) -> Problem:

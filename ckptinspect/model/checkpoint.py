@@ -135,14 +135,22 @@ class Checkpoint:
         return self.rows_matching([*patterns, *(f"{pattern.rstrip(separator)}{separator}*" for pattern in patterns)])
 
     def bytes_of(self, rows: Iterable[int]) -> int:
-        sizes = self.source.entries.sizes
-        return sum([sizes[row] or 0 for row in rows])
+        """Bytes that several of the rows share count once."""
+        table = self.source.entries
+        return sum([table.sizes[row] or 0 for row in table.distinct(rows)])
+
+    def distinct(self, variables: Iterable[Variable]) -> list[Variable]:
+        """Without those whose bytes another of them has, such as the second name of a tied weight."""
+        variables = list(variables)
+        table = self.source.entries
+        repeated = table.repeats(table.row_of[variable.name] for variable in variables)
+        return [variable for variable in variables if table.row_of[variable.name] not in repeated]
 
     def parameters_of(self, rows: Iterable[int]) -> int | None:
         """None if the count of a packed tensor among them is not known."""
         table = self.source.entries
         packed = self.columns.parameters
-        counts = [packed.get(table.names[row], table.types[row].elements) for row in rows]
+        counts = [packed.get(table.names[row], table.types[row].elements) for row in table.distinct(rows)]
         return None if None in counts else sum(filter(None, counts))
 
     # Rows as `Variable`s, which are made when they are asked for

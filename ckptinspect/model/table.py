@@ -2,7 +2,7 @@
 
 import builtins
 from array import array
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ckptinspect.errors import DamagedError
@@ -58,6 +58,10 @@ class TensorTable(Mapping[str, Entry]):
         # Tensors for which any shape will do, and tensors whose dtype the file does not give.
         self.assumed_shapes: set[str] = set()
         self.assumed_dtypes: set[str] = set()
+        # By row: the first row that is the very same tensor, as a tied weight is.
+        self.same_as: dict[int, int] = {}
+        # By row: another tensor whose bytes include all of this one's, as a matrix does its slices.
+        self.within: dict[int, int] = {}
         self._stored = array("q")
         self._file = array("i")
         self._offset = array("q")
@@ -143,6 +147,23 @@ class TensorTable(Mapping[str, Entry]):
     def size(self, name: str) -> int:
         """The tensor's bytes once loaded, or 0 where that is not known."""
         return self.sizes[self.row_of[name]] or 0
+
+    def repeats(self, rows: Iterable[int]) -> set[int]:
+        """Those of the rows that take no memory of their own, because another of them has their bytes."""
+        if not self.same_as and not self.within:
+            return set()
+        first_rows: dict[int, int] = {}
+        repeated = set()
+        for row in sorted(rows):
+            if first_rows.setdefault(self.same_as.get(row, row), row) != row:
+                repeated.add(row)
+        return repeated | {row for tensor, row in first_rows.items() if self.within.get(tensor) in first_rows}
+
+    def distinct(self, rows: Iterable[int]) -> list[int]:
+        """The rows without their repeats. A total over these counts shared bytes once."""
+        rows = list(rows)
+        repeated = self.repeats(rows)
+        return [row for row in rows if row not in repeated] if repeated else rows
 
     def stored_bytes(self, row: int) -> int | None:
         stored = self._stored[row]

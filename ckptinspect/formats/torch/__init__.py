@@ -1,0 +1,35 @@
+"""What `torch.save` writes. Its pickle is read as data: nothing that it names is imported or called."""
+
+from ckptinspect.formats.base import Format
+from ckptinspect.formats.probe import Probe
+from ckptinspect.formats.shards import WEIGHT_MAP_START, ShardFinder
+from ckptinspect.formats.torch.marks import is_legacy, record_folder
+from ckptinspect.model.source import Source
+from ckptinspect.storage.location import Location
+
+
+def _is_index(probe: Probe) -> bool:
+    # Only JSON is worth decoding.
+    return b"{" in probe.head[:64] and probe.text_has(WEIGHT_MAP_START + r'\s*"[^"]*"\s*:\s*"[^"]*\.(?:bin|pt|pth)"')
+
+
+def _is_pytorch(probe: Probe) -> bool:
+    if probe.zip_members is not None:
+        return record_folder(probe.zip_members) is not None
+    return is_legacy(probe) or _is_index(probe)
+
+
+def _open(file: Location) -> Source:
+    from ckptinspect.formats.torch.source import TorchSource
+
+    return TorchSource(file, is_index=_is_index(Probe(file)))
+
+
+PYTORCH = Format(
+    name="pytorch",
+    open=_open,
+    recognises=_is_pytorch,
+    suffixes=(".pt", ".pth"),
+    weak_suffixes=(".bin", ".ckpt", ".pt.tar", ".pth.tar", ".bin.index.json"),
+    finder=ShardFinder(r"(.*)-\d{5}-of-\d{5}\.bin", ".bin.index.json"),
+)
