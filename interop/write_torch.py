@@ -76,7 +76,7 @@ def views():
         "repeated": torch.randn(3, 1).expand(3, 5),
         "channels_last": torch.randn(2, 3, 4, 5).contiguous(memory_format=torch.channels_last),
         "conjugated": waves.conj(),
-        "negated": waves.conj().imag,
+        "negated": waves.clone().conj().imag,
         "empty": torch.zeros(0, 3),
         "scalar": grid[2, 3],
     }
@@ -97,7 +97,9 @@ def kinds():
         "csr": torch.eye(5).to_sparse_csr(),
         "meta": torch.empty(30, 20, device="meta"),
         "per_tensor": torch.quantize_per_tensor(torch.randn(2, 3), 0.1, 3, torch.quint8),
-        "per_channel": torch.quantize_per_channel(torch.randn(2, 3), torch.rand(2), torch.zeros(2).long(), 0, torch.qint8),
+        "per_channel": torch.quantize_per_channel(
+            torch.randn(2, 3), torch.rand(2), torch.zeros(2).long(), 0, torch.qint8
+        ),
         "tagged": tagged,
         "marked": marked,
         "nested": [{7: torch.randn(2)}, (torch.randn(1),)],

@@ -40,14 +40,15 @@ def treemap(checkpoint: Checkpoint) -> Tile:
     """The largest tiles are opened first, until the tiles run out."""
     rows = checkpoint.rows_in_set("global")
     root = scope_tree(checkpoint, rows, [_path_of(checkpoint, row) for row in rows]).first_fork()
-    top = _tile(checkpoint, "all", root.rows)
+    repeats = checkpoint.source.entries.repeats(rows)
+    top = _tile(checkpoint, "all", root.rows, repeats)
     unopened = [_Unopened(0, "", top, root)]
     tile_count = 0
     while unopened and tile_count < _MOST_TILES:
         parent = heappop(unopened)
         children = parent.tile["children"] = []
         for part in _parts_of(parent.scope):
-            tile = _tile(checkpoint, part.name, part.rows)
+            tile = _tile(checkpoint, part.name, part.rows, repeats)
             children.append(tile)
             if part.scope is not None and part.scope.children:
                 heappush(unopened, _Unopened(-part.bytes, part.scope.path, tile, part.scope))
@@ -78,6 +79,6 @@ def _parts_of(scope: Scope) -> list[_Part]:
     return parts
 
 
-def _tile(checkpoint: Checkpoint, name: str, rows: Sequence[int]) -> Tile:
-    sums = total(checkpoint, name, rows)
+def _tile(checkpoint: Checkpoint, name: str, rows: Sequence[int], repeats: set[int]) -> Tile:
+    sums = total(checkpoint, name, rows, repeats)
     return {"name": name, "roles": sums.bytes_by_role, "bytes": sums.bytes}

@@ -153,7 +153,9 @@ def _strided(args: Args, dtype: DType | None, requires_grad: Node, flags: Args =
         raise ValueError("not a view")
     marks = flags[0] if flags and flags[0] else {}
     dtype = dtype or storage.dtype
-    view = View(storage, dtype, storage.first + args[1], shape, strides, bool(marks.get("conj")), bool(marks.get("neg")))
+    view = View(
+        storage, dtype, storage.first + args[1], shape, strides, bool(marks.get("conj")), bool(marks.get("neg"))
+    )
     return Tensor(Layout.STRIDED, dtype, shape, view, requires_grad=requires_grad is True)
 
 
