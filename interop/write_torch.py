@@ -74,7 +74,7 @@ def views():
         "columns": grid[:, 2:7:2],
         "slice": torch.randn(100)[40:50],
         "repeated": torch.randn(3, 1).expand(3, 5),
-        "channels_last": torch.randn(2, 3, 4, 5).contiguous(memory_format=torch.channels_last),
+        "channels_last": torch.randn(2, 3, 2, 3).contiguous(memory_format=torch.channels_last),
         "conjugated": waves.conj(),
         "negated": waves.clone().conj().imag,
         "empty": torch.zeros(0, 3),

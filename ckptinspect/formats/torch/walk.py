@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from enum import Enum, auto
+from itertools import pairwise
 from typing import NamedTuple
 
 from ckptinspect.errors import LimitError
@@ -70,11 +71,13 @@ def find_tensors(pickle: Pickle) -> list[Found]:
 
 
 def name_of(path: Path) -> str:
-    """Keys and indexes are joined with slashes, and attributes with dots."""
+    """Attributes are joined to one another with dots, and all else with slashes: `model/fc1.weight`."""
     if not path:
         return LONE_TENSOR
-    joined = "".join(("." if step.via in _DOTTED else "/") + step.text for step in path)
-    return joined[1:]
+    parts = [path[0].text]
+    for above, step in pairwise(path):
+        parts += ["." if above.via in _DOTTED and step.via in _DOTTED else "/", step.text]
+    return "".join(parts)
 
 
 class _Walk:
