@@ -19,13 +19,8 @@ class _Framework(NamedTuple):
         return ForeignError(cause, self.name, where=location, hint=self.advice)
 
 
-_PYTORCH = _Framework("PyTorch", "a", "Open it with torch.load(weights_only=True), or save it as safetensors.")
 _ORBAX = _Framework("Orbax", "an", "Open it with orbax.checkpoint.")
 _BY_FIRST_BYTES = {
-    rb"GGUF": _Framework("GGUF", "a", "Open it with the gguf package."),
-    rb"....TFL3": _Framework("TFLite", "a", "Inspect the checkpoint or SavedModel that it was converted from."),
-    rb"\x80\x02\x8a\x0al\xfc\x9cF": _PYTORCH,
-    rb"\x08[\x01-\x14][\x12\x1a\x22\x28\x32\x3a\x42]": _Framework("ONNX", "an", "Open it with the onnx package."),
 }
 # gzip, bzip2, xz and tar.
 _PACKED = rb"\x1f\x8b\x08|BZh[1-9]1AY|\xfd7zXZ|.{257}ustar"
@@ -42,8 +37,6 @@ def refuse_foreign_file(probe: Probe) -> None:
         if probe.starts_with(pattern):
             raise framework.error(file)
     if probe.zip_members is not None:
-        if any(name.endswith("data.pkl") for name in probe.zip_members):
-            raise _PYTORCH.error(file)
         raise ForeignError(f"is a zip of {some_of(probe.zip_members)}, not a .keras or .npz", where=file, hint=_UNPACK)
     if probe.starts_with(_PACKED):
         raise ForeignError("is a compressed archive", where=file, hint=_UNPACK)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ckptinspect.errors import COPY_AGAIN, DamagedError, ForeignError
-from ckptinspect.formats import arrays, keras, listing, tensorflow
+from ckptinspect.formats import arrays, gguf, keras, listing, onnx, tensorflow, tflite, torch
 from ckptinspect.formats.base import Format
 from ckptinspect.formats.foreign import refuse_foreign_file
 from ckptinspect.formats.probe import Probe
@@ -15,6 +15,9 @@ from ckptinspect.storage.lfs import refuse_lfs_pointer
 FORMATS: list[Format[Any]] = [
     tensorflow.BUNDLE,
     tensorflow.SAVED_MODEL,
+    tflite.TFLITE,
+    gguf.GGUF,
+    torch.PYTORCH,
     keras.ARCHIVE,
     keras.WEIGHTS,
     keras.LEGACY,
@@ -23,6 +26,7 @@ FORMATS: list[Format[Any]] = [
     arrays.SAFETENSORS,
     tensorflow.V1,
     tensorflow.FROZEN_GRAPH,
+    onnx.ONNX,
     listing.LISTING,
 ]
 RUN_INDEXES: list[RunIndex] = [tensorflow.STATE_FILE]

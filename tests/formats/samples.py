@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 
+from tests.formats import samples_gguf, samples_onnx, samples_tflite, samples_torch
 from tests.formats.sample import Sample, Written
 from tests.support import FIXTURES, noise, reference_values
 
@@ -136,5 +137,9 @@ SAMPLES = [
     Sample("npz", "npz", _npz(np.savez)),
     Sample("npz", "compressed npz", _npz(np.savez_compressed)),
     Sample("npy", "npy", _npy),
+    *samples_torch.SAMPLES,
+    *samples_tflite.SAMPLES,
+    *samples_gguf.SAMPLES,
+    *samples_onnx.SAMPLES,
     Sample("listing", "listing", _listing, has_values=False),
 ]
