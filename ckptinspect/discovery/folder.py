@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ckptinspect.discovery.steps import split_step
+from ckptinspect.discovery.steps import split_step, step_of
 from ckptinspect.errors import CkptError, DamagedError, ForeignError
 from ckptinspect.formats.base import Rank, Target
 from ckptinspect.formats.finder import Members, Remains
@@ -109,12 +109,17 @@ def numbered_folders(folder: Location, members: Members) -> list[Target]:
     """The checkpoints that are folders with a step, as TensorFlow Serving and many callbacks lay them out."""
     targets = []
     for name, info in members.items():
-        if info.is_dir and split_step(name).step is not None:
-            inner = folder.child(name)
+        inner = folder.child(name)
+        if info.is_dir and _may_have_a_step(inner):
             target = as_folder_checkpoint(inner, listing_or_nothing(inner))
-            if target is not None:
+            if target is not None and step_of(target) is not None:
                 targets.append(target)
     return targets
+
+
+def _may_have_a_step(folder: Location) -> bool:
+    names = {format.finder.base_name(folder) for format in FORMATS}
+    return any(split_step(name).step is not None for name in names)
 
 
 def remains_in(folder: Location, members: Members) -> Iterator[Remains]:

@@ -182,9 +182,10 @@ def _later_steps(chosen: Target, found: Sequence[Target]) -> tuple[Problem, ...]
 
 def _later_unfinished_steps(chosen: Target, folder: Location, members: Members) -> tuple[Problem, ...]:
     problems = []
-    for remains in folders.remains_in(folder, members):
-        if _is_later(split_step(remains.location.name), chosen):
-            problems.append(Problem(Caveat.LATER_STEP, str(remains.error)))
+    for format in FORMATS:
+        for remains in format.finder.remains(folder, members):
+            if _is_later(split_step(format.finder.base_name(remains.location)), chosen):
+                problems.append(Problem(Caveat.LATER_STEP, str(remains.error)))
     return tuple(problems)
 
 
