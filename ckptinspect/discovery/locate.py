@@ -138,7 +138,8 @@ def _training_checkpoints_inside(target: Target) -> tuple[Problem, ...]:
     # A prefix can have the name of a folder, which is then no part of it.
     if target not in inside:
         return ()
-    return _passed_over(folder, [other.location.name for other in inside if folders.rank_of(other) is Rank.TRAINING])
+    others = [other for other in inside if other != target]
+    return _passed_over(folder, [other.location.name for other in others if folders.rank_of(other) is Rank.TRAINING])
 
 
 def _in_folder(folder: Location, step: int | None, index: IndexFile | None) -> Target:

@@ -3,10 +3,9 @@
 import re
 from collections import defaultdict
 from collections.abc import Mapping
-from os.path import commonprefix
 
 from ckptinspect.classify.ledger import Ledger
-from ckptinspect.formats.orbax.mirrors import PARAMS, Weights
+from ckptinspect.formats.orbax.mirrors import PARAMS, Weights, shared_start
 from ckptinspect.formats.orbax.optax_evidence import optimizer_tensors, read_optimizers
 from ckptinspect.formats.orbax.records import LeafKind, TreePath
 from ckptinspect.formats.orbax.source import OrbaxSource
@@ -94,7 +93,7 @@ def _is_counter_or_score(ledger: Ledger, name: str, path: TreePath) -> bool:
 
 def _label_weights(ledger: Ledger, paths: Mapping[str, TreePath], has_items: bool) -> None:
     """Call each weight what the model calls it, without the keys of the item and the train state around it."""
-    shared = tuple(commonprefix([path[:-1] for path in paths.values()]))
+    shared = shared_start(path[:-1] for path in paths.values())
     if all(not _COLLECTIONS.isdisjoint(path) for path in paths.values()):
         depth = next((depth for depth, key in enumerate(shared) if key in _COLLECTIONS), len(shared))
     else:

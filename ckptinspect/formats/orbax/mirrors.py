@@ -2,8 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping
-from os.path import commonprefix
+from collections.abc import Callable, Iterable, Mapping
 
 from ckptinspect.formats.orbax.records import TreePath
 
@@ -46,10 +45,19 @@ class Weights:
         return {name: self._by_ending[ending][best[0]] for name, ending in endings.items()}
 
 
+def shared_start(paths: Iterable[TreePath]) -> TreePath:
+    start = []
+    for keys in zip(*paths, strict=False):
+        if len(set(keys)) > 1:
+            break
+        start.append(keys[0])
+    return tuple(start)
+
+
 def _closeness(root: TreePath, place: TreePath) -> tuple[int, int, int]:
     """A shared parent counts most. Then `actor_opt` goes with `actor_params`, and `params` before `target_params`."""
     words = _words(root)
-    return len(commonprefix([root, place])), len(words & _words(place)), -len(words - _words(place))
+    return len(shared_start([root, place])), len(words & _words(place)), -len(words - _words(place))
 
 
 def _words(path: TreePath) -> set[str]:

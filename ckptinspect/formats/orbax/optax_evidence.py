@@ -14,6 +14,7 @@ from ckptinspect.model.style import Style
 
 _COUNT = "count"
 _OPTIMIZER_KEY = re.compile(r"(?i)(?:\w+_)?(?:opt|optim|optimi[sz]er)(?:_?states?)?(?:_\w+)?")
+_PLAIN_OPTIMIZER_KEY = re.compile(r"(?i)opt(?:im)?_?state|optimi[sz]er")
 # By the fields of one transformation's state. Others with the same fields cannot be told from these.
 _BY_FIELDS = {
     frozenset({"mu", "nu", _COUNT}): "adam",
@@ -50,7 +51,7 @@ def optimizer_tensors(paths: Mapping[str, TreePath]) -> dict[str, int]:
         for depth, key in enumerate(path[:-1]):
             if key == PARAMS or (key == "model" and "opt_state" not in path):
                 break
-            if _OPTIMIZER_KEY.fullmatch(key) and not _is_wrapped_model(path[depth + 1 :]):
+            if _OPTIMIZER_KEY.fullmatch(key) and not _is_wrapped_model(key, path[depth + 1]):
                 found[name] = depth + 1
                 break
             if key.isdigit() and path[:depth] in chains:
@@ -59,9 +60,16 @@ def optimizer_tensors(paths: Mapping[str, TreePath]) -> dict[str, int]:
     return found
 
 
-def _is_wrapped_model(path: TreePath) -> bool:
+def _is_wrapped_model(optimizer_key: str, key: str) -> bool:
     """Some optimizers hold the weights too: NNX's did as `model`, and `flax.optim`'s as `target`."""
-    return path[0] in ("model", "target", PARAMS)
+    return optimizer_key != "opt_state" and key in ("model", "target", PARAMS)
+
+
+def _ownerless_role(path: TreePath, start: int) -> Role:
+    """A key such as `opt` alone does not take a tensor out of the inference set, since it may name a model."""
+    is_in_a_chain = path[start].isdigit()
+    is_plainly_named = any(_PLAIN_OPTIMIZER_KEY.search(key) for key in path[:-1])
+    return Role.SLOT if is_in_a_chain or is_plainly_named else Role.UNKNOWN
 
 
 def read_optimizers(
@@ -78,7 +86,7 @@ def read_optimizers(
         depth = _slot_depth(path, start, weights, ledger.is_scalar(name))
         if depth is None:
             is_small = ledger.is_scalar(name) or not ledger.can_train(name) or not _SETTINGS.isdisjoint(path)
-            ledger.decide(name, Role.OPTIMIZER if is_small else Role.SLOT, Evidence.NAME)
+            ledger.decide(name, Role.OPTIMIZER if is_small else _ownerless_role(path, start), Evidence.NAME)
             depth = len(path)
         else:
             subtrees[path[:depth]][name] = path[depth:]
@@ -86,7 +94,11 @@ def read_optimizers(
     for place, endings in subtrees.items():
         owners = weights.owners(place, endings, fits)
         for name in endings:
-            ledger.attach(name, owners.get(name), Evidence.KEY if owners else Evidence.NAME, place[-1])
+            if owners:
+                ledger.attach(name, owners[name], Evidence.KEY, place[-1])
+            else:
+                ledger.decide(name, _ownerless_role(paths[name], starts[name]), Evidence.NAME)
+                ledger.trained_is_uncertain = True
     _name_optimizers(ledger, fields, [place[:-1] for place in subtrees if place[-1] not in _WRAPPER_FIELDS], set(empty))
     if starts:
         ledger.decide_style(Style.OPTAX)
