@@ -7,8 +7,10 @@ import shutil
 from pathlib import Path
 
 os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["KERAS_BACKEND"] = "jax"
 
 import jax
+import keras
 import numpy as np
 import optax
 import orbax.checkpoint as ocp
@@ -92,6 +94,22 @@ def nnx_model():
     write_truth("nnx", tree, "adam", roles | {"model": "trainable", "optimizer": "slot"})
 
 
+def keras_callback():
+    keras.utils.set_random_seed(0)
+    frozen = keras.layers.Dense(3, trainable=False, name="frozen")
+    model = keras.Sequential([keras.Input([4]), frozen, keras.layers.Dense(2, name="head")], name="net")
+    model.compile(keras.optimizers.AdamW(), "mse")
+    callback = keras.callbacks.OrbaxCheckpoint(str(OUT / "keras"), save_on_background=False)
+    model.fit(normal(4, 4), normal(4, 2), verbose=0, callbacks=[callback])
+    roles = {
+        "pytree/trainable_variables": "trainable",
+        "pytree/non_trainable_variables": "state",
+        "pytree/optimizer_variables": "slot",
+        "pytree/metrics_variables": "bookkeeping",
+    }
+    write_truth("keras", {"pytree": model.get_state_tree()}, "adamw", roles)
+
+
 def main():
     shutil.rmtree(OUT, ignore_errors=True)
     OUT.mkdir(parents=True)
@@ -101,6 +119,7 @@ def main():
     train_state("plain_zarr3", "adagrad", optax.adagrad(0.1), use_ocdbt=False, use_zarr3=True)
     manager_run()
     nnx_model()
+    keras_callback()
     for marker in OUT.rglob("commit_success.txt"):
         marker.write_text(marker.read_text().replace(f"{OUT}/", ""))
 

@@ -153,6 +153,7 @@ def test_a_step_with_items_is_read_from_a_server(monkeypatch):
     ("case", "names"),
     [
         ("run", {"params/fc/kernel"}),
+        ("keras", {"net/frozen/kernel", "net/frozen/bias", "net/head/kernel", "net/head/bias"}),
         ("ocdbt_zarr3", {"params/fc.in/kernel", "params/fc.in/bias", "params/head/kernel", "batch_stats/norm/mean"}),
         ("nnx", {"fc/kernel", "fc/bias", "norm/scale", "norm/bias", "norm/mean", "norm/var"}),
     ],
