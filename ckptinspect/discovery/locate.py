@@ -247,9 +247,10 @@ def _why_empty(folder: Location, members: Members, problems: Sequence[Problem]) 
         return error
     subfolders = [folder.child(name) for name in sorted(members)[:_MOST_FOLDERS_LOOKED_IN] if members[name].is_dir]
     listings = {inner: folders.listing_or_nothing(inner) for inner in subfolders}
-    refuse_foreign_folder(folder, set(members).union(*listings.values()))
+    holding = [inner.name for inner, listing in listings.items() if folders.claim(inner, listing).targets]
+    if not holding:
+        refuse_foreign_folder(folder, set(members).union(*listings.values()))
     if problems:
         return NotFoundError(f"{problems[0].message} No checkpoint lies beside it; copy one here.")
-    holding = [inner.name for inner, listing in listings.items() if folders.claim(inner, listing).targets]
     hint = f"There are some in {some_of(holding, 6)}." if holding else "`ckptinspect du` searches below a folder."
     return NotFoundError("no checkpoint lies in this folder", where=folder, hint=hint)

@@ -28,7 +28,8 @@ class NotChecked(NamedTuple):
 
 def passed_over_in(folder: Folder) -> Iterator[NotChecked]:
     try:
-        refuse_foreign_folder(folder.location, folder.members)
+        if not any(target.location is folder.location for target in folder.targets):
+            refuse_foreign_folder(folder.location, folder.members)
     except ForeignError as error:
         yield NotChecked(str(folder.location), f"It {error.cause}.")
     except CkptError:

@@ -162,6 +162,11 @@ def test_export_writes_the_names_that_the_model_uses(case, names, tmp_path):
     assert set(export(ORBAX / case, tmp_path / "out.safetensors").names.values()) == names
 
 
+def test_a_folder_of_checkpoints_names_them():
+    with pytest.raises(CkptError, match="There are some in nnx"):
+        scan(ORBAX)
+
+
 def test_strip_points_to_export(tmp_path):
     with pytest.raises(CkptError, match="ckptinspect export"):
         strip(ORBAX / "nnx", tmp_path / "out")

@@ -33,7 +33,8 @@ class Weights:
             fits: Whether a tensor's shape suits a weight's.
         """
         # The rarest ending leaves the fewest roots to try.
-        roots = list(min((self._by_ending.get(ending, {}) for ending in endings.values()), key=len))
+        rarest = min(endings.values(), key=lambda ending: len(self._by_ending.get(ending, {})))
+        roots = list(self._by_ending.get(rarest, {}))
         for name, ending in endings.items():
             candidates = self._by_ending.get(ending, {})
             roots = [root for root in roots if root in candidates and fits(name, candidates[root])]
