@@ -3,7 +3,7 @@
 from typing import Any
 
 from ckptinspect.errors import COPY_AGAIN, DamagedError, ForeignError
-from ckptinspect.formats import arrays, keras, listing, tensorflow
+from ckptinspect.formats import arrays, keras, listing, orbax, tensorflow
 from ckptinspect.formats.base import Format
 from ckptinspect.formats.foreign import refuse_foreign_file
 from ckptinspect.formats.probe import Probe
@@ -15,6 +15,7 @@ from ckptinspect.storage.lfs import refuse_lfs_pointer
 FORMATS: list[Format[Any]] = [
     tensorflow.BUNDLE,
     tensorflow.SAVED_MODEL,
+    orbax.ORBAX,
     keras.ARCHIVE,
     keras.WEIGHTS,
     keras.LEGACY,

@@ -138,3 +138,6 @@ SAMPLES = [
     Sample("npy", "npy", _npy),
     Sample("listing", "listing", _listing, has_values=False),
 ]
+from tests.formats import samples_orbax  # noqa
+
+SAMPLES += samples_orbax.SAMPLES
