@@ -138,7 +138,8 @@ def _training_checkpoints_inside(target: Target) -> tuple[Problem, ...]:
     # A prefix can have the name of a folder, which is then no part of it.
     if target not in inside:
         return ()
-    return _passed_over(folder, [other.location.name for other in inside if folders.rank_of(other) is Rank.TRAINING])
+    others = [other for other in inside if other != target]
+    return _passed_over(folder, [other.location.name for other in others if folders.rank_of(other) is Rank.TRAINING])
 
 
 def _in_folder(folder: Location, step: int | None, index: IndexFile | None) -> Target:
@@ -182,9 +183,10 @@ def _later_steps(chosen: Target, found: Sequence[Target]) -> tuple[Problem, ...]
 
 def _later_unfinished_steps(chosen: Target, folder: Location, members: Members) -> tuple[Problem, ...]:
     problems = []
-    for remains in folders.remains_in(folder, members):
-        if _is_later(split_step(remains.location.name), chosen):
-            problems.append(Problem(Caveat.LATER_STEP, str(remains.error)))
+    for format in FORMATS:
+        for remains in format.finder.remains(folder, members):
+            if _is_later(split_step(format.finder.base_name(remains.location)), chosen):
+                problems.append(Problem(Caveat.LATER_STEP, str(remains.error)))
     return tuple(problems)
 
 
@@ -245,9 +247,10 @@ def _why_empty(folder: Location, members: Members, problems: Sequence[Problem]) 
         return error
     subfolders = [folder.child(name) for name in sorted(members)[:_MOST_FOLDERS_LOOKED_IN] if members[name].is_dir]
     listings = {inner: folders.listing_or_nothing(inner) for inner in subfolders}
-    refuse_foreign_folder(folder, set(members).union(*listings.values()))
+    holding = [inner.name for inner, listing in listings.items() if folders.claim(inner, listing).targets]
+    if not holding:
+        refuse_foreign_folder(folder, set(members).union(*listings.values()))
     if problems:
         return NotFoundError(f"{problems[0].message} No checkpoint lies beside it; copy one here.")
-    holding = [inner.name for inner, listing in listings.items() if folders.claim(inner, listing).targets]
     hint = f"There are some in {some_of(holding, 6)}." if holding else "`ckptinspect du` searches below a folder."
     return NotFoundError("no checkpoint lies in this folder", where=folder, hint=hint)
