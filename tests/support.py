@@ -24,7 +24,7 @@ EVERY_FIXTURE = [
 def corpus_cases(kind, keep=lambda case: True):
     """Each case's known answers, with `folder` and the full `path`. One skipped case if the corpus is absent."""
     found = []
-    for file in sorted((CORPUS / kind).glob("*/truth.json" if kind == "labelled" else "*/expected.json")):
+    for file in sorted((CORPUS / kind).glob("*/expected.json" if kind == "public" else "*/truth.json")):
         case = json.loads(file.read_text())
         case |= {"folder": file.parent, "path": file.parent / case["path"]}
         found += [pytest.param(case, id=file.parent.name)] if keep(case) else []

@@ -25,7 +25,7 @@ AUDIT = ("audit", "--max-bytes", "1")
 def inputs():
     """Each as the folder to copy, and the path within it."""
     found = {name: (FIXTURES / name.split("/")[0], "/".join(name.split("/")[1:])) for name in EVERY_FIXTURE}
-    for kind in ("labelled", "public"):
+    for kind in ("labelled", "public", "other"):
         for case in (parameter.values[0] for parameter in corpus_cases(kind)):
             if case is not None:
                 found[f"{kind}/{case['folder'].name}"] = (case["folder"], case["path"].relative_to(case["folder"]))

@@ -68,7 +68,7 @@ def refuse_foreign_index(probe: Probe) -> None:
     """Other frameworks tie their shards together with the same kind of index."""
     for ending, framework in _FOREIGN_SHARDS.items():
         if probe.text_has(WEIGHT_MAP_START + rf'\s*"[^"]*"\s*:\s*"[^"]*\.(?:{ending})"'):
-            cause = f"is the index of a {framework} model, not TensorFlow's or Keras's"
+            cause = f"is the index of a {framework} model, whose shards we do not read"
             raise ForeignError(cause, framework, where=probe.location, hint="Save the model as safetensors.")
 
 

@@ -64,9 +64,8 @@ def test_every_constant_of_a_graph_is_a_row(tmp_path, as_text):
 @pytest.mark.parametrize(
     ("content", "named"),
     [
-        (b"GGUF\x03\0\0\0" + bytes(40), "GGUF"),
-        (b"\x1c\0\0\0TFL3" + bytes(40), "TFLite"),
-        (b"\x08\x07\x12\x07pytorch" + bytes(40), "ONNX"),
+        (b"GGUF\0\0\0\x03" + bytes(40), "big-endian GGUF"),
+        (b"\x1f\x8b\x08" + bytes(40), "compressed archive"),
         (pickle.dumps({"w": 1}), "pickle"),
         (b"\x07\x03\x01\x02" * 20, "not a checkpoint"),
     ],
