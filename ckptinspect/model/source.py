@@ -14,6 +14,7 @@ from ckptinspect.model.dtypes import Kind
 from ckptinspect.model.naming import Naming, naming_of
 from ckptinspect.model.problem import Problem
 from ckptinspect.model.quantization import Quantization
+from ckptinspect.model.recorded import PickledGlobal, RecordedText
 from ckptinspect.model.style import Style
 from ckptinspect.model.table import Entry, TensorTable
 from ckptinspect.rules import Rule
@@ -226,6 +227,14 @@ class Source:
     def model_configs(self) -> list[Any]:
         """The parsed Keras configs that a loader would act on. Raises `DamagedError` if they cannot be read."""
         return []
+
+    def pickled_globals(self) -> list[PickledGlobal]:
+        """The classes and functions that its pickles name. Raises `DamagedError` if they cannot be read."""
+        return []
+
+    def recorded_texts(self) -> Iterator[RecordedText]:
+        """The settings, metadata and other free text in its files. Raises `DamagedError` if they cannot be read."""
+        return iter(())
 
     @cached_property
     def constants(self) -> Source | None:

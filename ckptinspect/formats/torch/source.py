@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ckptinspect.errors import COPY_AGAIN, DamagedError, damage_in
 from ckptinspect.formats.shards import SAME_SAVE, IndexedShard, mismatch_problem, read_shard_index, shard_problem
 from ckptinspect.formats.torch.containers import Container, open_container
+from ckptinspect.formats.torch.recorded import globals_in, texts_in
 from ckptinspect.formats.torch.records import Record
 from ckptinspect.formats.torch.sharing import record_sharing, used_bytes
 from ckptinspect.formats.torch.tensors import Layout, Tensor, View
@@ -17,6 +18,7 @@ from ckptinspect.model.disk import DiskPart, Part
 from ckptinspect.model.dtypes import DType, Kind
 from ckptinspect.model.naming import DOTS, SLASHES
 from ckptinspect.model.problem import Problem
+from ckptinspect.model.recorded import PickledGlobal, RecordedText
 from ckptinspect.model.source import Source
 from ckptinspect.model.table import Entry
 from ckptinspect.rules import Rule
@@ -147,6 +149,15 @@ class TorchSource(Source):
         """Whether reading this tensor checks the record's CRC."""
         is_read = use.view is self.held[use.name].found.tensor.view and use.view.dtype.width > 0
         return is_read and use.view.is_contiguous and use.view.span == (0, record.size)
+
+    # What the pickles hold beside tensors
+
+    def pickled_globals(self) -> list[PickledGlobal]:
+        return [named for held in self.containers for named in globals_in(held.pickle, held.location.name)]
+
+    def recorded_texts(self) -> Iterator[RecordedText]:
+        for container in self.containers:
+            yield from texts_in(container.pickle.root, container.location.name)
 
     # Files
 
