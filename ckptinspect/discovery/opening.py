@@ -48,7 +48,7 @@ def _read_piped(location: Location) -> Source:
 
 
 def format_of(source: Source) -> Format[Any]:
-    return registry.format_named(source.format)
+    return registry.format_of(source)
 
 
 def classified(source: Source, format: Format[Any] | None = None) -> Checkpoint:

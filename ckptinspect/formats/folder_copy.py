@@ -22,7 +22,7 @@ class FolderCopy:
         out: The folder of the copy, which may lie inside the original. None in a dry run.
         known: Files that were found by name. They are all there is to copy where the folder cannot be listed.
         rewritten: The files that the caller writes.
-        dropped: Why a file stays behind, by its path.
+        dropped: Why a file or a subfolder stays behind, by its path.
     """
 
     def __init__(
@@ -67,6 +67,8 @@ class FolderCopy:
     def _reason_to_skip(self, folder: Location, above: tuple[str, ...]) -> str | None:
         if folder.identity == self._out_identity:
             return "it is where the copy goes"
+        if folder.path in self._dropped:
+            return self._dropped[folder.path]
         if folder.name == ".git":
             return "it is the history of the original"
         if folder.name.startswith(STAGING_PREFIX):

@@ -3,9 +3,10 @@
 from typing import Any
 
 from ckptinspect.errors import COPY_AGAIN, DamagedError, ForeignError
-from ckptinspect.formats import arrays, gguf, keras, listing, onnx, orbax, tensorflow, tflite, torch
+from ckptinspect.formats import arrays, gguf, huggingface, keras, listing, onnx, orbax, tensorflow, tflite, torch
 from ckptinspect.formats.base import Format
 from ckptinspect.formats.foreign import refuse_foreign_file
+from ckptinspect.formats.huggingface.layout import FolderMark
 from ckptinspect.formats.probe import Probe
 from ckptinspect.formats.run_index import RunIndex
 from ckptinspect.model.source import Source
@@ -16,6 +17,7 @@ FORMATS: list[Format[Any]] = [
     tensorflow.BUNDLE,
     tensorflow.SAVED_MODEL,
     orbax.ORBAX,
+    huggingface.FOLDER,
     tflite.TFLITE,
     gguf.GGUF,
     torch.PYTORCH,
@@ -40,6 +42,11 @@ EXPECTATION = tensorflow.EXPECTATION
 
 def format_named(name: str) -> Format[Any]:
     return next(format for format in FORMATS if format.name == name)
+
+
+def format_of(source: Source) -> Format[Any]:
+    """The one that has its evidence and its rewriter."""
+    return huggingface.FOLDER if isinstance(source, FolderMark) else format_named(source.format)
 
 
 def identify(probe: Probe) -> Format[Any]:

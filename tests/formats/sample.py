@@ -19,3 +19,5 @@ class Sample:
     name: str
     write: Callable[[Path], Written]
     has_values: bool = True
+    # Its files of tensors are checkpoints too, when they are given by name.
+    files_open_alone: bool = False

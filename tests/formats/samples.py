@@ -5,7 +5,7 @@ import shutil
 
 import numpy as np
 
-from tests.formats import samples_gguf, samples_onnx, samples_orbax, samples_tflite, samples_torch
+from tests.formats import samples_gguf, samples_huggingface, samples_onnx, samples_orbax, samples_tflite, samples_torch
 from tests.formats.sample import Sample, Written
 from tests.support import FIXTURES, noise, reference_values
 
@@ -138,6 +138,7 @@ SAMPLES = [
     Sample("npz", "compressed npz", _npz(np.savez_compressed)),
     Sample("npy", "npy", _npy),
     *samples_torch.SAMPLES,
+    *samples_huggingface.SAMPLES,
     *samples_orbax.SAMPLES,
     *samples_tflite.SAMPLES,
     *samples_gguf.SAMPLES,

@@ -64,8 +64,10 @@ def test_it_is_listed(sample, written, cli_json):
 
 
 @every_sample
-def test_each_of_its_files_leads_to_it(written, folder):
+def test_each_of_its_files_leads_to_it(sample, written, folder):
     own_files = [file for file in files_in(folder) if "assets" not in file.parts]
+    if sample.files_open_alone:
+        own_files = [file for file in own_files if file.suffixes == [".json"]]
     assert {scan(file).path for file in own_files} == {str(written.path)}
 
 
