@@ -16,9 +16,9 @@ from ckptinspect.rules import Rule
 from ckptinspect.storage.lfs import refuse_lfs_pointer
 from ckptinspect.storage.location import Location, RangeFile
 
-_STORAGE_FOLDER = "data/"
+STORAGE_FOLDER = "data/"
 _LEGACY_VERSION = 1001
-_COUNT_BYTES = 8
+COUNT_BYTES = 8
 _READ_AHEAD_BYTES = 64 << 10
 
 
@@ -93,8 +93,8 @@ class ZipContainer(Container):
         if byte_order is not None and byte_order.size == len(b"big"):
             self.is_big_endian = _read_index_record(byte_order) == b"big"
         for key in self.storages:
-            if _STORAGE_FOLDER + key in members:
-                self.records[key] = members.pop(_STORAGE_FOLDER + key)
+            if STORAGE_FOLDER + key in members:
+                self.records[key] = members.pop(STORAGE_FOLDER + key)
         self.other_records = members
 
 
@@ -136,14 +136,14 @@ class LegacyContainer(Container):
             if key not in self.storages:
                 raise DamagedError("it lists a storage that its pickle does not describe")
             size = self.storages[key].size
-            self.records[key] = Record(self.location, key, size, position + _COUNT_BYTES)
-            position += _COUNT_BYTES + size
+            self.records[key] = Record(self.location, key, size, position + COUNT_BYTES)
+            position += COUNT_BYTES + size
 
     def check_framing(self) -> Iterator[Problem]:
         for key, record in self.records.items():
             if record.start > self.location.size:
                 return
-            count = int.from_bytes(self.location.read(record.start - _COUNT_BYTES, _COUNT_BYTES), "little")
+            count = int.from_bytes(self.location.read(record.start - COUNT_BYTES, COUNT_BYTES), "little")
             if count * width_of(self.storages[key].dtype) != record.size:
                 message = f"{self.location}: the storage {key} does not have the length that the pickle gives it."
                 yield Problem(Rule.BAD_ENTRY, message, fix=COPY_AGAIN)

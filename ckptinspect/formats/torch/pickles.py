@@ -19,8 +19,9 @@ _LITERALS = (
     *("UNICODE", "BINUNICODE", "SHORT_BINUNICODE", "BINUNICODE8", "BINBYTES", "SHORT_BINBYTES", "BINBYTES8"),
     "BYTEARRAY8",
 )
-_SET = Global("builtins", "set")
-_FROZENSET = Global("builtins", "frozenset")
+# The makers of the sets that have opcodes of their own.
+SET = Global("builtins", "set")
+FROZENSET = Global("builtins", "frozenset")
 _ORDERED_DICT = Global("collections", "OrderedDict")
 
 
@@ -32,6 +33,14 @@ class Pickle(NamedTuple):
     persistent: list[Persistent]
     protocol: int
     opcodes: int
+    # False if a loader would do something that the records do not show, so that they cannot be written again.
+    is_fully_recorded: bool = True
+
+
+class Python2Text(str):
+    """A string that Python 2 wrote as bytes. The caller of `torch.load` chooses how it is decoded."""
+
+    __slots__ = ()
 
 
 def require_small_pickle(size: int) -> None:
@@ -62,7 +71,7 @@ def read_pickle(file: IO[bytes], available: int) -> Pickle:
     # Python warns of a bad escape in a string, and a program can make warnings errors.
     except (ValueError, LookupError, TypeError, DeprecationWarning):
         raise DamagedError("its pickle is cut short or malformed") from None
-    return Pickle(root, list(machine.globals), machine.persistent, machine.protocol, count)
+    return Pickle(root, list(machine.globals), machine.persistent, machine.protocol, count, machine.is_fully_recorded)
 
 
 class _BoundedFile:
@@ -96,7 +105,9 @@ class _Machine:
         self.globals: dict[Global, None] = {}
         self.persistent: list[Persistent] = []
         self.protocol = 0
+        self.is_fully_recorded = True
         self._below_marks: list[list[Node]] = []
+        self._unremembered: Instance | None = None
 
     def push(self, node: Node) -> None:
         self.stack.append(node)
@@ -115,7 +126,10 @@ class _Machine:
 
     def discard(self, _: None) -> None:
         if self.stack:
-            self.stack.pop()
+            dropped = self.stack.pop()
+            # A call whose result is thrown away is made for its effect.
+            if isinstance(dropped, Instance) and dropped is self._unremembered:
+                self.is_fully_recorded = False
         else:
             self.take_marked()
 
@@ -125,6 +139,7 @@ class _Machine:
         if not 0 <= place < 2**32:
             raise ValueError("not a place in the memo")
         self.memo[place] = self.stack[-1]
+        self._unremembered = None
 
     def set_protocol(self, protocol: int) -> None:
         self.protocol = protocol
@@ -135,6 +150,10 @@ class _Machine:
         named = Global(module, name)
         self.globals[named] = None
         self.push(named)
+
+    def push_extension(self, code: int) -> None:
+        self.is_fully_recorded = False
+        self.push_global("copyreg", f"extension {code}")
 
     def push_persistent(self, identifier: Node) -> None:
         self.persistent.append(Persistent(identifier))
@@ -151,12 +170,16 @@ class _Machine:
                 instance.items[_checked_key(key)] = value
             args[0].clear()
         self.push(instance)
+        self._unremembered = instance
 
     def call_marked(self, _: None) -> None:
+        # This and `call_named` make Python 2's old-style objects, which a loader may or may not initialize.
+        self.is_fully_recorded = False
         maker, *args = self.take_marked()
         self.push_instance(Making.CALL, maker, tuple(args))
 
     def call_named(self, name: str) -> None:
+        self.is_fully_recorded = False
         args = self.take_marked()
         self.push_global(*name.split(" ", 1))
         self.push_instance(Making.CALL, self.stack.pop(), tuple(args))
@@ -168,7 +191,10 @@ class _Machine:
 
     def build(self, _: None) -> None:
         state = self.stack.pop()
-        self._top_instance().state = state
+        instance = self._top_instance()
+        if state is None or instance.state is not None:
+            self.is_fully_recorded = False
+        instance.state = state
 
     def append(self, nodes: list[Node]) -> None:
         target = self.stack[-1]
@@ -206,7 +232,7 @@ def _checked_key(key: Node) -> Node:
 
 def _python2_text(text: str) -> str:
     """`genops` reads these bytes as Latin-1, and `torch.load` as UTF-8."""
-    return text.encode("latin-1").decode("utf-8", "surrogateescape")
+    return Python2Text(text.encode("latin-1").decode("utf-8", "surrogateescape"))
 
 
 # By opcode. Those for out-of-band buffers are missing, as no file can hold such a pickle.
@@ -215,7 +241,7 @@ _ACTIONS: dict[str, Callable[[_Machine, Any], object]] = {
     **dict.fromkeys(("BINSTRING", "SHORT_BINSTRING"), lambda m, text: m.push(_python2_text(text))),
     **dict.fromkeys(("PUT", "BINPUT", "LONG_BINPUT", "MEMOIZE"), _Machine.remember),
     **dict.fromkeys(("GET", "BINGET", "LONG_BINGET"), lambda m, place: m.push(m.memo[place])),
-    **dict.fromkeys(("EXT1", "EXT2", "EXT4"), lambda m, code: m.push_global("copyreg", f"extension {code}")),
+    **dict.fromkeys(("EXT1", "EXT2", "EXT4"), _Machine.push_extension),
     **dict.fromkeys(("FRAME", "STOP"), lambda m, _: None),
     "PROTO": _Machine.set_protocol,
     "MARK": _Machine.mark,
@@ -237,9 +263,9 @@ _ACTIONS: dict[str, Callable[[_Machine, Any], object]] = {
     "DICT": _Machine.push_dict,
     "SETITEM": lambda m, _: m.assign(m.take(2)),
     "SETITEMS": lambda m, _: m.assign(m.take_marked()),
-    "EMPTY_SET": lambda m, _: m.push(Instance(_SET, ([],))),
+    "EMPTY_SET": lambda m, _: m.push(Instance(SET, ([],))),
     "ADDITEMS": lambda m, _: m.add_to_set(m.take_marked()),
-    "FROZENSET": lambda m, _: m.push(Instance(_FROZENSET, (m.take_marked(),))),
+    "FROZENSET": lambda m, _: m.push(Instance(FROZENSET, (m.take_marked(),))),
     "GLOBAL": lambda m, name: m.push_global(*name.split(" ", 1)),
     "STACK_GLOBAL": lambda m, _: m.push_global(*m.take(2)),
     "REDUCE": lambda m, _: m.push_instance(Making.CALL, *m.take(2)),

@@ -36,7 +36,7 @@ def read_view(container: Container, view: View, start: int, stop: int) -> Iterat
     else:
         chunks = _gathered(record, view, start, stop)
     for chunk in chunks:
-        yield _with_signs(view, view.dtype.swap_bytes(chunk) if container.is_big_endian else chunk)
+        yield with_signs(view, view.dtype.swap_bytes(chunk) if container.is_big_endian else chunk)
 
 
 def _gathered(record: Record, view: View, start: int, stop: int) -> Iterator[bytes]:
@@ -79,7 +79,7 @@ def _fill(block: Array, record: Record, offset: int, strides: Shape) -> None:
     _fill(second, record, offset + half * strides[axis], strides)
 
 
-def _with_signs(view: View, data: bytes) -> bytes:
+def with_signs(view: View, data: bytes) -> bytes:
     is_conjugated = view.is_conjugated and view.dtype.kind is Kind.COMPLEX
     if not is_conjugated and not view.is_negated:
         return data
