@@ -52,6 +52,10 @@ class OptimizerState(NamedTuple):
     def params(self) -> list[Param]:
         return [param for group in self.groups for param in group]
 
+    @property
+    def tensors(self) -> list[Found]:
+        return [*self.settings, *(found for param in self.params for found in param.slots.values())]
+
 
 def find_optimizers(container: Container) -> list[OptimizerState]:
     """Every optimizer in the file, even one that keeps no tensor."""
