@@ -84,6 +84,13 @@ class Rule(StrEnum):
     # The code that loading would run
     LAMBDA_LAYER = "lambda-layer", Severity.WARNING, "A Keras Lambda layer carries code."
     OUTSIDE_REFERENCE = "outside-reference", Severity.WARNING, "A config or an HDF5 link leads outside the file."
+    UNSAFE_PICKLE = "unsafe-pickle", Severity.ERROR, "A pickle names code that can run commands or touch files."
+    PICKLED_CODE = "pickled-code", Severity.WARNING, "A pickle names an unfamiliar class or function."
+    PICKLED_OBJECTS = "pickled-objects", Severity.NOTE, "torch.load refuses the file with weights_only=True."
+
+    # The text that was saved with the tensors
+    ACCESS_TOKEN = "access-token", Severity.WARNING, "An access token or password is saved."
+    HOME_PATH = "home-path", Severity.NOTE, "A path in a home folder is saved."
 
 
 # The rules of `verify`.

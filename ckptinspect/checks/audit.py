@@ -9,7 +9,9 @@ from ckptinspect.checks import (  # noqa: F401
     graph_rules,
     import_rules,
     meta_rules,
+    pickle_rules,
     policy_rules,
+    text_rules,
     value_rules,
 )
 from ckptinspect.checks.context import CHECKS, CannotRun, Context

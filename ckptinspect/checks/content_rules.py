@@ -32,14 +32,14 @@ def optimizer_state(context: Context) -> Iterator[Hits]:
         )
 
     hits = [Hit(variable.name, variable.label) for variable in state]
-    yield Hits(hits, describe, context.writing_command("strip"))
+    yield Hits(hits, describe, context.shrinking_command())
 
 
 @check(Rule.AVERAGED_WEIGHTS)
 def averaged_weights(context: Context) -> Iterator[Hits]:
     hits = [Hit(variable.name, variable.label) for variable in context.checkpoint.with_role(Role.AVERAGE)]
     sentence = "Moving averages, which may be the weights to serve, are kept in {count}"
-    yield listed(sentence, "tensor", hits, context.writing_command("strip", "--ema", "use"))
+    yield listed(sentence, "tensor", hits, context.shrinking_command("--ema", "use"))
 
 
 @check(Rule.STALE_STATE)

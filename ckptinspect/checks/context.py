@@ -9,11 +9,13 @@ from typing import NamedTuple
 
 from ckptinspect.checks.hits import Hits, Skip
 from ckptinspect.checks.policy import Policy
-from ckptinspect.errors import AccessError, DamagedError
-from ckptinspect.formats.registry import copy_suffix
+from ckptinspect.errors import AccessError, DamagedError, LimitError
+from ckptinspect.formats.registry import copy_suffix, format_of
+from ckptinspect.formats.writers import NothingToDrop, Rewriter
 from ckptinspect.graphs.nodes import Graph
 from ckptinspect.graphs.source import GraphSource, graphs_of
 from ckptinspect.model.checkpoint import Checkpoint
+from ckptinspect.model.recorded import RecordedText
 from ckptinspect.model.roles import INFERENCE_ROLES
 from ckptinspect.model.variable import Variable
 from ckptinspect.rules import INTEGRITY_RULES, Rule
@@ -33,6 +35,13 @@ class Measured(NamedTuple):
     skips: list[Skip]
 
 
+class Texts(NamedTuple):
+    """The texts in the files, and a `Skip` if some could not be read."""
+
+    found: list[RecordedText]
+    skips: list[Skip]
+
+
 class Context:
     """One checkpoint under audit. `extremes` are by key, and None if no values were read."""
 
@@ -45,6 +54,26 @@ class Context:
     @cached_property
     def weights(self) -> list[Variable]:
         return self.checkpoint.with_role(*INFERENCE_ROLES)
+
+    @cached_property
+    def texts(self) -> Texts:
+        found = []
+        try:
+            for recorded in self.source.recorded_texts():
+                found.append(recorded)
+        except (DamagedError, LimitError) as error:
+            return Texts(found, [Skip(str(error))])
+        return Texts(found, [])
+
+    @property
+    def shrinker(self) -> str:
+        """The command that writes a smaller copy of this format."""
+        cannot_strip = format_of(self.source).rewriter in (Rewriter, NothingToDrop)
+        return "export" if cannot_strip and self.source.has_values else "strip"
+
+    def shrinking_command(self, *arguments: str) -> str:
+        suffix = ".safetensors" if self.shrinker == "export" else None
+        return self.writing_command(self.shrinker, *arguments, suffix=suffix)
 
     def command(self, name: str, *arguments: str) -> str:
         """A command on this checkpoint, to print as a fix."""

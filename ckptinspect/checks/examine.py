@@ -122,7 +122,10 @@ def _examine(
     if options.policy is None:
         outcomes = list(check_integrity(source, damage))
         if not source.checksums:
-            outcomes.append((Rule.DAMAGED_TENSOR, Skip(f"The {source.format} format has no checksum for its values.")))
+            reason = f"The {source.format} format has no checksum for its values."
+            if source.checksums_are_optional:
+                reason = "Some or all of its values were saved without a checksum."
+            outcomes.append((Rule.DAMAGED_TENSOR, Skip(reason)))
         return verdict(source, outcomes, Policy(), None)._replace(bytes_read=size)
 
     from ckptinspect.checks.audit import run_checks

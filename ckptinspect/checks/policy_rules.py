@@ -29,7 +29,7 @@ def _check_budget(context: Context, limits: Budget) -> Iterator[Hits]:
     size = total_bytes(context.checkpoint.distinct(members))
     needed = total_bytes(weights)
     subject = scope or "The checkpoint"
-    strip = context.writing_command("strip")
+    strip = context.shrinking_command()
     break_down = context.command("size", "--by-scope")
 
     # A listing has no files, and a compressed file is smaller than its tensors.
@@ -101,5 +101,5 @@ def forbidden_name(context: Context) -> Iterator[Hits]:
         "The policy forbids {count}",
         "variable",
         hits,
-        "Leave them out of a copy, with the --exclude option of `strip`.",
+        f"Leave them out of a copy, with the --exclude option of `{context.shrinker}`.",
     )

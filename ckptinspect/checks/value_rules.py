@@ -26,9 +26,12 @@ _LEAST_VARIANCE = -1e-6
 _LARGE_BYTES = 256 << 10
 _MOST_TWINS_COMPARED = 8
 # Weights that start as one value, or stay so.
-_MAY_BE_CONSTANT = re.compile(r"(?i)bias|beta|gamma|alpha|mask|lora_\w*b\b|moving_|scale|zero|state")
+_MAY_BE_CONSTANT = re.compile(r"(?i)bias|beta|gamma|alpha|mask|lora_\w*b\b|moving_|scale|zero|state|norm\w*/weight")
 _NAMED_LIKE_A_WEIGHT = re.compile(r"(?i)kernel|weight|embedding|(?:^|/)w\d*$")
+# The best score so far, and the range that a quantization observer has seen.
+_STARTS_AT_INFINITY = re.compile(r"best(?:_\w+)?|kth_value|(?:min|max)_val")
 _NUMBERED = re.compile(r"/\d+(?:#\d+)?$")
+_FLAX_VARIANCE = re.compile(r"(?:^|/)batch_stats/(?:.*/)?var$")
 _BATCH_NORM_ONLY = re.compile(r"(?i)batch_?norm|(?<![a-z])bn")
 _BATCH_NORM_WEIGHT = re.compile(r"/(?:gamma|beta)\b")
 
@@ -42,15 +45,29 @@ def non_finite(context: Context) -> Iterator[Hits | Skip]:
     for variable, extremes in measured.found:
         if extremes.first_non_finite is None:
             continue
-        # A graph's scalar constants can be infinite on purpose: bounds for clipping, and masks.
-        is_bound = context.source.holds_constants and not variable.shape and not extremes.nan
-        if not is_bound:
+        if not _is_infinite_on_purpose(context, variable, extremes):
             hits.append(Hit(variable.name, f"{variable.label} ({_non_finite_counts(variable, extremes)})"))
     yield listed("NaN or Inf in {count}", "tensor", hits, "Go back to a step from before training diverged.")
     yield from measured.skips
     unread = [v.label for v, found in zip(variables, table.types, strict=True) if found.dtype.kind is Kind.UNKNOWN]
     if unread:
         yield Skip(f"The type of {some_of(unread)} is unknown, so its values are not read.")
+
+
+def _is_infinite_on_purpose(context: Context, variable: Variable, extremes: Extremes) -> bool:
+    if extremes.nan or variable.role is Role.SLOT:
+        return False
+    # A graph's scalar constants include bounds for clipping.
+    if context.source.holds_constants and not variable.shape:
+        return True
+    leaf = context.checkpoint.naming.with_slashes(variable.label).rpartition("/")[2]
+    if _NAMED_LIKE_A_WEIGHT.search(leaf):
+        return False
+    if _STARTS_AT_INFINITY.fullmatch(leaf):
+        return True
+    # An attention mask is 0 where it is not infinite. Exporters do not keep its name.
+    is_mask_shaped = len(variable.shape) > 1 or "mask" in leaf.lower()
+    return is_mask_shaped and extremes.low == 0 and extremes.high == 0
 
 
 def _non_finite_counts(variable: Variable, extremes: Extremes) -> str:
@@ -66,7 +83,7 @@ def _non_finite_counts(variable: Variable, extremes: Extremes) -> str:
 @check(Rule.NEGATIVE_VARIANCE)
 def negative_variance(context: Context) -> Iterator[Hits | Skip]:
     candidates = context.weights + context.checkpoint.with_role(Role.AVERAGE)
-    measured = context.measure(variable for variable in candidates if MOVING_VARIANCE.search(variable.label))
+    measured = context.measure(variable for variable in candidates if _is_variance(variable))
     lowest = [(variable, extremes.low or 0) for variable, extremes in measured.found]
     hits = [Hit(variable.name, f"{variable.label} ({low:.3g})") for variable, low in lowest if low < _LEAST_VARIANCE]
     yield listed("A negative moving variance, whose root is NaN, in {count}", "tensor", hits, "Use an earlier step.")
@@ -74,6 +91,10 @@ def negative_variance(context: Context) -> Iterator[Hits | Skip]:
     unnamed = _possible_batch_norms(context)
     if unnamed:
         yield Skip(f"The file does not say whether {some_of(unnamed)} holds a moving variance.")
+
+
+def _is_variance(variable: Variable) -> bool:
+    return bool(MOVING_VARIANCE.search(variable.label) or _FLAX_VARIANCE.search(variable.name))
 
 
 def _possible_batch_norms(context: Context) -> list[str]:
@@ -114,6 +135,8 @@ def stale_batch_norm(context: Context) -> Iterator[Hits | Skip]:
     if have_slots_moved or counts_steps(context) or ignores_batch_norm_updates(context):
         sentence = "After training, batch-norm statistics are still at 0 and 1 in {count}"
         fix = "Train with the update ops (UPDATE_OPS, or training=True); inference reads these."
+        if any("running_" in variable.label for variable in stale):
+            fix = "Call model.train() before training, unless the layer is frozen on purpose; inference reads these."
         yield listed(sentence, "tensor", [Hit(v.name, v.label) for v in stale], fix)
     else:
         yield from slots.skips

@@ -12,6 +12,7 @@ class PickledGlobal(NamedTuple):
     name: str
     # False where the loader is plain `pickle.load`, which refuses nothing.
     for_torch_load: bool = True
+    protocol: int = 2
 
 
 class RecordedText(NamedTuple):

@@ -47,6 +47,8 @@ class Source:
     framing: StrEnum = Part.HEADERS
     # What guards the values, if anything does.
     checksums: str | None = None
+    # Some files of its format have checksums, and some have none.
+    checksums_are_optional = False
     # The framework that wrote it, as far as the format alone tells.
     style = Style.UNKNOWN
     optimizer_storage = OptimizerStorage()

@@ -123,11 +123,11 @@ def spread(values, quantization):
 
 
 def test_recorded_texts_say_where_they_are():
-    texts = dict(scan(FOLDER / "branches.onnx").source.recorded_texts())
-    assert texts["trained_in of model"] == "runs/first"
-    assert texts["doc string of node else"] == "the else branch"
+    texts = {place: text for _, place, text in scan(FOLDER / "branches.onnx").source.recorded_texts()}
+    assert texts["model: trained_in"] == "runs/first"
+    assert texts["node else: doc string"] == "the else branch"
     exported = scan(FOLDER / "exported.onnx").source.recorded_texts()
-    assert any("stack_trace of node" in where and "tagger.py" in text for where, text in exported)
+    assert any(place.endswith("stack_trace") and "tagger.py" in text for _, place, text in exported)
 
 
 def test_strip_has_nothing_to_drop(tmp_path):

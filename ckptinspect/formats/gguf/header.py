@@ -1,6 +1,7 @@
 """A GGUF file's header: pairs of keys and values, then the list of tensors. See docs/gguf.md in ggml."""
 
 import struct
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ckptinspect.errors import DamagedError, ForeignError, LimitError
@@ -127,6 +128,23 @@ def read_header(file: Location) -> Header:
     total = settings.get("split.count") or 1
     split = Split(settings.get("split.no", 0) + 1, total, settings.get("split.tensors.count"))
     return Header(tensors, alignment, cursor.position + -cursor.position % alignment, split)
+
+
+def read_texts(file: Location) -> Iterator[tuple[str, str]]:
+    """The keys whose value is one string, with that string. Arrays, such as the vocabulary, are passed over."""
+    cursor = _Cursor(file)
+    # The mark, the version and the count of tensors.
+    cursor.skip(16)
+    for _ in range(cursor.number(8)):
+        key = cursor.name()
+        value_type = cursor.number(4)
+        if value_type != _STRING:
+            _skip_values(cursor, value_type, count=1, depth=0)
+            continue
+        length = cursor.number(8)
+        start = cursor.take(min(length, _LONGEST_READ_BYTES))
+        cursor.skip(length - len(start))
+        yield key, decode_name(start)
 
 
 def _check_version(file: Location, field: bytes) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from ckptinspect.errors import DamagedError, damage_in
-from ckptinspect.formats.gguf.header import Header, TensorInfo, read_header
+from ckptinspect.formats.gguf.header import Header, TensorInfo, read_header, read_texts
 from ckptinspect.formats.gguf.splits import PartName, parse_part_name
 from ckptinspect.formats.gguf.tensor_types import BY_NUMBER
 from ckptinspect.formats.shards import shard_problem
@@ -12,6 +12,7 @@ from ckptinspect.model import dtypes
 from ckptinspect.model.disk import Part
 from ckptinspect.model.naming import DOTS
 from ckptinspect.model.problem import Problem
+from ckptinspect.model.recorded import RecordedText
 from ckptinspect.model.source import Source
 from ckptinspect.model.table import TensorType
 from ckptinspect.rules import Rule
@@ -108,6 +109,12 @@ class GgufSource(Source):
     def check_layout(self) -> Iterator[Problem]:
         yield from super().check_layout()
         yield from self._misaligned
+
+    def recorded_texts(self) -> Iterator[RecordedText]:
+        for file in self.entries.files:
+            with damage_in(file, Rule.DAMAGED_INDEX):
+                for key, text in read_texts(file):
+                    yield RecordedText(file.name, key, text)
 
     def raw_bytes(self, name: str) -> bytes | None:
         """Not for an unknown type, whose end we can only guess."""

@@ -18,6 +18,7 @@ from ckptinspect.model.dtypes import Kind
 from ckptinspect.model.naming import naming_of
 from ckptinspect.model.problem import Problem
 from ckptinspect.model.quantization import Quantization
+from ckptinspect.model.recorded import RecordedText
 from ckptinspect.model.source import Source
 from ckptinspect.model.table import Entry, Extent
 from ckptinspect.rules import Caveat, Rule
@@ -142,10 +143,10 @@ class OnnxSource(Source):
     def quantization_of(self, name: str) -> Quantization | None:
         return read_quantization(self, self.model, name)
 
-    def recorded_texts(self) -> Iterator[tuple[str, str]]:
-        """Where each doc string, stack trace or other piece of metadata is, and its text."""
+    def recorded_texts(self) -> Iterator[RecordedText]:
         with open_wire(self.location) as wire:
-            yield from texts_in(wire, wire.root)
+            for place, text in texts_in(wire, wire.root):
+                yield RecordedText(self.location.name, place, text)
 
 
 def _is_plain(tensor: Tensor) -> bool:

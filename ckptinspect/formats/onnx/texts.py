@@ -91,10 +91,10 @@ def texts_in(wire: WireFile, message: Field, kind: str = "model", depth: int = 0
     for field in wire.fields(message):
         if field.number in layout.texts and field.size:
             start = field._replace(size=min(field.size, _LONGEST_TEXT_BYTES))
-            yield f"{layout.texts[field.number]} of {owner}", wire.text(start)
+            yield f"{owner}: {layout.texts[field.number]}", wire.text(start)
         elif field.number in layout.pairs:
             key, value = read_pair(wire, field)
-            yield f"{key} of {owner}", value
+            yield f"{owner}: {key}", value
         elif field.number in layout.children:
             child = layout.children[field.number]
             yield from texts_in(wire, field, child, depth + 1 if child == "graph" else depth)

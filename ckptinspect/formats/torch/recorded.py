@@ -11,7 +11,7 @@ _PLACE_LENGTH = 200
 
 
 def globals_in(pickle: Pickle, file: str, *, for_torch_load: bool = True) -> list[PickledGlobal]:
-    return [PickledGlobal(file, named.module, named.name, for_torch_load) for named in pickle.globals]
+    return [PickledGlobal(file, named.module, named.name, for_torch_load, pickle.protocol) for named in pickle.globals]
 
 
 def texts_in(root: Node, file: str) -> Iterator[RecordedText]:
@@ -32,9 +32,8 @@ def _parts_of(place: str, node: Node) -> Iterator[tuple[str, Node]]:
         yield place, node.decode("latin-1")
     elif isinstance(node, dict):
         for key, value in node.items():
-            yield place, key
-            is_named = isinstance(key, str) and key
-            yield f"{place}.{key[-_PLACE_LENGTH:]}"[-_PLACE_LENGTH:].removeprefix(".") if is_named else place, value
+            yield _below(place, "keys()"), key
+            yield _below(place, key) if isinstance(key, str) else place, value
     elif isinstance(node, Persistent):
         # The legacy container saves a module's class with the path of its source file.
         if isinstance(node.id, tuple) and node.id[:1] == ("module",):
@@ -46,6 +45,13 @@ def _parts_of(place: str, node: Node) -> Iterator[tuple[str, Node]]:
     else:
         for part in (node.maker, node.args, node.keywords, node.state, node.items, node.elements):
             yield place, part
+
+
+def _below(place: str, key: str) -> str:
+    """Keys are kept whole or not at all, since a part of a token could not be recognised and hidden."""
+    if len(key) > _PLACE_LENGTH:
+        key = "..."
+    return f"{place}.{key}" if 0 < len(place) <= _PLACE_LENGTH else key
 
 
 def _is_path(node: Instance) -> bool:

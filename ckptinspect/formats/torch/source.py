@@ -54,6 +54,7 @@ class TorchSource(Source):
     format = "pytorch"
     description = "PyTorch checkpoint"
     loader = "torch.load"
+    checksums_are_optional = True
     framing = TorchPart.FRAMING
     shares_storage = True
     graph_advice = "A PyTorch checkpoint holds no TensorFlow graph. `ckptinspect export` writes its weights."
