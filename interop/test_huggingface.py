@@ -41,7 +41,11 @@ ARCHITECTURES = {
     "vit": (IMAGES, {**DEEP, "image_size": 32}, IMAGE),
     "resnet": (IMAGES, {"embedding_size": 4, "hidden_sizes": [8, 16], "depths": [3, 2]}, IMAGE),
     "convnext": (IMAGES, {"num_stages": 2, "hidden_sizes": [4, 6], "depths": [3, 2]}, IMAGE),
-    "swin": (IMAGES, {"image_size": 32, "embed_dim": 4, "depths": [2, 2], "num_heads": [1, 2], "window_size": 2}, IMAGE),
+    "swin": (
+        IMAGES,
+        {"image_size": 32, "embed_dim": 4, "depths": [2, 2], "num_heads": [1, 2], "window_size": 2},
+        IMAGE,
+    ),
 }
 FOLDER = Path("checkpoint-2")
 

@@ -55,7 +55,9 @@ def test_roles_and_owners_are_those_of_the_live_optimizer(case, optimizer):
 def test_no_owner_is_wrong_in_a_random_model(seed):
     chance = random.Random(seed)
     parts = {name: (chance.randint(1, 6),) for name in chance.sample("abcdef", chance.randint(1, 4))}
-    weights = {f"layers.{layer}.{name}": shape for layer in range(chance.randint(1, 13)) for name, shape in parts.items()}
+    weights = {
+        f"layers.{layer}.{name}": shape for layer in range(chance.randint(1, 13)) for name, shape in parts.items()
+    }
     frozen_share, second_share = chance.choice([0, 0, 0.1]), chance.choice([0, 0, 0.3])
     groups = [[], []]
     for key, shape in weights.items():

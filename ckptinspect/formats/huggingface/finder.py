@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection
-from itertools import count, takewhile
+from itertools import takewhile
 from typing import NamedTuple
 
 from ckptinspect.errors import AccessError
@@ -52,7 +52,7 @@ def contents_of(folder: Location, members: Members | None = None) -> Contents | 
 def _state_files(members: Members, has: Callable[[str], bool]) -> list[str]:
     if members:
         return sorted(filter(has, filter(layout.is_state_file, members)))
-    numbered = (f"rng_state_{number}.pth" for number in takewhile(lambda n: n < _MOST_PROCESSES, count()))
+    numbered = (f"rng_state_{number}.pth" for number in range(_MOST_PROCESSES))
     return sorted([*filter(has, layout.STATE_FILES), *takewhile(has, numbered)])
 
 

@@ -4,20 +4,24 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Sequence, Set
+from dataclasses import replace
 from pathlib import Path
 
+from ckptinspect.classify.inventory import classify
 from ckptinspect.errors import CkptError
 from ckptinspect.formats.arrays.exporters import write_safetensors
+from ckptinspect.formats.arrays.rewriters import SafetensorsRewriter
 from ckptinspect.formats.arrays.safetensors import SafetensorsSource
 from ckptinspect.formats.folder_copy import FolderCopy
 from ckptinspect.formats.huggingface import layout
 from ckptinspect.formats.huggingface.source import FolderSource, Member, format_of_weights, read_json
+from ckptinspect.formats.torch.rewriter import TorchRewriter
 from ckptinspect.formats.writers import LeftOut, Rewriter, names_a_folder, not_replaceable
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.model.plan import Item
 from ckptinspect.model.variable import Variable
 from ckptinspect.progress import Meter
-from ckptinspect.storage.atomic import copy_file, output_path, staged
+from ckptinspect.storage.atomic import output_path, staged
 from ckptinspect.storage.location import LocalPath, PathLike
 from ckptinspect.text import some_of
 from ckptinspect.values.casting import OutputValues
@@ -47,11 +51,10 @@ class FolderRewriter(Rewriter):
 
     def _weights_rewriter(self) -> Rewriter:
         """That of the weights' own format, as if they had been given by name."""
-        from ckptinspect.classify.inventory import classify
-
         source = self._weights.source
         format = format_of_weights(source.location.name)
-        return format.rewriter(classify(source, lambda ledger: format.evidence(source, ledger)))
+        checkpoint = classify(source, lambda ledger: format.evidence(source, ledger))
+        return SafetensorsRewriter(checkpoint) if isinstance(source, SafetensorsSource) else TorchRewriter(checkpoint)
 
     def training_keys(self) -> set[str]:
         return {name for member in self.source.training.values() for name in member.names}
@@ -116,8 +119,12 @@ class FolderRewriter(Rewriter):
         ]
 
     def write(self, out: Path, items: Sequence[Item], force: bool, meter: Meter) -> list[str]:
+        return self.write_values(out, items, OutputValues(self.source, None, meter), force)
+
+    def write_values(self, out: Path, items: Sequence[Item], values: OutputValues, force: bool) -> list[str]:
+        """As `write`, with the types and values that `values` gives."""
         if not self._writes_folder:
-            return self._weights_rewriter().write(out, self._as_stored(items), force, meter)
+            return self._write_weights(out, items, values, force)
         weight_items = self._weight_items(items)
         if not weight_items:
             raise CkptError("no weight would be left", where=self.checkpoint.path, hint="Check --exclude.")
@@ -133,15 +140,16 @@ class FolderRewriter(Rewriter):
         weights = self._weights.source
         names = {*others.top_names(), *old_weights, *(file.location.name for file in weights.files)}
         inputs = [*self.source.inputs, *others.files]
+        notes = others.notes() + self._missing_note(weight_items)
         with staged(
             out / weights.location.name, force=force, inputs=inputs, companions=sorted(names), folder=True
         ) as path:
             others.write(path.parent)
             if isinstance(weights, SafetensorsSource):
-                self._write_safetensors(path, weights, weight_items, OutputValues(self.source, None, meter))
+                self._write_safetensors(path, weights, weight_items, values)
             else:
-                self._write_pytorch(path, items, meter)
-        return others.notes() + self._missing_note(weight_items)
+                notes += self._write_weights(path, items, values, force=False)
+        return notes
 
     def _missing_note(self, items: Sequence[Item]) -> list[str]:
         written = {item.name for item in items}
@@ -168,8 +176,15 @@ class FolderRewriter(Rewriter):
                 totals["total_parameters"] = sum(item.variable.elements for item in items)
         path.write_text(json.dumps(index, indent=2) + "\n", "utf-8")
 
-    def _write_pytorch(self, path: Path, items: Sequence[Item], meter: Meter) -> None:
-        self._weights_rewriter().write(path, self._as_stored(items), False, meter)
+    def _write_weights(self, out: Path, items: Sequence[Item], values: OutputValues, force: bool) -> list[str]:
+        """Through the writer of the weights' own format, which knows nothing of the folder."""
+        rewriter = self._weights_rewriter()
+        stored = self._as_stored(items)
+        if isinstance(rewriter, TorchRewriter):
+            return rewriter.write_values(out, stored, replace(values, source=rewriter.source), force)
+        if values.cast is not None:
+            raise CkptError("a cast copy of a folder is a folder", where=out, hint="Give a folder, or use `export`.")
+        return rewriter.write(out, stored, force, values.meter)
 
 
 def _is_for_training(name: str) -> bool:

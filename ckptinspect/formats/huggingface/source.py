@@ -166,9 +166,8 @@ class FolderSource(SafetensorsSource, layout.FolderMark):
         if self.is_trainer:
             self.description = "Hugging Face Trainer checkpoint" + (" of a PEFT adapter" if is_adapter else "")
         elif self.weights is not None:
-            self.description = (
-                f"{'PEFT adapter' if is_adapter else 'Hugging Face model'}, {self.weights.source.description}"
-            )
+            kind = "PEFT adapter" if is_adapter else "Hugging Face model"
+            self.description = f"{kind}, {self.weights.source.description}"
 
     # Values
 
