@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from ckptinspect.checks.hits import Hits, Skip
 from ckptinspect.checks.policy import Policy
+from ckptinspect.discovery.opening import format_of
 from ckptinspect.errors import AccessError, DamagedError, LimitError
-from ckptinspect.formats.registry import copy_suffix, format_of
+from ckptinspect.formats.registry import copy_suffix
 from ckptinspect.formats.writers import NothingToDrop, Rewriter
 from ckptinspect.graphs.nodes import Graph
 from ckptinspect.graphs.source import GraphSource, graphs_of
