@@ -1,6 +1,7 @@
 """Each rule has a case that makes it fire, and a near miss that must not."""
 
 import json
+import pickle
 import zipfile
 
 import h5py
@@ -14,6 +15,7 @@ from ckptinspect import audit, strip
 from ckptinspect.model import dtypes, limits
 from ckptinspect.rules import INTEGRITY_RULES, Rule
 from fixtures.make import dense, tf1_graph, v1
+from tests.checks.pickles import naming, with_pickle
 from tests.support import EVERY_FIXTURE, FIXTURES, RUN, copied, noise, save, save_graph, shard_of
 
 CASES = {}
@@ -330,6 +332,31 @@ def the_states_of_an_rnn(folder, bad):
     layer = tf_keras.layers.SimpleRNN(3, stateful=True, kernel_initializer="zeros" if bad else "glorot_uniform")
     tf_keras.Sequential([tf_keras.Input((2, 2), batch_size=2), layer]).save(folder / "model")
     return folder / "model"
+
+
+@case("unsafe-pickle")
+def a_command(folder, bad):
+    return with_pickle(folder, naming("os", "system") if bad else naming("pathlib", "PosixPath"))
+
+
+@case("pickled-code")
+def a_class_of_the_author(folder, bad):
+    return with_pickle(folder, naming("__main__" if bad else "torch.nn.modules.linear", "Linear"))
+
+
+@case("pickled-objects")
+def a_container(folder, bad):
+    return with_pickle(folder, naming("collections", "deque" if bad else "Counter"))
+
+
+@case("access-token")
+def a_hub_token(folder, bad):
+    return with_pickle(folder, pickle.dumps({"hub_token": "k3Jd82nfA0" if bad else "<HUB_TOKEN>"}))
+
+
+@case("home-path")
+def an_output_folder(folder, bad):
+    return with_pickle(folder, pickle.dumps({"output_dir": "/home/ann/runs" if bad else "home/ann/runs"}))
 
 
 @pytest.mark.parametrize("bad", [True, False], ids=["fires", "quiet"])
