@@ -88,10 +88,10 @@ def test_plain_weights_are_clean(name):
     assert not findings(FIXTURES / "torch" / name)
 
 
-@pytest.mark.parametrize("format", ["table", "json", "github", "junit", "sarif"])
+@pytest.mark.parametrize("format", ["table", "json", "csv", "junit", "sarif"])
 def test_a_token_is_never_printed(cli, format, tmp_path):
     saved = {"args": {"hub_token": TOKEN}, TOKEN: {"out": f"/home/{TOKEN}"}, "x" * 190 + f" {TOKEN}": [TOKEN]}
-    output = str(cli("audit", holding(tmp_path, saved), "--format", format))
+    output = cli("audit", holding(tmp_path, saved), "--format", format).output
     assert "access-token" in output and "args.hub_token" in output
     assert not any(SECRET[start : start + 6] in output for start in range(len(SECRET) - 5))
 
