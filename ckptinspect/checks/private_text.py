@@ -1,6 +1,7 @@
 """Finding access tokens and home folders in text. Every pattern takes time in proportion to the text's length."""
 
 import re
+from collections.abc import Iterator
 
 # By what a finding calls them. The group is the part that is secret.
 _TOKEN_SHAPES = {
@@ -37,14 +38,31 @@ _HOME = re.compile(
 )
 _LONGEST_SHOWN = 200
 
+# Every match holds one of these, in lower case. Looking for them first saves time on an array's bytes.
+_TOKEN_MARKS = (
+    *("hf_", "api_org_", "ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "glpat-", "wandb_v1_"),
+    *("akia", "asia", "aiza", "xox", "sk-", "-----begin", "://"),
+)
+_SETTING_MARKS = ("_token", "apikey", "_key", "_secret", "password")
+_HOME_MARKS = ("/home/", "/root/", "users", "documents and settings")
+_REACH = 400
+
+
+def _matches(pattern: re.Pattern[str], marks: tuple[str, ...], text: str) -> Iterator[re.Match[str]]:
+    """Searches only the stretches of the text that lie near a mark."""
+    for start in range(0, len(text), _REACH):
+        near = text[start : start + 2 * _REACH].lower()
+        if any(mark in near for mark in marks):
+            yield from pattern.finditer(text, max(start - _REACH, 0), start + 3 * _REACH)
+
 
 def token_in(text: str) -> str | None:
     """The kind of the first access token in the text."""
-    for match in _TOKEN.finditer(text):
+    for match in _matches(_TOKEN, _TOKEN_MARKS, text):
         group = match.lastindex or 1
         if not _PLACEHOLDER.fullmatch(match[group]):
             return _KINDS[group - 1]
-    if any(could_be_secret(match[1]) for match in _SECRET_SETTING.finditer(text)):
+    if any(could_be_secret(match[1]) for match in _matches(_SECRET_SETTING, _SETTING_MARKS, text)):
         return "secret setting"
     return None
 
@@ -62,7 +80,7 @@ def could_be_secret(value: str) -> bool:
 
 def home_folder_in(text: str) -> str | None:
     """The first one, up to the user's name."""
-    match = _HOME.search(text)
+    match = next(_matches(_HOME, _HOME_MARKS, text), None)
     return None if match is None else match[0]
 
 

@@ -34,6 +34,8 @@ class Archive:
         with self._reporting("the zip is cut short or damaged"):
             self._zip = zipfile.ZipFile(file)
         self.comment = self._zip.comment
+        # A name that the zip repeats is repeated here. `members` has the last of each.
+        self.names = self._zip.namelist()
         self.members = {info.filename: info for info in self._zip.infolist() if not info.filename.endswith("/")}
         if "" in self.members:
             raise DamagedError("a member of the zip has no name", where=location, hint=COPY_AGAIN)

@@ -8,12 +8,14 @@ import random
 import shlex
 import string
 import struct
+import zipfile
 
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
 from ckptinspect import audit, verify
+from ckptinspect.checks.private_text import home_folder_in, token_in
 from tests.checks.pickles import naming, with_pickle
 from tests.support import FIXTURES, copied
 
@@ -146,6 +148,18 @@ def test_a_cycle_and_a_text_used_many_times_are_read_once(tmp_path):
     saved = ["a" * 200_000] * 20_000
     saved += [saved, TOKEN]
     assert "access-token" in findings(holding(tmp_path, saved))
+
+
+def test_a_token_and_a_path_are_found_anywhere_in_a_long_text():
+    for start in range(0, 2000, 7):
+        assert token_in(f"{' ' * start}{TOKEN}{' ' * 2000}") == "Hugging Face token"
+        assert home_folder_in(f"{' ' * start}/home/annabel/x{' ' * 2000}") == "/home/annabel"
+
+
+def test_a_second_pickle_cannot_hide_behind_the_first(tmp_path):
+    with zipfile.ZipFile(holding(tmp_path, {}), "a") as archive:
+        archive.writestr("archive/DATA.pkl", naming("os", "system"))
+    assert not audit(tmp_path / "model.pt").ok
 
 
 def test_safetensors_metadata(tmp_path):
