@@ -118,7 +118,7 @@ _DANGEROUS_NAMES = frozenset().union(
 )
 # Any module can import these, and a pickle can then take them from that module.
 _DANGEROUS_ANYWHERE = re.compile(
-    r"eval|exec|execfile|open|getattr|system|[Pp]open|check_output|check_call|import_module|rmtree|builtins|__\w+__"
+    r"eval|exec|execfile|open|getattr|system|[Pp]open|check_output|check_call|import_\w+|rmtree|builtins|__\w+__"
 )
 _PYTHON2_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
 
