@@ -25,8 +25,9 @@ from ckptinspect.model.style import Style
 
 _BATCH_COUNT = "num_batches_tracked"
 _STATISTICS = ("running_mean", "running_var")
-_SCORE = re.compile(r"(?:loss|losses|acc|accs|accuracy|score|scores|metric|metrics|prec)(?: \d+| history)?$|^best ")
-_RANDOM_WORDS = {"rng", "random"}
+# These two are for a name's words, joined with spaces.
+_SCORE = re.compile(r"\b(?:loss|losses|accs?|accuracy|scores?|metrics?|prec|top|iou|psnr)(?: \d+| history)?$")
+_RANDOM_STATE = re.compile(r"\b(?:rng|random states?|generator states?)\b")
 # Where Lightning keeps what is no part of the model.
 _LIGHTNING_RECORDS = ("callbacks", "loops", "lr_schedulers")
 # The averages are each compared with every model.
@@ -40,9 +41,12 @@ def read_evidence(source: TorchSource, ledger: Ledger) -> None:
     in_optimizers = {found.name for optimizer in optimizers for found in optimizer.tensors}
     groups = group_tensors(held.found for name, held in source.held.items() if name not in in_optimizers)
 
-    is_training_dict = bool(optimizers) or any(group.is_model for group in groups)
+    has_model = any(group.is_model for group in groups)
     for group in groups:
-        _read_bookkeeping(ledger, group, is_training_dict)
+        # A plain dict of weights may be a model too, and may have a `step` of its own.
+        has_weights = any(found.tensor.shape and ledger.can_train(found.name) for found in group.members.values())
+        is_beside_model = has_model and not group.path if has_weights else has_model or bool(optimizers)
+        _read_bookkeeping(ledger, group, is_beside_model)
     _read_averages(ledger, groups)
     weights = [_undecided_part(ledger, group) for group in groups]
     weights = [group for group in weights if group.members]
@@ -60,7 +64,7 @@ def read_evidence(source: TorchSource, ledger: Ledger) -> None:
 # What is no weight
 
 
-def _read_bookkeeping(ledger: Ledger, group: StateDict, is_training_dict: bool) -> None:
+def _read_bookkeeping(ledger: Ledger, group: StateDict, is_beside_model: bool) -> None:
     for key, found in group.members.items():
         name = found.name
         is_count = ledger.is_scalar(name) and ledger.is_integer(name)
@@ -70,7 +74,7 @@ def _read_bookkeeping(ledger: Ledger, group: StateDict, is_training_dict: bool) 
             continue
         elif _is_lightning_record(found):
             ledger.decide(name, Role.BOOKKEEPING, Evidence.KEY)
-        elif _is_random_state(found) or (is_training_dict and _is_progress(ledger, found)):
+        elif _is_random_state(found) or (is_beside_model and _is_progress(ledger, found)):
             ledger.decide(name, Role.BOOKKEEPING, Evidence.NAME)
 
 
@@ -82,7 +86,7 @@ def _is_lightning_record(found: Found) -> bool:
 
 def _is_random_state(found: Found) -> bool:
     is_bytes = found.tensor.dtype.name == "uint8" and len(found.tensor.shape) == 1
-    return is_bytes and not _RANDOM_WORDS.isdisjoint(words_of(found.name))
+    return is_bytes and _RANDOM_STATE.search(" ".join(words_of(found.name))) is not None
 
 
 def _is_progress(ledger: Ledger, found: Found) -> bool:

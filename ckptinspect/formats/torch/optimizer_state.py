@@ -8,7 +8,7 @@ from ckptinspect.classify.ledger import Ledger
 from ckptinspect.classify.optimizers import UNKNOWN
 from ckptinspect.classify.state_table import STATES, name_optimizer
 from ckptinspect.formats.torch.containers import Container
-from ckptinspect.formats.torch.objects import Instance, Node, attributes_of, is_module, mapping_of
+from ckptinspect.formats.torch.objects import Instance, Node, attributes_of, mapping_of
 from ckptinspect.formats.torch.walk import Found, Via
 from ckptinspect.model.dtypes import Shape
 from ckptinspect.model.evidence import Evidence
@@ -136,7 +136,7 @@ def _places(root: Node) -> Iterator[tuple[tuple[Node, ...], dict[Node, Node]]]:
             if id(fields["param_groups"]) not in seen:
                 seen.add(id(fields["param_groups"]))
                 yield keys, fields
-        elif len(keys) < _DEEPEST and not is_module(node):
+        elif len(keys) < _DEEPEST:
             for key, child in fields.items():
                 if isinstance(child, dict | list | tuple | Instance) and id(child) not in seen:
                     seen.add(id(child))

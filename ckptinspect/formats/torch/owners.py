@@ -10,14 +10,12 @@ from ckptinspect.classify.alignment import align
 from ckptinspect.classify.ledger import Ledger
 from ckptinspect.formats.torch.objects import Node
 from ckptinspect.formats.torch.optimizer_state import OptimizerState, Param
-from ckptinspect.formats.torch.state_dicts import names_an_average, unwrapped, words_of
+from ckptinspect.formats.torch.state_dicts import names_an_average, own_words, unwrapped, words_of
 from ckptinspect.model.dtypes import Shape
 from ckptinspect.model.evidence import Evidence
 
 # What authors call a copy of a model that no optimizer updates.
 _COPY_WORDS = {"teacher", "target", "targ", "best", "ref", "reference", "old", "init", "initial", "frozen"}
-# These say nothing about which model is meant.
-_COMMON_WORDS = {"state", "states", "dict", "model", "net", "optimizer", "optimizers", "optim", "opt"}
 _MOST_CHAINED_MODELS = 4
 # Each optimizer is tried on each model.
 _MOST_COMPARISONS = 2_000_000
@@ -65,9 +63,8 @@ def match_optimizers(ledger: Ledger, optimizers: Sequence[OptimizerState], model
     matches = [matcher.match(optimizer) for optimizer in optimizers]
     for model in models:
         # The optimizers of one model mostly share its weights out, which can settle what each alone leaves open.
-        weights = set(model.weights)
-        sharing = [at for at, match in enumerate(matches) if match.likely and matcher.homes.get(at) is model]
-        if len(sharing) > 1 and all(matches[at].likely <= weights for at in sharing):
+        sharing = [at for at, home in matcher.homes.items() if home is model]
+        if len(sharing) > 1:
             together = matcher.by_order([optimizers[at] for at in sharing], model.weights)
             for at, match in zip(sharing, together, strict=False):
                 matches[at] = match
@@ -185,8 +182,8 @@ def _chained(models: Sequence[Model]) -> list[str]:
 
 def _is_named_after(optimizer: OptimizerState, model: Model) -> bool:
     """As `optimizerG` is after `netG`, and `disc_opt` after `discriminator`. A place in a list is no name."""
-    own = set(words_of(" ".join(key for key in optimizer.keys if isinstance(key, str)))) - _COMMON_WORDS
-    words = set(words_of(model.path)) - _COMMON_WORDS
+    own = own_words(" ".join(key for key in optimizer.keys if isinstance(key, str)))
+    words = own_words(model.path)
     return bool(own) and all(any(_abbreviates(part, word) for word in words) for part in own)
 
 

@@ -10,7 +10,13 @@ from ckptinspect.formats.torch.walk import Found, Via, name_of
 # What DataParallel, torch.compile and FSDP put before the keys of the module that they wrap.
 _WRAPPERS = re.compile(r"(?<![^.])(?:module|_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
-_AVERAGE_WORDS = {"ema", "swa", "avg", "average", "averaged", "shadow", "polyak"}
+_PLAIN_AVERAGE_WORDS = {"ema", "swa", "polyak"}
+# The others have more meanings, as in `avg_head` beside `max_head`.
+_AVERAGE_WORDS = {*_PLAIN_AVERAGE_WORDS, "avg", "average", "averaged", "shadow"}
+# These are models in their own right, however they are updated.
+_SECOND_MODEL_WORDS = {"teacher", "target"}
+# These say nothing about which model is meant.
+_COMMON_WORDS = {"state", "states", "dict", "model", "net", "weights", "optimizer", "optimizers", "optim", "opt"}
 # `torch.optim.swa_utils.AveragedModel` keeps this beside its copy of the model.
 AVERAGED_COUNT = "n_averaged"
 
@@ -62,6 +68,10 @@ def words_of(name: str) -> list[str]:
     return [word.lower() for word in _WORD.findall(name)]
 
 
+def own_words(name: str) -> set[str]:
+    return set(words_of(name)) - _COMMON_WORDS
+
+
 def names_an_average(name: str) -> bool:
     return not _AVERAGE_WORDS.isdisjoint(words_of(name))
 
@@ -69,13 +79,20 @@ def names_an_average(name: str) -> bool:
 def original_of(copy: StateDict, models: list[StateDict]) -> dict[str, str]:
     """The row that each row of `copy` mirrors. Empty unless one of the models has all its keys and shapes."""
     wanted = {key: found for key, found in copy.members.items() if key != AVERAGED_COUNT}
+    words = own_words(copy.path)
+    if not words.isdisjoint(_SECOND_MODEL_WORDS):
+        return {}
+    namesakes = [model for model in models if own_words(model.path) == words - _AVERAGE_WORDS]
+    is_plain = AVERAGED_COUNT in copy.members or words <= _AVERAGE_WORDS or not words.isdisjoint(_PLAIN_AVERAGE_WORDS)
     fitting = []
-    for model in models:
+    for model in models if is_plain else namesakes:
+        if len(model.members) < len(wanted):
+            continue
         bare = {unwrapped(key): found for key, found in model.members.items()}
         pairs = [(found, model.members.get(key) or bare.get(unwrapped(key))) for key, found in wanted.items()]
         rows = {found.name: other.name for found, other in pairs if other and other.tensor.shape == found.tensor.shape}
         if len(rows) == len(wanted):
             fitting.append((model, rows))
     if len(fitting) > 1:
-        fitting = [(model, rows) for model, rows in fitting if set(words_of(model.path)) <= set(words_of(copy.path))]
+        fitting = [(model, rows) for model, rows in fitting if own_words(model.path) == words - _AVERAGE_WORDS]
     return fitting[0][1] if len(fitting) == 1 else {}
