@@ -7,9 +7,9 @@ import pytest
 import safetensors.torch
 import torch
 from torch import nn
-from torch_scenarios import OPTIMIZERS, SCENARIOS, Run, ema, named, random_model, tensors_in, tutorial
 
 from ckptinspect import estimate, export, scan
+from interop.torch_scenarios import OPTIMIZERS, SCENARIOS, Run, ema, named, random_model, tensors_in, tutorial
 
 WEIGHTS = ("trainable", "state")
 # In these, no weights are of the same shape by design.
@@ -89,7 +89,7 @@ def test_a_module_and_an_optimizer_that_were_pickled_whole(tmp_path):
     assert len(slots) == len(trained)
     for slot in slots:
         live = optimizer.state[model.get_parameter(slot.slot_of.removeprefix("model/"))]["exp_avg"]
-        assert (checkpoint.read(slot.name) == live.numpy()).all()
+        assert (checkpoint.get_tensor(slot.name) == live.numpy()).all()
 
 
 @pytest.mark.parametrize("name", ["SGD", "Muon", "SparseAdam", "LBFGS"])

@@ -83,7 +83,7 @@ def test_shared_bytes_count_once():
 
 
 def test_scopes_follow_the_dots():
-    assert scan(TORCH / "training.pt").by_name["model/body.1.weight"].scope == "model/body.1"
+    assert scan(TORCH / "training.pt").by_name["model/body.1.weight"].scope == "body.1"
 
 
 @pytest.mark.parametrize("name", ["grid", "slice", "conjugated"])

@@ -41,7 +41,7 @@ class Param(NamedTuple):
 
 
 class OptimizerState(NamedTuple):
-    """`keys` lead to it from the root. `settings` are the tensors in its groups, such as a learning rate."""
+    """`keys` lead to it from the root. `settings` are its tensors that are no weight's slots, as a learning rate."""
 
     name: str
     keys: tuple[Node, ...]
@@ -157,11 +157,14 @@ def _parse(
     in_groups: list[tuple[Found, int]],
 ) -> OptimizerState:
     slots: dict[Node, dict[str, Found]] = {}
+    repeated = []
     for found, depth in in_state:
         first, *rest = found.path[depth:]
         # Where the keys are the parameters themselves, those are reached in another way.
         if first.via is Via.KEY and rest:
-            slots.setdefault(first.key, {})["/".join(step.text for step in rest)] = found
+            slot = "/".join(step.text for step in rest)
+            if slots.setdefault(first.key, {}).setdefault(slot, found) is not found:
+                repeated.append(found)
     slot_names = {slot.partition("/")[0] for tensors in slots.values() for slot in tensors}
     name = name_optimizer(Style.PYTORCH, slot_names, fields["param_groups"][0]) or UNKNOWN
 
@@ -175,7 +178,7 @@ def _parse(
     groups = [[param(*member) for member in members] for members in _members(fields["param_groups"])]
     settings = [found for found, depth in in_groups if all(step.key != "params" for step in found.path[depth:])]
     settings += [found for tensors in slots.values() for found in tensors.values()]
-    return OptimizerState(name, keys, groups, settings)
+    return OptimizerState(name, keys, groups, settings + repeated)
 
 
 def _members(groups: list[Node]) -> Iterator[list[tuple[Node, Node]]]:
