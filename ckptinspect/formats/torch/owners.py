@@ -162,7 +162,8 @@ class _Matcher:
     def _by_shape(self, optimizer: OptimizerState, weights: list[str]) -> Match | None:
         """For groups that are not in the model's order."""
         rows: dict[Shape | None, list[str]] = defaultdict(list)
-        for row in sorted(weights[::-1], key=lambda row: row in self._taken):
+        last_first = weights[::-1]
+        for row in sorted(last_first, key=lambda row: row in self._taken):
             rows[self._ledger.shape(row)].append(row)
         needed = Counter(param.shape for param in _with_slots(optimizer))
         if any(len(rows[shape]) < count for shape, count in needed.items()):
