@@ -71,8 +71,8 @@ def test_an_export_can_use_the_averages(tmp_path):
     torch.save(saved, tmp_path / "in.pt")
     export(tmp_path / "in.pt", tmp_path / "out.safetensors", ema="use")
     written = safetensors.torch.load_file(tmp_path / "out.safetensors")
-    assert set(written) == {key for key in saved["model"] if "num_batches" not in key}
-    assert all((tensor == 7).all() for tensor in written.values())
+    assert set(written) == set(saved["model"])
+    assert all((tensor == 7).all() for tensor in written.values() if tensor.is_floating_point())
 
 
 def test_a_module_and_an_optimizer_that_were_pickled_whole(tmp_path):

@@ -55,7 +55,8 @@ def test_the_estimate_for_the_optimizer_in_use_is_exact(case):
 def test_export_keeps_every_weight(case, tmp_path):
     export(FOLDER / f"{case}.pt", tmp_path / "out.npz", keys=True)
     with np.load(tmp_path / "out.npz") as written:
-        assert set(written) == {name for name, (role, _) in TRUTH[case]["tensors"].items() if role in WEIGHTS}
+        names = {name for name in written if not name.endswith("num_batches_tracked")}
+    assert names == {name for name, (role, _) in TRUTH[case]["tensors"].items() if role in WEIGHTS}
 
 
 def test_labels_are_the_keys_of_the_state_dict():

@@ -47,13 +47,10 @@ def read_evidence(source: TorchSource, ledger: Ledger) -> None:
         has_weights = any(found.tensor.shape and ledger.can_train(found.name) for found in group.members.values())
         is_beside_model = has_model and not group.path if has_weights else has_model or bool(optimizers)
         _read_bookkeeping(ledger, group, is_beside_model)
-    originals = _read_averages(ledger, groups)
+    _read_averages(ledger, groups)
     weights = [_undecided_part(ledger, group) for group in groups]
     weights = [group for group in weights if group.members]
     _label(ledger, weights, groups)
-    for name, original in originals.items():
-        scope = source.naming.scope_of(ledger.labels.get(original, original))
-        ledger.scopes[name] = ledger.scopes.get(original, scope)
 
     for group in weights:
         for key, found in group.members.items():
@@ -107,9 +104,8 @@ def _is_progress(ledger: Ledger, found: Found) -> bool:
     return is_in_records or _SCORE.search(" ".join(words_of(keys[-1]))) is not None
 
 
-def _read_averages(ledger: Ledger, groups: Sequence[StateDict]) -> dict[str, str]:
-    """A name is not enough: the copy must mirror a model in the file. Returns the row that each row mirrors."""
-    mirrored: dict[str, str] = {}
+def _read_averages(ledger: Ledger, groups: Sequence[StateDict]) -> None:
+    """A name is not enough: the copy must mirror a model that is in the file too."""
     models = [group for group in groups if not group.is_named_average]
     for copy in [group for group in groups if group.is_named_average][:_MOST_AVERAGES]:
         originals = original_of(copy, models)
@@ -118,8 +114,6 @@ def _read_averages(ledger: Ledger, groups: Sequence[StateDict]) -> dict[str, str
                 ledger.attach(name, original, Evidence.NAME, copy.path or "average", Role.AVERAGE)
         if originals and AVERAGED_COUNT in copy.members:
             ledger.decide(copy.members[AVERAGED_COUNT].name, Role.BOOKKEEPING, Evidence.KEY)
-        mirrored |= originals
-    return mirrored
 
 
 def _undecided_part(ledger: Ledger, group: StateDict) -> StateDict:
