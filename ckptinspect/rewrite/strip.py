@@ -9,7 +9,9 @@ from ckptinspect.analysis.plan import WITHOUT_AVERAGES, plan
 from ckptinspect.discovery.opening import format_of, open_source
 from ckptinspect.errors import CkptError
 from ckptinspect.formats.registry import suffix_of
+from ckptinspect.formats.value_rewriter import ValueRewriter
 from ckptinspect.formats.writers import LeftOut, Rewriter, names_a_folder
+from ckptinspect.model import dtypes
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.model.evidence import Evidence
 from ckptinspect.model.plan import Item
@@ -19,6 +21,7 @@ from ckptinspect.progress import Meter, Progress
 from ckptinspect.rewrite.soundness import require_sound
 from ckptinspect.storage.location import PathLike
 from ckptinspect.text import plural, some_of
+from ckptinspect.values.casting import OutputValues
 
 # The endings of model files that we do not read.
 _FOREIGN_SUFFIXES = (".pt", ".pth", ".pkl", ".onnx", ".tflite", ".gguf", ".msgpack")
@@ -53,6 +56,8 @@ class StripOptions(NamedTuple):
     exclude: Sequence[str]
     keep: Sequence[str]
     rename: Sequence[str]
+    include: Sequence[str] = ()
+    cast: str | None = None
 
 
 def strip(
@@ -73,6 +78,9 @@ def strip(
         cause = "its keys are positions, which loaders would not find if they were renamed"
         raise CkptError(cause, where=checkpoint.path, hint="Use `export`.")
     rewriter = format_of(source).rewriter(checkpoint)
+    if options.cast and not isinstance(rewriter, ValueRewriter):
+        cause = f"`strip` cannot change the types in a {source.description}"
+        raise CkptError(cause, where=checkpoint.path, hint="`ckptinspect export --cast` converts its weights.")
     items, notes = _choose(rewriter, options)
     kept = {item.variable.name for item in items}
     dropped_rows = [row for row, name in enumerate(source.entries.names) if name not in kept]
@@ -83,9 +91,14 @@ def strip(
 
     target = None if out is None else _target(rewriter, out)
     left_out = rewriter.left_out(target, items)
-    out_bytes = max(source.disk_bytes - total_bytes(dropped), 0)
+    meter = Meter(progress, total_bytes(item.variable for item in items))
+    values = OutputValues(source, dtypes.named(options.cast) if options.cast else None, meter)
+    out_bytes = max(source.disk_bytes - _bytes_saved(values, items, dropped), 0)
     if target is not None and not dry_run:
-        notes += rewriter.write(target, items, force, Meter(progress, total_bytes(item.variable for item in items)))
+        if isinstance(rewriter, ValueRewriter):
+            notes += rewriter.write_values(target, items, values, force)
+        else:
+            notes += rewriter.write(target, items, force, meter)
         with open_source(target) as copy:
             out_bytes = copy.disk_bytes
     return Stripped(
@@ -104,6 +117,25 @@ def strip(
         notes=_resuming_note(dropped) + notes + _averages_note(checkpoint, options.ema),
         left_out=left_out,
     )
+
+
+def _bytes_saved(values: OutputValues, items: Sequence[Item], dropped: Sequence[Variable]) -> int:
+    """Bytes that several tensors share count once, and are saved only if all of those go."""
+    table = values.source.entries
+
+    def holder(variable: Variable) -> int:
+        row = table.row_of[variable.name]
+        if not values.source.shares_storage:
+            return row
+        row = table.same_as.get(row, row)
+        return table.within.get(row, row)
+
+    needed = {holder(item.variable) for item in items}
+    saved = total_bytes(v for v in dropped if holder(v) == table.row_of[v.name] and holder(v) not in needed)
+    for item in items if values.cast else ():
+        if holder(item.variable) == table.row_of[item.variable.name]:
+            saved += item.variable.elements * (table.dtype(item.key).width - values.dtype(item).width)
+    return saved
 
 
 def _target(rewriter: Rewriter, out: PathLike) -> Path:
@@ -131,7 +163,13 @@ def _choose(rewriter: Rewriter, options: StripOptions) -> tuple[list[Item], list
     """What the copy holds, and notes on that."""
     checkpoint = rewriter.checkpoint
     kept_anyway = _keys_matching(checkpoint, options.keep)
-    excluded = _keys_matching(checkpoint, options.exclude) - kept_anyway - rewriter.required_keys()
+    excluded = _keys_matching(checkpoint, options.exclude)
+    if options.include:
+        # An average goes or stays with its weight.
+        excluded |= {v.name for v in checkpoint.variables if not v.slot_of} - _keys_matching(
+            checkpoint, options.include
+        )
+    excluded -= kept_anyway | rewriter.required_keys()
     averages = checkpoint.with_role(Role.AVERAGE)
     training_only = {v.name for v in checkpoint.variables if v.role in OPTIMIZER_ROLES or v.slot_of in excluded}
     training_only |= {v.name for v in checkpoint.with_role(Role.BOOKKEEPING) if v.evidence is Evidence.DUPLICATE}

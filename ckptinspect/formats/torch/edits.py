@@ -1,7 +1,6 @@
 """How a pickle changes when tensors are dropped or renamed. The original's records are never altered."""
 
 from collections.abc import Mapping
-from os.path import commonprefix
 from typing import NamedTuple
 
 from ckptinspect.errors import CkptError
@@ -155,8 +154,9 @@ def _moved_versions(versions: dict[Node, Node], new_keys: Mapping[Node, str]) ->
     moved = {}
     for old_key, new_key in new_keys.items():
         old, new = old_key.split(".")[:-1], new_key.split(".")[:-1]
-        for up in range(len(commonprefix([old[::-1], new[::-1]])) + 1):
-            module = ".".join(old[: len(old) - up])
-            if module in versions:
-                moved[".".join(new[: len(new) - up])] = versions[module]
+        while True:
+            if ".".join(old) in versions:
+                moved[".".join(new)] = versions[".".join(old)]
+            if not old or not new or old.pop() != new.pop():
+                break
     return versions | moved

@@ -10,7 +10,8 @@ from ckptinspect.formats.folder_copy import files_beside
 from ckptinspect.formats.torch.containers import Container
 from ckptinspect.formats.torch.copies import ContainerCopy
 from ckptinspect.formats.torch.source import TorchSource
-from ckptinspect.formats.writers import LeftOut, Rewriter, has_no_suffix, names_a_folder
+from ckptinspect.formats.value_rewriter import ValueRewriter
+from ckptinspect.formats.writers import LeftOut, has_no_suffix, names_a_folder
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.model.plan import Item
 from ckptinspect.progress import Meter
@@ -22,7 +23,7 @@ from ckptinspect.values.casting import OutputValues
 _INDEX_ENDING = ".bin.index.json"
 
 
-class TorchRewriter(Rewriter):
+class TorchRewriter(ValueRewriter):
     """Each file keeps its container, and everything in its pickle that is not dropped."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
@@ -52,11 +53,7 @@ class TorchRewriter(Rewriter):
             left_out += files_beside(self.source, out)
         return left_out
 
-    def write(self, out: Path, items: Sequence[Item], force: bool, meter: Meter) -> list[str]:
-        return self.write_values(out, items, OutputValues(self.source, None, meter), force)
-
     def write_values(self, out: Path, items: Sequence[Item], values: OutputValues, force: bool) -> list[str]:
-        """As `write`, with the types and values that `values` gives."""
         copies = self._copies(items, values)
         names = self._shard_names(out, list(copies)) if self.source.is_sharded else dict.fromkeys(copies, out.name)
         companions = sorted({*names.values(), *_earlier_shards(out)})
