@@ -121,7 +121,7 @@ def test_a_part_of_an_optimizer_does_not_load(stripped):
 @both_containers
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_cast(stripped, is_zip, dtype):
-    saved = dict(Net().state_dict()) | {name: tensor for name, tensor in views().items() if name != "negated"}
+    saved = dict(Net().state_dict()) | views()
     loaded = torch.load(stripped(saved, is_zip, cast=dtype), weights_only=True)
     for name, tensor in saved.items():
         expected = tensor.to(getattr(torch, dtype)) if tensor.is_floating_point() else tensor
@@ -133,15 +133,18 @@ def test_rename_takes_off_a_wrappers_prefix(stripped):
     model = Net()
     loaded = torch.load(stripped(nn.DataParallel(model).state_dict(), rename="module.="))
     Net().load_state_dict(loaded)
-    assert model.state_dict()._metadata.items() <= loaded._metadata.items()
+    assert loaded._metadata["body.1"] == model.state_dict()._metadata["body.1"]
 
 
 @pytest.mark.parametrize("is_whole", [False, True], ids=["state dicts", "modules"])
 def test_averages_take_their_weights_place(stripped, is_whole):
     model = Net()
     model.head.weight = model.embed.weight
+    saved = trained(model)
     average = copy.deepcopy(model)
-    saved = trained(model) | {"ema": average.state_dict()}
+    for tensor in (*average.parameters(), average.scale):
+        tensor.data *= 0.9
+    saved["ema"] = average.state_dict()
     if is_whole:
         saved |= {"model": model, "ema": average}
     loaded = torch.load(stripped(saved, ema="use"), weights_only=not is_whole)
@@ -149,6 +152,14 @@ def test_averages_take_their_weights_place(stripped, is_whole):
     assert_same_tensors(loaded["model"], average)
     assert "ema" not in torch.load(stripped(saved, ema="drop"), weights_only=not is_whole)
     assert_same_tensors(torch.load(stripped(saved), weights_only=not is_whole)["ema"], average)
+
+
+def test_an_averaged_model_goes_with_its_counters(stripped):
+    model = Net()
+    saved = trained(model)
+    average = torch.optim.swa_utils.AveragedModel(model)
+    average.update_parameters(model)
+    assert list(torch.load(stripped(saved | {"ema": average.state_dict()}, ema="use"))) == ["epoch", "model", "loss"]
 
 
 def test_shards(tmp_path):

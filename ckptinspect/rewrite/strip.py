@@ -125,8 +125,6 @@ def _bytes_saved(values: OutputValues, items: Sequence[Item], dropped: Sequence[
 
     def holder(variable: Variable) -> int:
         row = table.row_of[variable.name]
-        if not values.source.shares_storage:
-            return row
         row = table.same_as.get(row, row)
         return table.within.get(row, row)
 

@@ -94,7 +94,7 @@ def test_rename_moves_the_versions_of_modules(tmp_path):
 @pytest.mark.parametrize("name", ["tied.pt", "legacy.pth", "module.pt", "views.pt", INDEX])
 def test_cast(name, tmp_path):
     original = scan(TORCH / name)
-    copy = scan(strip(original, f"{tmp_path}/", cast="float16", exclude=["negated"] * (name == "views.pt")).out)
+    copy = scan(strip(original, f"{tmp_path}/", cast="float16").out)
     assert verify(copy).ok
     for variable in copy.variables:
         expected = original.get_tensor(variable.name)
@@ -110,6 +110,14 @@ def test_the_views_of_a_tensor_follow_its_new_values(tmp_path):
     grid = original.get_tensor("transposed").reshape(6, 8)
     for name, expected in {"grid": grid, "tied": grid, "transposed": grid.T, "columns": grid[:, 2:7:2]}.items():
         np.testing.assert_array_equal(copy.get_tensor(name), expected)
+
+
+def test_an_averaged_copy_goes_with_its_counters():
+    original = scan(TORCH / "training.pt")
+    rewriter = TorchRewriter(original)
+    weights = {v.name for v in original.variables if v.name.startswith("model/") and v.dtype == "float32"}
+    assert rewriter.keys_that_go_with(weights) == {"model/body.1.num_batches_tracked"}
+    assert not rewriter.keys_that_go_with({"model/head.weight"})
 
 
 def test_an_emptied_shard_goes(tmp_path):

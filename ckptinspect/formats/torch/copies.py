@@ -89,10 +89,12 @@ class ContainerCopy:
         """The dropped tensors whose bytes stay, because a kept tensor that is not tied to them needs their storage."""
         kept = {item.variable.name for item in self._items.values()}
         kept_views = {found.tensor.view for found in self._original.tensors if found.name in kept}
+        # A storage that is cast is written afresh.
+        copied = set(self._copy.storages.values())
         return [
             found.name
             for found in self._original.tensors
-            if (view := found.tensor.view) and view not in kept_views and view.storage.key in self._copy.storages
+            if (view := found.tensor.view) and view not in kept_views and view.storage in copied
         ]
 
     def write(self, path: Path) -> None:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from pathlib import Path
 
 from ckptinspect.errors import CkptError
@@ -10,10 +10,12 @@ from ckptinspect.formats.folder_copy import files_beside
 from ckptinspect.formats.torch.containers import Container
 from ckptinspect.formats.torch.copies import ContainerCopy
 from ckptinspect.formats.torch.source import TorchSource
+from ckptinspect.formats.torch.walk import Via
 from ckptinspect.formats.value_rewriter import ValueRewriter
 from ckptinspect.formats.writers import LeftOut, has_no_suffix, names_a_folder
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.model.plan import Item
+from ckptinspect.model.roles import Role
 from ckptinspect.progress import Meter
 from ckptinspect.storage.atomic import output_path, staged
 from ckptinspect.storage.location import LocalPath, PathLike
@@ -30,6 +32,20 @@ class TorchRewriter(ValueRewriter):
         super().__init__(checkpoint)
         assert isinstance(checkpoint.source, TorchSource)
         self.source = checkpoint.source
+
+    def keys_that_go_with(self, averages: Set[str]) -> set[str]:
+        """The counters of an averaged copy of the model. Left behind, they would pass for that copy."""
+        counters = {variable.name for variable in self.checkpoint.with_role(Role.BOOKKEEPING)}
+        others = self.source.held.keys() - averages - counters
+        averaged_scopes = _scopes_of(averages) - _scopes_of(others)
+        steps = {name: held.found.path[-1] for name, held in self.source.held.items() if held.found.path}
+        state_dicts = {id(steps[name].parent) for name in averages}
+        return {
+            name
+            for name in counters
+            if _scopes_of({name}) & averaged_scopes
+            and (steps[name].via is Via.BUFFER or id(steps[name].parent) in state_dicts)
+        }
 
     def target(self, out: PathLike) -> Path:
         target = super().target(out)
@@ -93,6 +109,10 @@ class TorchRewriter(ValueRewriter):
             if "total_parameters" in totals:
                 totals["total_parameters"] = sum(item.variable.elements for item in items)
         return json.dumps(index, indent=2)
+
+
+def _scopes_of(names: Set[str]) -> set[str]:
+    return {name[: separator.start()] for name in names for separator in re.finditer("[./]", name)}
 
 
 def _earlier_shards(out: Path) -> list[str]:
