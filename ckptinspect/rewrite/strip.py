@@ -161,15 +161,14 @@ def _choose(rewriter: Rewriter, options: StripOptions) -> tuple[list[Item], list
     """What the copy holds, and notes on that."""
     checkpoint = rewriter.checkpoint
     kept_anyway = _keys_matching(checkpoint, options.keep)
+    included = _keys_matching(checkpoint, options.include)
     excluded = _keys_matching(checkpoint, options.exclude)
-    if options.include:
-        # An average goes or stays with its weight.
-        excluded |= {v.name for v in checkpoint.variables if not v.slot_of} - _keys_matching(
-            checkpoint, options.include
-        )
+    if included:
+        excluded |= {v.name for v in checkpoint.variables if v.role is not Role.METADATA} - included
     excluded -= kept_anyway | rewriter.required_keys()
     averages = checkpoint.with_role(Role.AVERAGE)
     training_only = {v.name for v in checkpoint.variables if v.role in OPTIMIZER_ROLES or v.slot_of in excluded}
+    training_only -= {average.name for average in averages} & included
     training_only |= {v.name for v in checkpoint.with_role(Role.BOOKKEEPING) if v.evidence is Evidence.DUPLICATE}
     unwanted = set(training_only)
     if options.ema in WITHOUT_AVERAGES:

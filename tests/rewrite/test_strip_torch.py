@@ -78,6 +78,13 @@ def test_include(tmp_path):
     assert list(scan(out).source.held) == ["model/body.0.weight", "model/body.0.bias"]
 
 
+def test_include_can_take_an_average_without_its_weight():
+    original = scan(FIXTURES / "ema")
+    average = original.select(roles="average")[0]
+    dropped = strip(original, include=average.name, dry_run=True).dropped
+    assert average.slot_of in dropped and average.name not in dropped
+
+
 def test_bytes_that_stay_in_a_shared_storage_are_told(tmp_path):
     result = strip(TORCH / "views.pt", tmp_path / "out.pt", exclude="columns")
     assert any("columns" in note for note in result.notes)

@@ -130,7 +130,7 @@ class _Editor:
         for holder_id, (step, keys) in self._cuts.items():
             replacements[holder_id] = _without(_holder(step), keys, step.via)
         for holder_id, (parent, new_keys) in self._new_keys.items():
-            items = replacements.get(holder_id, mapping_of(parent))
+            items: Node = replacements.get(holder_id, mapping_of(parent))
             replacements[holder_id] = {new_keys.get(key, key): value for key, value in items.items()}
             if len(replacements[holder_id]) < len(items):
                 raise self._refusal("a new name is already the key of something that is not a tensor")
