@@ -79,7 +79,7 @@ def test_include(tmp_path):
 
 
 def test_include_can_take_an_average_without_its_weight():
-    original = scan(FIXTURES / "ema")
+    original = scan(FIXTURES / "averaged")
     average = original.select(roles="average")[0]
     dropped = strip(original, include=average.name, dry_run=True).dropped
     assert average.slot_of in dropped and average.name not in dropped
