@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from pathlib import Path
 
 from ckptinspect.errors import CkptError
@@ -10,9 +10,12 @@ from ckptinspect.formats.folder_copy import files_beside
 from ckptinspect.formats.torch.containers import Container
 from ckptinspect.formats.torch.copies import ContainerCopy
 from ckptinspect.formats.torch.source import TorchSource
-from ckptinspect.formats.writers import LeftOut, Rewriter, has_no_suffix, names_a_folder
+from ckptinspect.formats.torch.walk import Via
+from ckptinspect.formats.value_rewriter import ValueRewriter
+from ckptinspect.formats.writers import LeftOut, has_no_suffix, names_a_folder
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.model.plan import Item
+from ckptinspect.model.roles import Role
 from ckptinspect.progress import Meter
 from ckptinspect.storage.atomic import output_path, staged
 from ckptinspect.storage.location import LocalPath, PathLike
@@ -22,13 +25,27 @@ from ckptinspect.values.casting import OutputValues
 _INDEX_ENDING = ".bin.index.json"
 
 
-class TorchRewriter(Rewriter):
+class TorchRewriter(ValueRewriter):
     """Each file keeps its container, and everything in its pickle that is not dropped."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         super().__init__(checkpoint)
         assert isinstance(checkpoint.source, TorchSource)
         self.source = checkpoint.source
+
+    def keys_that_go_with(self, averages: Set[str]) -> set[str]:
+        """The counters of an averaged copy of the model. Left behind, they would pass for that copy."""
+        counters = {variable.name for variable in self.checkpoint.with_role(Role.BOOKKEEPING)}
+        others = self.source.held.keys() - averages - counters
+        averaged_scopes = _scopes_of(averages) - _scopes_of(others)
+        steps = {name: held.found.path[-1] for name, held in self.source.held.items() if held.found.path}
+        state_dicts = {id(steps[name].parent) for name in averages}
+        return {
+            name
+            for name in counters
+            if _scopes_of({name}) & averaged_scopes
+            and (steps[name].via is Via.BUFFER or id(steps[name].parent) in state_dicts)
+        }
 
     def target(self, out: PathLike) -> Path:
         target = super().target(out)
@@ -52,11 +69,7 @@ class TorchRewriter(Rewriter):
             left_out += files_beside(self.source, out)
         return left_out
 
-    def write(self, out: Path, items: Sequence[Item], force: bool, meter: Meter) -> list[str]:
-        return self.write_values(out, items, OutputValues(self.source, None, meter), force)
-
     def write_values(self, out: Path, items: Sequence[Item], values: OutputValues, force: bool) -> list[str]:
-        """As `write`, with the types and values that `values` gives."""
         copies = self._copies(items, values)
         names = self._shard_names(out, list(copies)) if self.source.is_sharded else dict.fromkeys(copies, out.name)
         companions = sorted({*names.values(), *_earlier_shards(out)})
@@ -96,6 +109,10 @@ class TorchRewriter(Rewriter):
             if "total_parameters" in totals:
                 totals["total_parameters"] = sum(item.variable.elements for item in items)
         return json.dumps(index, indent=2)
+
+
+def _scopes_of(names: Set[str]) -> set[str]:
+    return {name[: separator.start()] for name in names for separator in re.finditer("[./]", name)}
 
 
 def _earlier_shards(out: Path) -> list[str]:
