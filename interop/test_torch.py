@@ -118,17 +118,6 @@ def test_a_part_of_an_optimizer_does_not_load(stripped):
         torch.optim.Adam(Net().parameters()).load_state_dict(loaded["optimizer"])
 
 
-@both_containers
-@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
-def test_cast(stripped, is_zip, dtype):
-    saved = dict(Net().state_dict()) | views()
-    loaded = torch.load(stripped(saved, is_zip, cast=dtype), weights_only=True)
-    for name, tensor in saved.items():
-        expected = tensor.to(getattr(torch, dtype)) if tensor.is_floating_point() else tensor
-        assert loaded[name].dtype == expected.dtype and torch.equal(loaded[name], expected), name
-    assert address(loaded["grid"]) == address(loaded["columns"])
-
-
 def test_rename_takes_off_a_wrappers_prefix(stripped):
     model = Net()
     loaded = torch.load(stripped(nn.DataParallel(model).state_dict(), rename="module.="))

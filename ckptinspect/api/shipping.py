@@ -29,8 +29,6 @@ def strip(
     force: bool = False,
     progress: Progress | None = None,
     step: int | None = None,
-    include: Strings = (),
-    cast: ExportCast | None = None,
 ) -> Stripped:
     """Write a copy without the optimizer's state. It is the same kind of file, and loads the same way.
 
@@ -45,8 +43,6 @@ def strip(
         force: Replace what is at `out`.
         progress: Called with the bytes done and the total.
         step: The step to take, if the path is a run.
-        include: Keys, labels or globs. If there are any, the variables that match none are left out.
-        cast: The type to convert floats to, in a PyTorch checkpoint. A value that overflows it is an error.
 
     Raises:
         CkptError: The checkpoint is damaged, the copy would not load, or it cannot be written. Nothing is changed.
@@ -57,8 +53,7 @@ def strip(
     from ckptinspect.rewrite import strip as rewrite
 
     require_choice(ema, Ema, "choice for ema")
-    require_choice(cast, ExportCast, "dtype to cast to")
-    options = rewrite.StripOptions(ema, as_list(exclude), as_list(keep), as_list(rename), as_list(include), cast)
+    options = rewrite.StripOptions(ema, as_list(exclude), as_list(keep), as_list(rename))
     with opened(checkpoint, step) as scanned:
         return rewrite.strip(scanned, out, options, dry_run=dry_run, force=force, progress=progress)
 

@@ -4,7 +4,7 @@ import click
 
 from ckptinspect.api.opening import scan
 from ckptinspect.api.shipping import strip
-from ckptinspect.choices import Engine, ExportCast
+from ckptinspect.choices import Engine
 from ckptinspect.cli import options
 from ckptinspect.cli.output import emit, progress_bar, warn
 from ckptinspect.runtime import tensorflow_logs_hidden
@@ -14,11 +14,9 @@ from ckptinspect.runtime import tensorflow_logs_hidden
 @options.path
 @options.making("The new prefix, folder or file.", required=False)
 @options.ema
-@options.include
 @options.exclude
 @click.option("--keep", multiple=True, metavar="GLOB", help="Keep keys or labels that match, whatever their role.")
 @options.rename
-@options.cast(ExportCast)
 @click.option("--dry-run", is_flag=True, help="Say what would go, and write nothing.")
 @options.opening
 @options.form()

@@ -34,8 +34,16 @@ class Rewriter:
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.checkpoint = checkpoint
 
+    def keys_that_go_with(self, averages: Set[str]) -> set[str]:
+        """What has no use once these averages are gone."""
+        return set()
+
     def required_keys(self) -> set[str]:
         """The format's own records, which stay even if they are excluded."""
+        return set()
+
+    def training_keys(self) -> set[str]:
+        """What the format keeps only to resume training, and so goes whatever its role."""
         return set()
 
     def keys_in_use(self) -> set[str]:

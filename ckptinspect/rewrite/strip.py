@@ -11,7 +11,6 @@ from ckptinspect.errors import CkptError
 from ckptinspect.formats.registry import suffix_of
 from ckptinspect.formats.value_rewriter import ValueRewriter
 from ckptinspect.formats.writers import LeftOut, Rewriter, names_a_folder
-from ckptinspect.model import dtypes
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.model.evidence import Evidence
 from ckptinspect.model.plan import Item
@@ -56,8 +55,6 @@ class StripOptions(NamedTuple):
     exclude: Sequence[str]
     keep: Sequence[str]
     rename: Sequence[str]
-    include: Sequence[str] = ()
-    cast: str | None = None
 
 
 def strip(
@@ -78,9 +75,6 @@ def strip(
         cause = "its keys are positions, which loaders would not find if they were renamed"
         raise CkptError(cause, where=checkpoint.path, hint="Use `export`.")
     rewriter = format_of(source).rewriter(checkpoint)
-    if options.cast and not isinstance(rewriter, ValueRewriter):
-        cause = f"`strip` cannot change the types in a {source.description}"
-        raise CkptError(cause, where=checkpoint.path, hint="`ckptinspect export --cast` converts its weights.")
     items, notes = _choose(rewriter, options)
     kept = {item.variable.name for item in items}
     dropped_rows = [row for row, name in enumerate(source.entries.names) if name not in kept]
@@ -92,11 +86,10 @@ def strip(
     target = None if out is None else _target(rewriter, out)
     left_out = rewriter.left_out(target, items)
     meter = Meter(progress, total_bytes(item.variable for item in items))
-    values = OutputValues(source, dtypes.named(options.cast) if options.cast else None, meter)
-    out_bytes = max(source.disk_bytes - _bytes_saved(values, items, dropped), 0)
+    out_bytes = max(source.disk_bytes - _bytes_saved(checkpoint, items, dropped), 0)
     if target is not None and not dry_run:
         if isinstance(rewriter, ValueRewriter):
-            notes += rewriter.write_values(target, items, values, force)
+            notes += rewriter.write_values(target, items, OutputValues(source, None, meter), force)
         else:
             notes += rewriter.write(target, items, force, meter)
         with open_source(target) as copy:
@@ -119,9 +112,9 @@ def strip(
     )
 
 
-def _bytes_saved(values: OutputValues, items: Sequence[Item], dropped: Sequence[Variable]) -> int:
+def _bytes_saved(checkpoint: Checkpoint, items: Sequence[Item], dropped: Sequence[Variable]) -> int:
     """Bytes that several tensors share count once, and are saved only if all of those go."""
-    table = values.source.entries
+    table = checkpoint.source.entries
 
     def holder(variable: Variable) -> int:
         row = table.row_of[variable.name]
@@ -129,11 +122,7 @@ def _bytes_saved(values: OutputValues, items: Sequence[Item], dropped: Sequence[
         return table.within.get(row, row)
 
     needed = {holder(item.variable) for item in items}
-    saved = total_bytes(v for v in dropped if holder(v) == table.row_of[v.name] and holder(v) not in needed)
-    for item in items if values.cast else ():
-        if holder(item.variable) == table.row_of[item.variable.name]:
-            saved += item.variable.elements * (table.dtype(item.key).width - values.dtype(item).width)
-    return saved
+    return total_bytes(v for v in dropped if holder(v) == table.row_of[v.name] and holder(v) not in needed)
 
 
 def _target(rewriter: Rewriter, out: PathLike) -> Path:
@@ -161,18 +150,16 @@ def _choose(rewriter: Rewriter, options: StripOptions) -> tuple[list[Item], list
     """What the copy holds, and notes on that."""
     checkpoint = rewriter.checkpoint
     kept_anyway = _keys_matching(checkpoint, options.keep)
-    included = _keys_matching(checkpoint, options.include)
-    excluded = _keys_matching(checkpoint, options.exclude)
-    if included:
-        excluded |= {v.name for v in checkpoint.variables if v.role is not Role.METADATA} - included
-    excluded -= kept_anyway | rewriter.required_keys()
+    excluded = _keys_matching(checkpoint, options.exclude) - kept_anyway - rewriter.required_keys()
     averages = checkpoint.with_role(Role.AVERAGE)
     training_only = {v.name for v in checkpoint.variables if v.role in OPTIMIZER_ROLES or v.slot_of in excluded}
-    training_only -= {average.name for average in averages} & included
     training_only |= {v.name for v in checkpoint.with_role(Role.BOOKKEEPING) if v.evidence is Evidence.DUPLICATE}
+    training_only |= rewriter.training_keys()
     unwanted = set(training_only)
     if options.ema in WITHOUT_AVERAGES:
-        unwanted.update(average.name for average in averages)
+        average_keys = {average.name for average in averages}
+        training_only |= rewriter.keys_that_go_with(average_keys)
+        unwanted |= training_only | average_keys
 
     notes = []
     in_use = (rewriter.keys_in_use() & unwanted) - kept_anyway - excluded if unwanted else set()

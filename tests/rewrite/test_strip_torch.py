@@ -73,18 +73,6 @@ def test_a_part_of_an_optimizer_loses_its_groups(tmp_path):
     assert [part.name for part in result.left_out] == ["optimizer/param_groups"]
 
 
-def test_include(tmp_path):
-    out = strip(TORCH / "training.pt", tmp_path / "out.pt", include="model/body.0.*").out
-    assert list(scan(out).source.held) == ["model/body.0.weight", "model/body.0.bias"]
-
-
-def test_include_can_take_an_average_without_its_weight():
-    original = scan(FIXTURES / "averaged")
-    average = original.select(roles="average")[0]
-    dropped = strip(original, include=average.name, dry_run=True).dropped
-    assert average.slot_of in dropped and average.name not in dropped
-
-
 def test_bytes_that_stay_in_a_shared_storage_are_told(tmp_path):
     result = strip(TORCH / "views.pt", tmp_path / "out.pt", exclude="columns")
     assert any("columns" in note for note in result.notes)
@@ -96,17 +84,6 @@ def test_rename_moves_the_versions_of_modules(tmp_path):
     out = strip(TORCH / "training.pt", tmp_path / "out.pt", rename="model/body.=model/trunk.").out
     model = root_of(out)["model"]
     assert "trunk.1.running_mean" in model.items and model.state["_metadata"].items["trunk.1"] == {"version": 2}
-
-
-@pytest.mark.parametrize("name", ["tied.pt", "legacy.pth", "module.pt", "views.pt", INDEX])
-def test_cast(name, tmp_path):
-    original = scan(TORCH / name)
-    copy = scan(strip(original, f"{tmp_path}/", cast="float16").out)
-    assert verify(copy).ok
-    for variable in copy.variables:
-        expected = original.get_tensor(variable.name)
-        expected = expected.astype(np.float16) if expected.dtype == np.float32 else expected
-        np.testing.assert_array_equal(copy.get_tensor(variable.name), expected, strict=True)
 
 
 def test_the_views_of_a_tensor_follow_its_new_values(tmp_path):
@@ -131,7 +108,7 @@ def test_an_emptied_shard_goes(tmp_path):
     files = json.loads((TORCH / INDEX).read_text())["weight_map"]
     kept = [name for name, file in files.items() if "00002-of" in file]
     strip(TORCH / INDEX, tmp_path / "out")
-    strip(TORCH / INDEX, tmp_path / "out", include=kept, force=True)
+    strip(TORCH / INDEX, tmp_path / "out", exclude=sorted(files.keys() - kept), force=True)
     index, shard = sorted((tmp_path / "out").iterdir(), reverse=True)
     assert json.loads(index.read_text()) == {
         "metadata": {"total_size": sum(len(true_values(INDEX)[name]) for name in kept)},
@@ -147,18 +124,12 @@ def test_an_emptied_shard_goes(tmp_path):
         ("training.pt", {"rename": "model/="}, "move it out of model/"),
         ("training.pt", {"rename": "loss=epoch"}, "already the key"),
         ("kinds.pt", {"exclude": "pair/0"}, "could not be made without it"),
-        ("kinds.pt", {"cast": "float16"}, "cannot be cast from float8"),
     ],
 )
 def test_what_cannot_be_right_is_refused(name, options, cause, tmp_path):
     with pytest.raises(CkptError, match=cause):
         strip(TORCH / name, tmp_path / "out.pt", **options)
     assert not list(tmp_path.iterdir())
-
-
-def test_other_formats_refuse_a_cast(tmp_path):
-    with pytest.raises(CkptError, match="cannot change the types"):
-        strip(FIXTURES / "keras3/model.keras", tmp_path / "out.keras", cast="float16")
 
 
 def test_damage_is_not_given_a_new_checksum(tmp_path):

@@ -12,6 +12,7 @@ from ckptinspect.model import dtypes
 from ckptinspect.model.disk import Part
 from ckptinspect.model.dtypes import DType, Kind, Shape
 from ckptinspect.model.problem import Problem
+from ckptinspect.model.recorded import RecordedText
 from ckptinspect.model.source import Source
 from ckptinspect.model.table import TensorType
 from ckptinspect.rules import Rule
@@ -219,6 +220,11 @@ class SafetensorsSource(Source):
 
     def raw_bytes(self, name: str) -> bytes | None:
         return b"".join(self.unfamiliar_chunks(name)) if name in self.unfamiliar else None
+
+    def recorded_texts(self) -> Iterator[RecordedText]:
+        for file, metadata in self.metadata.items():
+            for key, value in (metadata or {}).items():
+                yield RecordedText(file, key, str(value))
 
     def joined_metadata(self) -> Metadata | None:
         """That of all the shards. Where they differ, the first counts."""

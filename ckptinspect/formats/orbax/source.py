@@ -19,11 +19,12 @@ from ckptinspect.formats.orbax.records import (
     read_object,
     read_tree,
 )
-from ckptinspect.formats.orbax.stores import FolderStore, OcdbtStore, inside
+from ckptinspect.formats.orbax.stores import FolderStore, OcdbtStore, inside, whole
 from ckptinspect.formats.orbax.zarr import ZarrArray
 from ckptinspect.model.disk import Part, StoredFile
 from ckptinspect.model.naming import SLASHES
 from ckptinspect.model.problem import Problem
+from ckptinspect.model.recorded import RecordedText
 from ckptinspect.model.source import Source
 from ckptinspect.model.table import Entry
 from ckptinspect.rules import Rule
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
     from ckptinspect.model.dtypes import Array
 
 _KERAS_CONFIG_ITEM = "model_config"
+# The files that hold the user's own text. `metadata` is that of a JSON item.
+_TEXT_FILES = (names.COMMIT_MARK, names.CHECKPOINT_METADATA, names.STRINGS, "metadata")
 
 
 class OrbaxSource(Source):
@@ -181,6 +184,12 @@ class OrbaxSource(Source):
                     read_object(place)
                 except DamagedError as error:
                     yield Problem(error.rule, f"{place}: {error.cause}.", fix=error.hint or "")
+
+    def recorded_texts(self) -> Iterator[RecordedText]:
+        for file in self.files:
+            if file.location.name in _TEXT_FILES:
+                name = file.location.path.removeprefix(self.location.path).lstrip("/\\")
+                yield RecordedText(name, "", whole(file.location).read_record().decode(errors="replace"))
 
     def model_configs(self) -> list[Any]:
         if _KERAS_CONFIG_ITEM not in self.items:

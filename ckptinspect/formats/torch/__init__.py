@@ -9,6 +9,8 @@ from ckptinspect.formats.base import Format
 from ckptinspect.formats.probe import Probe
 from ckptinspect.formats.shards import WEIGHT_MAP_START, ShardFinder
 from ckptinspect.formats.torch.marks import is_legacy, record_folder
+from ckptinspect.formats.writers import Rewriter
+from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.storage.location import Location
 
 if TYPE_CHECKING:
@@ -38,6 +40,12 @@ def _read_evidence(source: TorchSource, ledger: Ledger) -> None:
     read_evidence(source, ledger)
 
 
+def _rewriter(checkpoint: Checkpoint) -> Rewriter:
+    from ckptinspect.formats.torch.rewriter import TorchRewriter
+
+    return TorchRewriter(checkpoint)
+
+
 PYTORCH = Format(
     name="pytorch",
     open=_open,
@@ -46,4 +54,5 @@ PYTORCH = Format(
     suffixes=(".pt", ".pth"),
     weak_suffixes=(".bin", ".ckpt", ".pt.tar", ".pth.tar", ".bin.index.json"),
     finder=ShardFinder(r"(.*)-\d{5}-of-\d{5}\.bin", ".bin.index.json"),
+    rewriter=_rewriter,
 )

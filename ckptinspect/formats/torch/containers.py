@@ -76,6 +76,9 @@ class ZipContainer(Container):
         if folder is None:
             raise DamagedError("is a zip that was not written by torch.save")
         self.folder = folder
+        # PyTorch ignores case, and might run another pickle than the one that we read.
+        if sum(name.lower() == (folder + PICKLE_MEMBER).lower() for name in archive.names) > 1:
+            raise DamagedError(f"has more than one {PICKLE_MEMBER}", hint="Do not load it: torch.save writes only one.")
         if f"{folder}constants.pkl" in infos:
             hint = "Save its weights with torch.save(torch.jit.load(path).state_dict(), 'weights.pt')."
             raise ForeignError("is a TorchScript program, not a checkpoint", "TorchScript", where=location, hint=hint)

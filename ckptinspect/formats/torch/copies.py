@@ -22,12 +22,6 @@ from ckptinspect.model.plan import Item
 from ckptinspect.text import some_of
 from ckptinspect.values.casting import OutputValues
 
-_FLOAT_STORAGES = {
-    "float64": "DoubleStorage",
-    "float32": "FloatStorage",
-    "float16": "HalfStorage",
-    "bfloat16": "BFloat16Storage",
-}
 # The first promises that offsets follow from the layout of PyTorch's own zip writer. The second is a hash of the file.
 _STALE_RECORDS = (".format_version", ".data/serialization_id")
 _ALIGNMENT = 64
@@ -47,7 +41,7 @@ class ContainerCopy:
         if not container.pickle.is_fully_recorded:
             raise self._refusal("its pickle makes an object in a way that we cannot write again")
         replacements, self.left_out = plan_edits(container, {item.variable.name: item.name for item in items})
-        self._pickle = pickled(container.pickle.root, container.pickle.protocol, replacements | self._casts())
+        self._pickle = pickled(container.pickle.root, container.pickle.protocol, replacements)
         # Reading it back shows which storages it still needs, and that it holds just what was planned.
         self._copy = Container(container.location, read_pickle(io.BytesIO(self._pickle), len(self._pickle)))
         self._check_names()
@@ -62,34 +56,10 @@ class ContainerCopy:
         if extra := sorted(names - self._items.keys()):
             raise self._refusal(f"what is to be dropped is also held as {some_of(extra)}")
 
-    def _casts(self) -> dict[int, Node]:
-        """New references to the storages whose type changes. Every tensor in a storage must change with it."""
-        items = {item.variable.name: item for item in self._items.values()}
-        wanted: dict[str, set[DType]] = defaultdict(set)
-        for found in self._original.tensors:
-            for view in found.tensor.views if found.name in items else ():
-                is_cast = view is found.tensor.view and view.dtype.kind is Kind.FLOAT
-                dtype = self._values.dtype(items[found.name]) if is_cast else view.dtype
-                if dtype != view.dtype and not {dtype.name, view.storage.dtype.name} <= _FLOAT_STORAGES.keys():
-                    raise self._refusal(f"{found.name} cannot be cast from {view.dtype} to {dtype} in this format")
-                wanted[view.storage.key].add(view.storage.dtype if dtype == view.dtype else dtype)
-        casts = {}
-        for reference in self._original.pickle.persistent:
-            storage = storage_of(reference)
-            if storage is None or not wanted[storage.key] - {storage.dtype}:
-                continue
-            if len(wanted[storage.key]) > 1:
-                raise self._refusal(f"the storage {storage.key} holds tensors to be cast together with others")
-            (dtype,) = wanted[storage.key]
-            mark, _, *rest = reference.id
-            casts[id(reference)] = Persistent((mark, Global("torch", _FLOAT_STORAGES[dtype.name]), *rest))
-        return casts
-
     def lingering(self) -> list[str]:
         """The dropped tensors whose bytes stay, because a kept tensor that is not tied to them needs their storage."""
         kept = {item.variable.name for item in self._items.values()}
         kept_views = {found.tensor.view for found in self._original.tensors if found.name in kept}
-        # A storage that is cast is written afresh.
         copied = set(self._copy.storages.values())
         return [
             found.name

@@ -37,19 +37,13 @@ class Filler(NamedTuple):
     scratch: Path
 
     def chunks(self, storage: Storage, tensors: Sequence[Placed]) -> Iterator[bytes]:
-        """`storage` is the copy's. Whatever `tensors` do not cover stays as it was, or is zero after a cast."""
+        """`storage` is the copy's. Whatever `tensors` do not cover stays as it was."""
         tensors = self._distinct(tensors)
         if len(tensors) == 1 and tensors[0].view.is_contiguous and tensors[0].view.span == (0, storage.size):
             yield from self._stored(tensors[0])
             return
-        original: Iterable[bytes] = ()
-        if storage.dtype == self.container.storages[storage.key].dtype:
-            original = self.container.records[storage.key].stream(0, storage.size)
         with tempfile.TemporaryFile(dir=self.scratch) as file:
-            file.writelines(original)
-            # Written out, since a full disk under a mapped hole ends the process.
-            while file.tell() < storage.size:
-                file.write(bytes(min(storage.size - file.tell(), CHUNK_BYTES)))
+            file.writelines(self.container.records[storage.key].stream(0, storage.size))
             for tensor in tensors:
                 _put(file, tensor.view, self._stored(tensor))
             file.seek(0)

@@ -103,7 +103,7 @@ class TorchRewriter(ValueRewriter):
         index = json.loads(decode_text(self.source.location.read()))
         index["weight_map"] = {item.name: names[self.source.held[item.variable.name].container] for item in items}
         totals = index.get("metadata")
-        if isinstance(totals, dict) and (len(items) < len(self.source.entries) or values.cast):
+        if isinstance(totals, dict) and len(items) < len(self.source.entries):
             if "total_size" in totals:
                 totals["total_size"] = sum(item.variable.elements * values.dtype(item).width for item in items)
             if "total_parameters" in totals:
