@@ -1,0 +1,2 @@
+def read_state(source, ledger):
+    pass
