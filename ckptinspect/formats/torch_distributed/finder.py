@@ -76,7 +76,9 @@ def _lacks_metadata(members: Members) -> bool:
 def _no_metadata_error(folder: Location, members: Members) -> DamagedError:
     if _UNFINISHED_METADATA in members:
         hint = "Wait for the save to end, or use an earlier step."
-        return DamagedError("is a distributed save that has not finished", Rule.UNFINISHED_SAVE, where=folder, hint=hint)
+        return DamagedError(
+            "is a distributed save that has not finished", Rule.UNFINISHED_SAVE, where=folder, hint=hint
+        )
     cause = f"is a distributed checkpoint without its {METADATA}, which names the tensors and is written last"
     hint = "Copy it again with its hidden files, or use an earlier step if the save did not finish."
     return DamagedError(cause, Rule.DAMAGED_INDEX, where=folder, hint=hint)

@@ -1,5 +1,6 @@
 """A distributed checkpoint as a table of tensors, each with its whole shape. A listing reads only `.metadata`."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from enum import StrEnum
@@ -7,10 +8,11 @@ from functools import cache
 from itertools import pairwise
 from math import prod
 
-from ckptinspect.storage.byte_range import ByteRange
-from ckptinspect.errors import COPY_AGAIN, CkptError, DamagedError, damage_in
+from ckptinspect.errors import COPY_AGAIN, CkptError, DamagedError, ForeignError, LimitError, damage_in
 from ckptinspect.formats.shards import SAME_SAVE, shard_problem
 from ckptinspect.formats.torch.containers import Container, open_container
+from ckptinspect.formats.torch.objects import Node
+from ckptinspect.formats.torch.recorded import globals_in, texts_in
 from ckptinspect.formats.torch.records import Record
 from ckptinspect.formats.torch.storages import width_of
 from ckptinspect.formats.torch.tensors import View
@@ -22,12 +24,22 @@ from ckptinspect.model.disk import Part
 from ckptinspect.model.dtypes import DType
 from ckptinspect.model.naming import DOTS
 from ckptinspect.model.problem import Problem
+from ckptinspect.model.recorded import PickledGlobal, RecordedText
 from ckptinspect.model.source import Source
 from ckptinspect.model.table import Entry
 from ckptinspect.rules import Rule
+from ckptinspect.storage.byte_range import ByteRange
 from ckptinspect.storage.location import Location
 
 _CONVERT = "Load it with PyTorch, and save it again with the default options."
+# What every `.metadata` names, as module and name.
+_OWN_GLOBALS = re.compile(
+    r"torch\.distributed\.(?:_shard\.)?checkpoint\.(?:metadata|filesystem)"
+    r" (?:\w*Metadata|MetadataIndex|TensorProperties|StorageMeta|_StorageInfo|_MEM_FORMAT_ENCODING)"
+    r"|torch (?:Size|bool|u?int\d+|b?float\d+\w*|complex\d+)"
+    r"|torch\.serialization _get_layout"
+    r"|pathlib(?:\._local)? (?:Posix|Windows)Path"
+)
 
 
 class DistributedPart(StrEnum):
@@ -52,7 +64,9 @@ class DistributedSource(Source):
         self._index = folder.child(METADATA)
         self.add_file(self._index, Part.INDEX)
         self.metadata = read_metadata(self._index)
-        self._data_files = {name: folder.child(name) for name in {place.file for place in self.metadata.places.values()}}
+        self._data_files = {
+            name: folder.child(name) for name in {place.file for place in self.metadata.places.values()}
+        }
         self._add_data_files()
         with damage_in(self._index, Rule.DAMAGED_INDEX):
             for name, tensor in self.metadata.tensors.items():
@@ -89,7 +103,9 @@ class DistributedSource(Source):
         size = tensor_type.elements * width_of(tensor.dtype)
         files = {chunk.place.file for chunk in tensor.chunks if chunk.place}
         stored = sum(_stored_bytes(chunk, tensor.dtype) for chunk in tensor.chunks)
-        self.entries.add(name, tensor_type, size=size, stored_bytes=stored, shard=min(files) if len(files) == 1 else None)
+        self.entries.add(
+            name, tensor_type, size=size, stored_bytes=stored, shard=min(files) if len(files) == 1 else None
+        )
         if not is_tiled(tensor):
             message = f"{self._index}: the chunks of {name} leave a gap, overlap or lie outside it."
             self.add_loss(Problem(Rule.BAD_ENTRY, message, (name,), "Save it again, from all ranks."))
@@ -131,6 +147,9 @@ class DistributedSource(Source):
 
     def _open_chunk(self, chunk: Chunk, dtype: DType) -> tuple[Container, View]:
         assert chunk.place is not None, "a tensor with such a chunk is unreadable"
+        if chunk.place.length == prod(chunk.shape) * width_of(dtype) and not chunk.place.is_transformed:
+            cause = "was saved with serialization_format=SAFETENSORS, whose values we cannot read"
+            raise CkptError(cause, where=self.location, hint=_CONVERT)
         container = self.open_place(chunk.place)
         is_lone = len(container.tensors) == 1 and not container.tensors[0].path
         view = container.tensors[0].tensor.view if is_lone else None
@@ -177,6 +196,36 @@ class DistributedSource(Source):
     def _is_present(self, place: Place) -> bool:
         file = self._data_files[place.file]
         return file.is_file() and place.offset + place.length <= file.size
+
+    # What the files say about the model
+
+    @property
+    def keeps_order(self) -> bool:
+        """Whether the rows are in the order of the saved dict. With several ranks, each lists its own share."""
+        return all(name.startswith("__0_") for name in self._data_files)
+
+    def other_value(self, name: str) -> Node:
+        """A value that is not a tensor. None if it cannot be read, which `verify` reports."""
+        place = self.metadata.others.get(name)
+        if place is None or place.is_transformed or not self._is_present(place):
+            return None
+        try:
+            return self.open_place(place).pickle.root
+        except (DamagedError, ForeignError, LimitError):
+            return None
+
+    def pickled_globals(self) -> list[PickledGlobal]:
+        """The loader runs the pickles of the metadata and of the other values unchecked, but not those of chunks."""
+        named = globals_in(self.metadata.pickle, METADATA, for_torch_load=False)
+        named = [item for item in named if not _OWN_GLOBALS.fullmatch(f"{item.module} {item.name}")]
+        for _, place in self._other_places():
+            named += globals_in(self.open_place(place).pickle, place.file, for_torch_load=False)
+        return list(dict.fromkeys(named))
+
+    def recorded_texts(self) -> Iterator[RecordedText]:
+        yield from texts_in(self.metadata.pickle.root, METADATA)
+        for name, place in self._other_places():
+            yield from texts_in({name: self.open_place(place).pickle.root}, place.file)
 
     # Files
 
