@@ -54,7 +54,8 @@ def _read_bookkeeping(ledger: Ledger, paths: Mapping[str, KeyPath]) -> None:
     """A dict with a dotted key is a model's, and all that it holds belongs to the model."""
     models = {path[:-1] for path in paths.values() if "." in str(path[-1])}
     for name, path in paths.items():
-        if path[:-1] in models:
+        could_be_weight = ledger.can_train(name) and not ledger.is_scalar(name)
+        if could_be_weight or path[:-1] in models:
             continue
         is_counter = ledger.is_scalar(name) and _COUNTER_KEY.search(str(path[-1]))
         if is_counter or any(_PROGRESS_KEY.search(str(key)) for key in path):

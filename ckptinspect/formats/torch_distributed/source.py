@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from functools import cache
 from itertools import pairwise
@@ -19,6 +19,7 @@ from ckptinspect.formats.torch.tensors import View
 from ckptinspect.formats.torch.views import read_view
 from ckptinspect.formats.torch_distributed.chunks import is_tiled, joined
 from ckptinspect.formats.torch_distributed.finder import DATA_SUFFIX, METADATA
+from ckptinspect.formats.torch_distributed.inner_file import InnerFile
 from ckptinspect.formats.torch_distributed.metadata import Chunk, Place, ShardedTensor, read_metadata
 from ckptinspect.model.disk import Part
 from ckptinspect.model.dtypes import DType
@@ -28,8 +29,8 @@ from ckptinspect.model.recorded import PickledGlobal, RecordedText
 from ckptinspect.model.source import Source
 from ckptinspect.model.table import Entry
 from ckptinspect.rules import Rule
-from ckptinspect.storage.byte_range import ByteRange
 from ckptinspect.storage.location import Location
+from ckptinspect.text import some_of
 
 _CONVERT = "Load it with PyTorch, and save it again with the default options."
 # What every `.metadata` names, as module and name.
@@ -96,7 +97,7 @@ class DistributedSource(Source):
         problem = shard_problem(file, needed, tensors)
         if tensors:
             return problem
-        return problem._replace(message=problem.message.replace("its tensors are not listed", f"{lost[0]} is lost"))
+        return problem._replace(message=f"{file} is missing or cut short, so {some_of(lost)} cannot be loaded.")
 
     def _add_row(self, name: str, tensor: ShardedTensor) -> None:
         tensor_type = self.entries.type_of(tensor.dtype, tensor.shape)
@@ -123,7 +124,7 @@ class DistributedSource(Source):
         if place.is_transformed:
             cause = "was written through an extension, such as compression, which we cannot undo"
             raise CkptError(cause, where=file, hint=_CONVERT)
-        return open_container(ByteRange(file, place.offset, place.length))
+        return open_container(InnerFile(file, place.offset, place.length))
 
     def read_elements(self, entry: Entry, start: int, stop: int) -> Iterator[bytes]:
         tensor = self.metadata.tensors[entry.name]
@@ -135,8 +136,10 @@ class DistributedSource(Source):
             record = container.records[view.storage.key]
             # Only one read of a whole record checks its CRC.
             is_one_read = view.is_contiguous and (last - first) * view.dtype.width == record.size
-            if is_whole and first == 0 and not is_one_read:
-                _check_crc(record)
+            if is_whole and first == 0:
+                _check_crcs(container.other_records.values())
+                if not is_one_read:
+                    _check_crcs([record])
             return read_view(container, view, first, last)
 
         try:
@@ -167,8 +170,8 @@ class DistributedSource(Source):
         tensor = self.metadata.tensors[name]
         self.require_readable(name)
         for chunk in tensor.chunks:
-            container, view = self._open_chunk(chunk, tensor.dtype)
-            _check_crc(container.records[view.storage.key])
+            container, _ = self._open_chunk(chunk, tensor.dtype)
+            _check_crcs([*container.records.values(), *container.other_records.values()])
 
     def check_layout(self) -> Iterator[Problem]:
         in_order = sorted((place, name) for (name, _), place in self.metadata.places.items())
@@ -182,8 +185,7 @@ class DistributedSource(Source):
         for name, place in self._other_places():
             try:
                 container = self.open_place(place)
-                for record in (*container.records.values(), *container.other_records.values()):
-                    _check_crc(record)
+                _check_crcs([*container.records.values(), *container.other_records.values()])
             except DamagedError as error:
                 yield Problem(Rule.DAMAGED_FILE, f"{error.where}: {name} is damaged: {error.cause}.", fix=COPY_AGAIN)
 
@@ -244,7 +246,8 @@ def _stored_bytes(chunk: Chunk, dtype: DType) -> int:
     return min(prod(chunk.shape) * width_of(dtype), chunk.place.length) if chunk.place else 0
 
 
-def _check_crc(record: Record) -> None:
-    if record.crc is not None:
-        for _ in record.stream(0, record.size):
-            pass
+def _check_crcs(records: Iterable[Record]) -> None:
+    for record in records:
+        if record.crc is not None:
+            for _ in record.stream(0, record.size):
+                pass
