@@ -23,7 +23,7 @@ _COUNTER_KEY = re.compile(r"(?i)(?:^|_)(?:steps?|epochs?|iter|iterations?|loss|n
 def read_state(source: DistributedSource, ledger: Ledger) -> None:
     ledger.decide_style(Style.PYTORCH)
     optimizers = find_optimizers(source)
-    in_optimizers = set()
+    in_optimizers: set[str] = set()
     for optimizer in optimizers:
         for tensors in (*optimizer.groups.values(), *optimizer.state.values()):
             in_optimizers.update(tensors.values())

@@ -35,22 +35,24 @@ class DistributedFinder(Finder):
         return None
 
     def claim(self, folder: Location, members: Members) -> Claim:
-        if METADATA not in members or self.find(folder) is None:
-            return Claim()
-        return Claim([folder], [name for name in members if _is_own_file(name)])
+        own_files = [name for name in members if _is_own_file(name)]
+        if _lacks_metadata(members):
+            # Left alone, a data file would pass for the last `torch.save` file in it.
+            return Claim([folder] if _has_rank_metadata(members) else [], own_files)
+        return Claim([folder], own_files) if own_files and self.find(folder) else Claim()
 
     def files_of(self, checkpoint: Location, beside: Collection[str]) -> list[Location]:
         return [checkpoint.child(name) for name in sorted(checkpoint.listing()) if _is_own_file(name)]
 
     def remains(self, folder: Location, members: Members) -> Iterator[Remains]:
-        if _lacks_metadata(members) and not any(map(_RANK_METADATA.fullmatch, members)):
+        if _lacks_metadata(members) and not _has_rank_metadata(members):
             yield Remains(folder, _no_metadata_error(folder, members))
 
     def explain_absence(self, path: Location) -> CkptError | None:
         members = path.listing() if path.is_dir() else {}
         if not _lacks_metadata(members):
             return None
-        if any(map(_RANK_METADATA.fullmatch, members)):
+        if _has_rank_metadata(members):
             cause = "is a distributed checkpoint with separate metadata for each rank, which we do not read"
             hint = "Load it with PyTorch, and save it again with use_collectives=True."
             return ForeignError(cause, "PyTorch", where=path, hint=hint)
@@ -71,6 +73,10 @@ def _is_checkpoint(folder: Location) -> bool:
 
 def _lacks_metadata(members: Members) -> bool:
     return METADATA not in members and any(name.endswith(DATA_SUFFIX) for name in members)
+
+
+def _has_rank_metadata(members: Members) -> bool:
+    return any(map(_RANK_METADATA.fullmatch, members))
 
 
 def _no_metadata_error(folder: Location, members: Members) -> DamagedError:

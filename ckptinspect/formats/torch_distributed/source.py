@@ -18,7 +18,7 @@ from ckptinspect.formats.torch.storages import width_of
 from ckptinspect.formats.torch.tensors import View
 from ckptinspect.formats.torch.views import read_view
 from ckptinspect.formats.torch_distributed.chunks import is_tiled, joined
-from ckptinspect.formats.torch_distributed.finder import DATA_SUFFIX, METADATA
+from ckptinspect.formats.torch_distributed.finder import DATA_SUFFIX, METADATA, DistributedFinder
 from ckptinspect.formats.torch_distributed.inner_file import InnerFile
 from ckptinspect.formats.torch_distributed.metadata import Chunk, Place, ShardedTensor, read_metadata
 from ckptinspect.model.disk import Part
@@ -63,7 +63,8 @@ class DistributedSource(Source):
         super().__init__(folder)
         self.naming = DOTS
         self._index = folder.child(METADATA)
-        self.add_file(self._index, Part.INDEX)
+        if not self.add_file(self._index, Part.INDEX) and (error := DistributedFinder().explain_absence(folder)):
+            raise error
         self.metadata = read_metadata(self._index)
         self._data_files = {
             name: folder.child(name) for name in {place.file for place in self.metadata.places.values()}
