@@ -8,7 +8,7 @@ from ckptinspect.classify.ledger import Ledger
 from ckptinspect.classify.optimizers import UNKNOWN
 from ckptinspect.classify.state_table import STATES, name_optimizer
 from ckptinspect.formats.torch.containers import Container
-from ckptinspect.formats.torch.objects import Instance, Node, attributes_of, is_module, mapping_of
+from ckptinspect.formats.torch.objects import Instance, Node, attributes_of, mapping_of
 from ckptinspect.formats.torch.walk import Found, Via
 from ckptinspect.model.dtypes import Shape
 from ckptinspect.model.evidence import Evidence
@@ -41,7 +41,7 @@ class Param(NamedTuple):
 
 
 class OptimizerState(NamedTuple):
-    """`keys` lead to it from the root. `settings` are the tensors in its groups, such as a learning rate."""
+    """`keys` lead to it from the root. `settings` are its tensors that are no weight's slots, as a learning rate."""
 
     name: str
     keys: tuple[Node, ...]
@@ -51,6 +51,10 @@ class OptimizerState(NamedTuple):
     @property
     def params(self) -> list[Param]:
         return [param for group in self.groups for param in group]
+
+    @property
+    def tensors(self) -> list[Found]:
+        return [*self.settings, *(found for param in self.params for found in param.slots.values())]
 
 
 def find_optimizers(container: Container) -> list[OptimizerState]:
@@ -132,7 +136,7 @@ def _places(root: Node) -> Iterator[tuple[tuple[Node, ...], dict[Node, Node]]]:
             if id(fields["param_groups"]) not in seen:
                 seen.add(id(fields["param_groups"]))
                 yield keys, fields
-        elif len(keys) < _DEEPEST and not is_module(node):
+        elif len(keys) < _DEEPEST:
             for key, child in fields.items():
                 if isinstance(child, dict | list | tuple | Instance) and id(child) not in seen:
                     seen.add(id(child))
@@ -153,11 +157,14 @@ def _parse(
     in_groups: list[tuple[Found, int]],
 ) -> OptimizerState:
     slots: dict[Node, dict[str, Found]] = {}
+    repeated = []
     for found, depth in in_state:
         first, *rest = found.path[depth:]
         # Where the keys are the parameters themselves, those are reached in another way.
         if first.via is Via.KEY and rest:
-            slots.setdefault(first.key, {})["/".join(step.text for step in rest)] = found
+            slot = "/".join(step.text for step in rest)
+            if slots.setdefault(first.key, {}).setdefault(slot, found) is not found:
+                repeated.append(found)
     slot_names = {slot.partition("/")[0] for tensors in slots.values() for slot in tensors}
     name = name_optimizer(Style.PYTORCH, slot_names, fields["param_groups"][0]) or UNKNOWN
 
@@ -171,7 +178,7 @@ def _parse(
     groups = [[param(*member) for member in members] for members in _members(fields["param_groups"])]
     settings = [found for found, depth in in_groups if all(step.key != "params" for step in found.path[depth:])]
     settings += [found for tensors in slots.values() for found in tensors.values()]
-    return OptimizerState(name, keys, groups, settings)
+    return OptimizerState(name, keys, groups, settings + repeated)
 
 
 def _members(groups: list[Node]) -> Iterator[list[tuple[Node, Node]]]:
