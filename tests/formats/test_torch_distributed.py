@@ -178,6 +178,10 @@ def test_a_run_means_its_latest_step(folder):
     latest = shutil.copytree(folder, folder.parent / "step-10")
     assert scan(folder.parent).path == str(latest)
     assert len(du(folder.parent).checkpoints) == 2
+    (latest / ".metadata").unlink()
+    usage = du(folder.parent)
+    assert len(usage.checkpoints) == 1
+    assert [notice.kind for notice in usage.notices] == ["orphaned-shard"] * 2
 
 
 def test_only_unusual_globals_are_reported(folder):

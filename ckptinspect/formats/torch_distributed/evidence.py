@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from ckptinspect.classify.ledger import Ledger
 from ckptinspect.formats.torch.optimizer_state import COUNTERS, weight_shape
+from ckptinspect.formats.torch.state_dicts import AVERAGED_COUNT, names_an_average
 from ckptinspect.formats.torch_distributed.metadata import KeyPath
 from ckptinspect.formats.torch_distributed.optimizers import Optimizer, find_optimizers, given_names, name_of
 from ckptinspect.formats.torch_distributed.source import DistributedSource
@@ -15,7 +16,6 @@ from ckptinspect.model.roles import Role
 from ckptinspect.model.style import Style
 
 _STATISTICS = ("running_mean", "running_var", "num_batches_tracked")
-_AVERAGE_KEY = re.compile(r"(?i)(?:^|_)(?:ema|swa|avg|averaged?)(?:_|$)")
 _PROGRESS_KEY = re.compile(r"(?i)(?:^|_)(?:rng|random_states?|schedulers?|scaler|dataloader|train_state)(?:_|$)")
 _COUNTER_KEY = re.compile(r"(?i)(?:^|_)(?:steps?|epochs?|iter|iterations?|loss|n_averaged)(?:_|$)")
 
@@ -90,14 +90,14 @@ def _read_averages(ledger: Ledger, paths: Mapping[str, KeyPath]) -> None:
     copies: dict[KeyPath, dict[str, str]] = defaultdict(dict)
     others = {}
     for name, path in paths.items():
-        if any(_AVERAGE_KEY.search(str(key)) for key in path[:-1]):
+        if any(names_an_average(str(key)) for key in path[:-1]):
             copies[path[:-1]][str(path[-1])] = name
         else:
             others[name] = path
     places = _places_by_key(others) if copies else {}
     for tensors in copies.values():
         # `AveragedModel` wraps the model, and counts its updates.
-        counter = tensors.pop("n_averaged", None)
+        counter = tensors.pop(AVERAGED_COUNT, None)
         keys = {name: key.removeprefix("module.") if counter else key for key, name in tensors.items()}
         owners = _owners_by_name(ledger, {key: ledger.shape(name) for name, key in keys.items()}, places)
         if owners and all(key in owners for key in keys.values()):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterator
 
 from ckptinspect.errors import AccessError, CkptError, DamagedError, ForeignError
-from ckptinspect.formats.finder import Claim, Finder, Members, Remains
+from ckptinspect.formats.finder import Claim, Finder, Members, NoticeKind, Remains
 from ckptinspect.formats.probe import Probe
 from ckptinspect.rules import Rule
 from ckptinspect.storage.location import Location
@@ -47,6 +47,9 @@ class DistributedFinder(Finder):
     def remains(self, folder: Location, members: Members) -> Iterator[Remains]:
         if _lacks_metadata(members) and not _has_rank_metadata(members):
             yield Remains(folder, _no_metadata_error(folder, members))
+
+    def leftover_kind(self, name: str) -> NoticeKind | None:
+        return NoticeKind.ORPHANED_SHARD if name.endswith(DATA_SUFFIX) else None
 
     def explain_absence(self, path: Location) -> CkptError | None:
         members = path.listing() if path.is_dir() else {}

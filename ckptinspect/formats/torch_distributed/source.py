@@ -47,6 +47,7 @@ class DistributedPart(StrEnum):
     """The parts of the data files, beside the tensors' data."""
 
     FRAMING = "headers and other values"
+    UNUSED = "unused data files"
 
 
 class DistributedSource(Source):
@@ -91,7 +92,7 @@ class DistributedSource(Source):
         # A rank with nothing to save leaves an empty file, and an earlier save from more ranks leaves its own.
         for file_name in sorted(self.location.listing()):
             if file_name.endswith(DATA_SUFFIX) and file_name not in self._data_files:
-                self.add_file(self.location.child(file_name), Part.LEFTOVER_SHARDS)
+                self.add_file(self.location.child(file_name), DistributedPart.UNUSED)
 
     def _shard_problem(self, file: Location, needed: int, lost: list[str]) -> Problem:
         tensors = [name for name in lost if name in self.metadata.tensors]
