@@ -4,6 +4,7 @@ from typing import Any
 
 from ckptinspect.errors import COPY_AGAIN, DamagedError, ForeignError
 from ckptinspect.formats import arrays, gguf, huggingface, keras, listing, onnx, orbax, tensorflow, tflite, torch
+from ckptinspect.formats import torch_distributed
 from ckptinspect.formats.base import Format
 from ckptinspect.formats.foreign import refuse_foreign_file
 from ckptinspect.formats.huggingface.layout import FolderMark
@@ -17,6 +18,7 @@ FORMATS: list[Format[Any]] = [
     tensorflow.BUNDLE,
     tensorflow.SAVED_MODEL,
     orbax.ORBAX,
+    torch_distributed.TORCH_DISTRIBUTED,
     huggingface.FOLDER,
     tflite.TFLITE,
     gguf.GGUF,

@@ -6,6 +6,7 @@ import shutil
 import numpy as np
 
 from tests.formats import samples_gguf, samples_huggingface, samples_onnx, samples_orbax, samples_tflite, samples_torch
+from tests.formats import samples_torch_distributed
 from tests.formats.sample import Sample, Written
 from tests.support import FIXTURES, noise, reference_values
 
@@ -139,6 +140,7 @@ SAMPLES = [
     Sample("npy", "npy", _npy),
     *samples_torch.SAMPLES,
     *samples_huggingface.SAMPLES,
+    *samples_torch_distributed.SAMPLES,
     *samples_orbax.SAMPLES,
     *samples_tflite.SAMPLES,
     *samples_gguf.SAMPLES,
