@@ -16,7 +16,7 @@ from ckptinspect.analysis.pairing import (
     under_other_keys,
 )
 from ckptinspect.analysis.plan import plan
-from ckptinspect.discovery.opening import classified
+from ckptinspect.discovery.opening import classified, format_of
 from ckptinspect.errors import CkptError
 from ckptinspect.model import dtypes
 from ckptinspect.model.checkpoint import Checkpoint
@@ -134,9 +134,9 @@ class Comparison:
         self.added = [item for item in self.added if _is_weight(self.b, item)]
         left_out = before - len(self.removed) - len(self.added)
         if left_out:
-            self.warnings.append(
-                f"Against a frozen graph only weights count; {plural(left_out, 'other tensor')} left out."
-            )
+            source = self.a.source if self.a.source.holds_constants else self.b.source
+            kind = "converted model" if format_of(source).is_converted else "frozen graph"
+            self.warnings.append(f"Against a {kind} only weights count; {plural(left_out, 'other tensor')} left out.")
 
     def narrow(self, filters: Filters) -> None:
         """A filter holds for a pair if either side passes: a listing or an export may not know the roles."""
@@ -242,7 +242,9 @@ class Comparison:
             unchanged=[row for row in pairs if not row.changes],
             rename=self.rule,
             fix=self._strip_command(),
-            sizes=_sizes([m.ours for m in matches] + self.removed, [m.theirs for m in matches] + self.added),
+            sizes=_sizes(
+                self.a, [m.ours for m in matches] + self.removed, self.b, [m.theirs for m in matches] + self.added
+            ),
             notes=self._notes(),
         )
 
@@ -318,14 +320,14 @@ def _unmatched(items: list[Item]) -> list[Unmatched]:
     return rows
 
 
-def _sizes(ours: list[Item], theirs: list[Item]) -> list[RoleChange]:
-    before = _bytes_by_role(ours)
-    after = _bytes_by_role(theirs)
+def _sizes(a: Checkpoint, ours: list[Item], b: Checkpoint, theirs: list[Item]) -> list[RoleChange]:
+    before = _bytes_by_role(a, ours)
+    after = _bytes_by_role(b, theirs)
     return [RoleChange(role, before[role], after[role]) for role in Role if role in before or role in after]
 
 
-def _bytes_by_role(items: list[Item]) -> Counter[Role]:
+def _bytes_by_role(side: Checkpoint, items: list[Item]) -> Counter[Role]:
     sizes: Counter[Role] = Counter()
-    for item in items:
-        sizes[item.variable.role] += item.variable.bytes or 0
+    for variable in side.distinct(item.variable for item in items):
+        sizes[variable.role] += variable.bytes or 0
     return sizes

@@ -6,11 +6,14 @@ from typing import NamedTuple
 from ckptinspect.analysis.optimizer_choice import OptimizerChoice, parse_choice
 from ckptinspect.analysis.training_state import TrainingState
 from ckptinspect.classify.optimizers import LOSS_SCALE
+from ckptinspect.classify.state_table import STATES
+from ckptinspect.discovery.opening import format_of
 from ckptinspect.model import limits
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.model.evidence import Evidence
+from ckptinspect.model.roles import Role
 from ckptinspect.model.style import Style
-from ckptinspect.text import format_bytes
+from ckptinspect.text import format_bytes, plural
 
 _COMMON_OPTIMIZERS = ("sgd", "momentum", "adam", "adamw", "rmsprop", "adagrad", "adafactor", "lion")
 _DEFAULT_STYLE = Style.KERAS3
@@ -18,7 +21,7 @@ _FLOAT16_BYTES = 2
 
 
 class Estimate(NamedTuple):
-    """The sizes under one optimizer. If it is not `exact`, they are lower bounds."""
+    """The sizes under one optimizer. If it is not `exact`, they are lower bounds, or rough for a converted model."""
 
     optimizer: str
     style: Style
@@ -41,6 +44,8 @@ class Estimates(NamedTuple):
     assumed_elements: int
     notes: list[str]
     estimates: list[Estimate]
+    # The model was converted for inference, so every estimate is rough.
+    converted: bool = False
 
 
 class Scenario(NamedTuple):
@@ -73,7 +78,8 @@ class _Estimator:
             self.style = scenario.style or self.checkpoint.style
         # Where the framework is unknown, the newest layout serves.
         self.layout = _DEFAULT_STYLE if self.style is Style.UNKNOWN else self.style
-        self.state = TrainingState(model, frozen, scenario.with_ema)
+        self.is_converted = self.checkpoint is not None and format_of(self.checkpoint.source).is_converted
+        self.state = TrainingState(model, frozen, scenario.with_ema, self.is_converted)
         self.in_use = self.state.optimizers_in_use(self.layout)
         self.served_bytes = self.state.served_bytes(scenario.cast)
         self.trained = sum(weight.elements for weight in self.state.trained)
@@ -82,10 +88,13 @@ class _Estimator:
     def result(self) -> Estimates:
         choices = [parse_choice(text, self.layout) for text in self.scenario.optimizers or _COMMON_OPTIMIZERS]
         if not self.scenario.optimizers:
+            if self.layout in STATES:
+                choices = [choice for choice in choices if choice.style is self.layout]
             choices += [choice for choice in self.in_use if choice not in choices]
         rows = [self._row(choice) for choice in choices]
         warnings = self.checkpoint.warnings if self.checkpoint else []
-        if self.served_bytes > limits.MESSAGE_BYTES:
+        can_be_frozen = self.layout not in STATES and not self.is_converted
+        if can_be_frozen and self.served_bytes > limits.MESSAGE_BYTES:
             size = format_bytes(self.served_bytes)
             warnings.append(f"A frozen graph would hold {size}, which exceeds the 2 GB limit of a protobuf.")
         return Estimates(
@@ -96,6 +105,7 @@ class _Estimator:
             assumed_elements=self.assumed,
             notes=[*self._difference_from_now(rows), self._layout_note(rows), *self._assumptions(rows)],
             estimates=rows,
+            converted=self.is_converted,
         )
 
     def _row(self, choice: OptimizerChoice) -> Estimate:
@@ -113,7 +123,7 @@ class _Estimator:
             optimizer=choice.label,
             style=choice.style,
             in_use=is_in_use,
-            exact=state.is_exact(choice),
+            exact=state.is_exact(choice) and not self.is_converted,
             checkpoint_bytes=saved,
             inference_bytes=self.served_bytes,
             training_bytes=training,
@@ -155,10 +165,13 @@ class _Estimator:
             counted = f"Slots are counted for the {self.trained:,} parameters that train with LoRA, of {everything:,}"
         notes = [f"{counted}."]
         rough = [row.optimizer for row in rows if not row.exact]
-        if rough and self.checkpoint is not None:
+        if self.is_converted:
+            notes += self._conversion_notes()
+        elif rough and self.checkpoint is not None:
             notes.append(f"The weights do not decide all the state of {' and '.join(rough)}, so that is a lower bound.")
         elif rough:
             notes.append(f"The slots of {' and '.join(rough)} depend on shapes, so a count gives only a lower bound.")
+        notes += self._untrained_note()
         if self.state.average_bytes:
             notes.append(f"Moving averages take {format_bytes(self.state.average_bytes)} of each checkpoint.")
         if scenario.cast:
@@ -167,4 +180,23 @@ class _Estimator:
         if scenario.mixed_precision:
             notes.append("Mixed precision saves float32 weights and a loss scale, and trains with a float16 copy.")
         notes.append("Training memory is weights, gradients and slots. Activations come on top.")
+        return notes
+
+    def _untrained_note(self) -> list[str]:
+        if self.checkpoint is None:
+            return []
+        source = self.checkpoint.source
+        count = sum(1 for v in self.state.weights if v.role is Role.STATE and source.quantization_of(v.name))
+        if not count:
+            return []
+        return [f"No slots are counted for {plural(count, 'quantized tensor')}, as integers do not train."]
+
+    def _conversion_notes(self) -> list[str]:
+        notes = [
+            "This model was converted for inference, which can fold layers, narrow types and hide which weights were "
+            "frozen. So these sizes are rough; estimate from the checkpoint that it was made from."
+        ]
+        if self.state.quantized:
+            count = plural(len(self.state.quantized), "quantized weight")
+            notes.append(f"Training needs floats, so checkpoint and training count {count} as float32.")
         return notes

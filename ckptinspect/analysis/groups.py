@@ -51,7 +51,7 @@ class _Cut(NamedTuple):
 def total(checkpoint: Checkpoint, key: str, rows: Sequence[int], repeats: set[int] | None = None) -> Group:
     """Shared bytes count once. For a part of a larger whole, give the whole's `repeats`, so that the parts add up."""
     if repeats is None:
-        repeats = checkpoint.source.entries.repeats(rows)
+        repeats = checkpoint.repeats(rows)
     counted = [row for row in rows if row not in repeats] if repeats else rows
     roles = checkpoint.columns.roles
     sizes = checkpoint.source.entries.sizes
@@ -76,7 +76,7 @@ def group(
 ) -> list[Group]:
     """The largest first. Past `top`, one last row holds the rest, so that the total stands."""
     members = _by_scope(checkpoint, rows, depth) if by == "scope" else _by_column(checkpoint, rows, by)
-    repeats = checkpoint.source.entries.repeats(rows)
+    repeats = checkpoint.repeats(rows)
     groups = [total(checkpoint, key, inside, repeats) for key, inside in members.items() if inside]
     groups.sort(key=lambda found: (-found.bytes, natural_key(found.key)))
     if top is None or len(groups) <= top:

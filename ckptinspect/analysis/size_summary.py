@@ -7,6 +7,7 @@ from ckptinspect.analysis.exclusion_hints import exclusion_hints
 from ckptinspect.analysis.trained import lora_sentence
 from ckptinspect.classify import optimizers
 from ckptinspect.classify.weight_names import pruning_state
+from ckptinspect.discovery.opening import format_of
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.model.constants import constants_of
 from ckptinspect.model.evidence import Evidence
@@ -53,6 +54,7 @@ class SizeSummary:
         sentences = [
             self._optimizer_cost(),
             self._placeholder_note(),
+            self._sharing_note(),
             self._packing_note(),
             self._pruning_cost(),
             lora_sentence(self._checkpoint),
@@ -90,6 +92,15 @@ class SizeSummary:
         if not self._placeholders:
             return ""
         return f"It also stores {plural(self._placeholders, 'placeholder slot')} of one number, which training ignores."
+
+    def _sharing_note(self) -> str:
+        checkpoint = self._checkpoint
+        repeats = sorted(checkpoint.repeats(checkpoint.rows_in_set("global")))
+        if not repeats:
+            return ""
+        size = format_bytes(sum(checkpoint.source.entries.sizes[row] or 0 for row in repeats))
+        names = some_of(checkpoint.columns.labels[row] for row in repeats)
+        return f"Shared storage counts once, so the totals leave out {names} ({size})."
 
     def _packing_note(self) -> str:
         checkpoint = self._checkpoint
@@ -161,13 +172,14 @@ class SizeSummary:
         fewest = min(counts.values())
         most = max(counts.values())
         count = plural(most, noun) if fewest == most else f"{fewest} to {most} {noun}s"
-        if len(counts) == len(self._weights):
+        weights = len({table.same_as.get(row, row) for row in self._weights})
+        if len(counts) == weights:
             return f"{count} per weight"
-        return f"{count} per weight, for {len(counts):,} of {len(self._weights):,} weights"
+        return f"{count} per weight, for {len(counts):,} of {weights:,} weights"
 
     def resuming(self) -> Resuming:
         source = self._checkpoint.source
-        if not self._needed or source.holds_constants:
+        if not self._needed or source.holds_constants or format_of(source).is_converted:
             return Resuming(False)
         if any(problem.rule in VALUES_MISSING for problem in source.problems):
             return Resuming(False, "Training cannot resume from these files: values are missing.")
@@ -177,7 +189,8 @@ class SizeSummary:
             return Resuming(False, "Training cannot resume exactly: the adapters would start afresh.")
         if self._slots:
             trained = self._checkpoint.rows_with_role(Role.TRAINABLE)
-            without = sum(1 for row in trained if source.entries.names[row] not in self._slots_by_owner)
+            owners = self._checkpoint.with_tied(filter(None, self._slots_by_owner))
+            without = sum(1 for row in trained if source.entries.names[row] not in owners)
             if without and None not in self._slots_by_owner:
                 condition = f"if {plural(without, 'trained weight')} without slots need none"
                 return Resuming(None, f"The state to resume training is here, {condition}. {_VALUES_UNREAD}")

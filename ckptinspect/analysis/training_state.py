@@ -41,34 +41,45 @@ class TrainingState:
     Args:
         frozen: The keys of weights that will not train.
         with_ema: Whether each trained weight will have a moving average.
+        is_converted: Whether it is a copy for inference, whose quantized weights were floats in training.
+
+    Attributes:
+        quantized: The trained weights that are stored quantized. They train, and are saved, as float32.
     """
 
-    def __init__(self, model: Checkpoint | int, frozen: Collection[str], with_ema: bool) -> None:
+    def __init__(
+        self, model: Checkpoint | int, frozen: Collection[str], with_ema: bool, is_converted: bool = False
+    ) -> None:
         self.has_shapes = isinstance(model, Checkpoint)
         if isinstance(model, Checkpoint):
-            variables: Sequence[Variable] = model.variables
+            variables: Sequence[Variable] = model.distinct(model.variables)
+            self.weights = model.distinct(model.with_role(*INFERENCE_ROLES))
+            frozen = model.with_tied(frozen)
             self.optimizers = model.optimizers
             self._storage = model.source.optimizer_storage
             self._naming = model.naming
             adapters = [adapter for adapter in model.columns.adapters if adapter.kernel not in frozen]
         else:
-            variables = [_unstored_weight((model,), Evidence.ASSUMED)]
+            variables = self.weights = [_unstored_weight((model,), Evidence.ASSUMED)]
             adapters = []
             self.optimizers = ()
             self._storage = OptimizerStorage()
             self._naming = SLASHES
-        self.weights = [v for v in variables if v.role in INFERENCE_ROLES]
-        self.trained = [v for v in self.weights if v.role is Role.TRAINABLE and v.name not in frozen]
+        trained = [v for v in self.weights if v.role is Role.TRAINABLE and v.name not in frozen]
+        self.quantized = [v for v in trained if is_converted and not dtypes.named(v.dtype).is_real_or_complex]
+        widened = {v.name: _as_float32(v) for v in self.quantized}
+        self.trained = [widened.get(v.name, v) for v in trained]
+        training_weights = [widened.get(v.name, v) for v in self.weights]
         slots = [v for v in variables if v.role is Role.SLOT]
         self._slots = [slot for slot in slots if not optimizers.is_placeholder(slot.label)]
         # LoRA's adapters get slots and gradients, and take memory in training, though no checkpoint holds them.
         unstored = [_unstored_weight(shape, Evidence.LORA) for adapter in adapters for shape in adapter.trained_shapes]
         self.trained += unstored
         self.adapter_bytes = total_bytes(unstored)
-        self.weight_bytes = total_bytes(self.weights)
+        self.weight_bytes = total_bytes(training_weights)
         self.gradient_bytes = total_bytes(self.trained)
         self.bookkeeping_bytes = total_bytes(v for v in variables if v.role is Role.BOOKKEEPING)
-        self.float32_elements = sum(v.elements for v in self.weights if v.dtype == dtypes.FLOAT32.name)
+        self.float32_elements = sum(v.elements for v in training_weights if v.dtype == dtypes.FLOAT32.name)
 
         averages = [v for v in variables if v.role is Role.AVERAGE and v.slot_of not in frozen]
         averaged = {average.slot_of for average in averages}
@@ -85,11 +96,12 @@ class TrainingState:
                 self._kinds[_WeightKind(weight.shape, width, optimizers.is_embedding(weight.label))] += 1
 
     def served_bytes(self, cast: str | None) -> int:
+        stored = total_bytes(self.weights)
         if cast is None:
-            return self.weight_bytes
+            return stored
         floats = [weight for weight in self.weights if dtypes.named(weight.dtype).kind is Kind.FLOAT]
         cast_bytes = dtypes.named(cast).bytes_for(sum(weight.elements for weight in floats))
-        return self.weight_bytes - total_bytes(floats) + cast_bytes
+        return stored - total_bytes(floats) + cast_bytes
 
     def is_exact(self, choice: OptimizerChoice) -> bool:
         if choice.state is not None:
@@ -183,6 +195,10 @@ class TrainingState:
             count = len(self._slots) // len(self.trained)
         is_doubled = optimizers.LOSS_SCALE in self.optimizers and self._repeats_inner(style)
         return count // 2 if is_doubled else count
+
+
+def _as_float32(weight: Variable) -> Variable:
+    return weight._replace(dtype=dtypes.FLOAT32.name, bytes=dtypes.FLOAT32.bytes_for(weight.elements))
 
 
 def _unstored_weight(shape: Shape, evidence: Evidence) -> Variable:

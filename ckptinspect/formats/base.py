@@ -59,7 +59,7 @@ class Format(NamedTuple, Generic[AnySource]):
     # For `strip`. The default refuses.
     rewriter: Callable[[Checkpoint], Rewriter] = Rewriter
     # For `export`, if it can write this format.
-    exporter: Callable[[], Exporter] | None = None
+    exporter: Callable[[str | None], Exporter] | None = None
     # Other ways to open it, by the name that `--engine` takes.
     engines: Mapping[str, Callable[[Location], AnySource]] = {}
     # None for a format that is read only when it is named, and never found in a folder.
@@ -70,6 +70,8 @@ class Format(NamedTuple, Generic[AnySource]):
     is_graph: bool = False
     # Other tools use the same container, so only opening a file tells whether it is a checkpoint.
     shares_container: bool = False
+    # It holds a copy of a model that was converted for inference, with weights in a layout of its own.
+    is_converted: bool = False
 
 
 class Target(NamedTuple):

@@ -20,8 +20,7 @@ class _Framework(NamedTuple):
 
 
 _ORBAX = _Framework("Orbax", "an", "Open it with orbax.checkpoint.")
-_BY_FIRST_BYTES = {
-}
+_BY_FIRST_BYTES = {}
 # gzip, bzip2, xz and tar.
 _PACKED = rb"\x1f\x8b\x08|BZh[1-9]1AY|\xfd7zXZ|.{257}ustar"
 _PICKLE = rb"\x80[\x02-\x05]"

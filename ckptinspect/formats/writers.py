@@ -104,7 +104,14 @@ _USE_EXPORT = "`ckptinspect export` writes its weights in another format."
 
 
 class Exporter(ABC):
-    """Writes plain arrays, from a checkpoint of any format."""
+    """Writes plain arrays, from a checkpoint of any format.
+
+    Args:
+        framework: Whose layout the weights have: `tf`, `pt` or `flax`. None if they have another.
+    """
+
+    def __init__(self, framework: str | None = None) -> None:
+        self.framework = framework
 
     @abstractmethod
     def obstacle(self, values: OutputValues, item: Item) -> str | None:

@@ -11,7 +11,7 @@ from ckptinspect.errors import CkptError, NotFoundError
 from ckptinspect.model.adapters import Adapter
 from ckptinspect.model.evidence import Evidence
 from ckptinspect.model.naming import Naming
-from ckptinspect.model.roles import SET_ROLES, Role
+from ckptinspect.model.roles import INFERENCE_ROLES, SET_ROLES, Role
 from ckptinspect.model.selector import Filters, Selector, filters_of
 from ckptinspect.model.source import Source
 from ckptinspect.model.style import Style
@@ -139,12 +139,29 @@ class Checkpoint:
         table = self.source.entries
         return sum([table.sizes[row] or 0 for row in table.distinct(rows)])
 
+    def repeats(self, rows: Iterable[int]) -> set[int]:
+        """Those of the rows that a total leaves out. What a weight shares with another role counts as the weight's."""
+        roles = self.columns.roles
+        return self.source.entries.repeats(
+            rows, lambda row: (roles[row] is not Role.TRAINABLE) + (roles[row] not in INFERENCE_ROLES)
+        )
+
     def distinct(self, variables: Iterable[Variable]) -> list[Variable]:
         """Without those whose bytes another of them has, such as the second name of a tied weight."""
         variables = list(variables)
         table = self.source.entries
-        repeated = table.repeats(table.row_of[variable.name] for variable in variables)
+        repeated = self.repeats(table.row_of[variable.name] for variable in variables)
+        if not repeated:
+            return variables
         return [variable for variable in variables if table.row_of[variable.name] not in repeated]
+
+    def with_tied(self, keys: Iterable[str]) -> set[str]:
+        """The keys, and every other key of the very same tensors."""
+        keys = set(keys)
+        table = self.source.entries
+        firsts = {first for row, first in table.same_as.items() if {table.names[row], table.names[first]} & keys}
+        tied = [row for row, first in table.same_as.items() if first in firsts]
+        return keys | {table.names[row] for row in (*firsts, *tied)}
 
     def parameters_of(self, rows: Iterable[int]) -> int | None:
         """None if the count of a packed tensor among them is not known."""

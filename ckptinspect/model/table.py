@@ -2,7 +2,7 @@
 
 import builtins
 from array import array
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ckptinspect.errors import DamagedError
@@ -148,13 +148,16 @@ class TensorTable(Mapping[str, Entry]):
         """The tensor's bytes once loaded, or 0 where that is not known."""
         return self.sizes[self.row_of[name]] or 0
 
-    def repeats(self, rows: Iterable[int]) -> set[int]:
-        """Those of the rows that take no memory of their own, because another of them has their bytes."""
+    def repeats(self, rows: Iterable[int], rank: Callable[[int], int] | None = None) -> set[int]:
+        """Those of the rows that take no memory of their own, because another of them has their bytes.
+
+        Of the names of one tensor, the first with the lowest `rank` is the one that counts.
+        """
         if not self.same_as and not self.within:
             return set()
         first_rows: dict[int, int] = {}
         repeated = set()
-        for row in sorted(rows):
+        for row in sorted(sorted(rows), key=rank):
             if first_rows.setdefault(self.same_as.get(row, row), row) != row:
                 repeated.add(row)
         return repeated | {row for tensor, row in first_rows.items() if self.within.get(tensor) in first_rows}
@@ -185,7 +188,8 @@ class TensorTable(Mapping[str, Entry]):
         return None
 
     def has_same_tensors(self, other: "TensorTable") -> bool:
-        return self.names == other.names and self.types == other.types and self.sizes == other.sizes
+        shares_alike = self.same_as == other.same_as and self.within == other.within
+        return shares_alike and self.names == other.names and self.types == other.types and self.sizes == other.sizes
 
     def storage_order(self) -> list[str]:
         """The names in the order in which the tensors lie in the files. Those without an extent come first."""

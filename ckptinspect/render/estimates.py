@@ -13,6 +13,9 @@ if TYPE_CHECKING:
 
 
 def estimates_view(result: Estimates, max_to_keep: int | None) -> View:
+    def rows() -> list[dict[str, Any]]:
+        return [_row(estimate, result.converted) for estimate in result.estimates]
+
     def draw(screen: Screen) -> None:
         table = [
             columns.text("optimizer"),
@@ -26,18 +29,18 @@ def estimates_view(result: Estimates, max_to_keep: int | None) -> View:
         table.append(columns.text("mark", "", styles={"in use": "green"}))
         screen.say((result.checkpoint or f"{result.trainable_elements:,} float32 parameters", "bold"))
         screen.say()
-        screen.table(table, map(_row, result.estimates))
+        screen.table(table, rows())
         screen.say()
         for note in result.notes:
             screen.say(note)
 
-    return View(lambda: result, Estimate._fields, lambda: map(_row, result.estimates), draw)
+    return View(lambda: result, Estimate._fields, rows, draw)
 
 
-def _row(estimate: Estimate) -> dict[str, Any]:
+def _row(estimate: Estimate, is_rough: bool) -> dict[str, Any]:
     mark = ""
     if estimate.in_use:
         mark = "in use"
     elif not estimate.exact:
-        mark = "at least"
+        mark = "rough" if is_rough else "at least"
     return estimate._asdict() | {"mark": mark}

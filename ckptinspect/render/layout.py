@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from rich.cells import cell_len
-
 from ckptinspect.render.columns import Column, Row
 from ckptinspect.text import printable
 
@@ -97,6 +95,15 @@ class Layout:
                 heading = _start_of(name, room, self.columns[place].separator)
             cells[place] = f" {dots}{name.removeprefix(heading)}"
             yield FoldedRow("" if shares_heading else heading, cells)
+
+
+def cell_len(text: str) -> int:
+    """The width of some printable text on a terminal."""
+    if text.isascii():
+        return len(text)
+    from rich import cells
+
+    return cells.cell_len(text)
 
 
 def _start_of(name: str, room: int, separator: str) -> str:

@@ -72,16 +72,22 @@ def listing_view(
         draw_title(screen, checkpoint)
         name_columns = [columns.text("name")] if tree else _name_columns(checkpoint, shown, long=long)
         key = name_columns[0].key
-        rows = _tree_rows(screen, checkpoint, shown) if tree else _flat_rows(screen, checkpoint, shown, long=long)
-        if rest:
-            rows.append(_totals(key, remainder_label(len(rest)), rest))
         everything = [*shown, *rest]
-        footer = _totals(key, plural(len(everything), "tensor"), everything)
+        repeats = _repeats(checkpoint, shown, rest)
+        if tree:
+            rows = _tree_rows(screen, checkpoint, shown, repeats)
+        else:
+            rows = _flat_rows(screen, checkpoint, shown, long=long)
+        if rest:
+            rows.append(_totals(key, remainder_label(len(rest)), rest, repeats))
+        footer = _totals(key, plural(len(everything), "tensor"), everything, repeats)
         is_packed = any(variable.parameters != variable.elements for variable in everything)
         facts = _PACKED_FACTS if is_packed else _FACTS
         screen.table([*name_columns, *facts, *(_LONG if long else ())], rows, footer)
         if everything:
             screen.say((_role_counts(everything), "dim"))
+        if repeats:
+            screen.say((f"The totals leave out {some_of(sorted(repeats))}, whose bytes other tensors hold.", "dim"))
         if constants:
             screen.say()
             name = columns.text("name", "constants in the graph", folds=True)
@@ -111,7 +117,18 @@ def _flat_rows(screen: Screen, checkpoint: Checkpoint, variables: Sequence[Varia
     return rows
 
 
-def _totals(column: str, name: str, variables: Sequence[Variable]) -> Row:
+def _repeats(checkpoint: Checkpoint, shown: Sequence[Variable], rest: Sequence[Variable]) -> set[str]:
+    """The keys that no total counts. Of the names of one tensor, one that is shown counts."""
+    table = checkpoint.source.entries
+    rows = (table.row_of[variable.name] for variable in (*shown, *rest))
+    if not rest:
+        return {table.names[row] for row in checkpoint.repeats(rows)}
+    hidden = {variable.name for variable in rest}
+    return {table.names[row] for row in table.repeats(rows, lambda row: table.names[row] in hidden)}
+
+
+def _totals(column: str, name: str, variables: Sequence[Variable], repeats: set[str]) -> Row:
+    variables = [variable for variable in variables if variable.name not in repeats]
     elements = sum([variable.elements for variable in variables])
     return {
         column: name,
@@ -128,14 +145,14 @@ def _role_counts(variables: Sequence[Variable]) -> str:
     return f"{text}; {guessed:,} by name or assumed" if guessed else text
 
 
-def _tree_rows(screen: Screen, checkpoint: Checkpoint, variables: Sequence[Variable]) -> list[Row]:
+def _tree_rows(screen: Screen, checkpoint: Checkpoint, variables: Sequence[Variable], repeats: set[str]) -> list[Row]:
     rows = [checkpoint.source.entries.row_of[variable.name] for variable in variables]
     root = scope_tree(checkpoint, rows, [checkpoint.naming.tidy(variable.label) for variable in variables])
     unnamed = [checkpoint.variables[row]._asdict() for row in root.own_rows]
-    return [*unnamed, *_branches(screen, checkpoint, root, "")]
+    return [*unnamed, *_branches(screen, checkpoint, root, "", repeats)]
 
 
-def _branches(screen: Screen, checkpoint: Checkpoint, parent: Scope, indent: str) -> Iterator[Row]:
+def _branches(screen: Screen, checkpoint: Checkpoint, parent: Scope, indent: str, repeats: set[str]) -> Iterator[Row]:
     """A chain of scopes with one child each is one row. The top level has no guide lines."""
     children = sorted(parent.children, key=lambda child: natural_key(child.name))
     for child in children:
@@ -151,5 +168,5 @@ def _branches(screen: Screen, checkpoint: Checkpoint, parent: Scope, indent: str
         for row in scope.own_rows:
             yield checkpoint.variables[row]._asdict() | {"name": name}
         if not scope.own_rows:
-            yield _totals("name", name + checkpoint.naming.separator, checkpoint.variables_at(scope.rows))
-        yield from _branches(screen, checkpoint, scope, child_indent)
+            yield _totals("name", name + checkpoint.naming.separator, checkpoint.variables_at(scope.rows), repeats)
+        yield from _branches(screen, checkpoint, scope, child_indent, repeats)

@@ -40,7 +40,7 @@ def treemap(checkpoint: Checkpoint) -> Tile:
     """The largest tiles are opened first, until the tiles run out."""
     rows = checkpoint.rows_in_set("global")
     root = scope_tree(checkpoint, rows, [_path_of(checkpoint, row) for row in rows]).first_fork()
-    repeats = checkpoint.source.entries.repeats(rows)
+    repeats = checkpoint.repeats(rows)
     top = _tile(checkpoint, "all", root.rows, repeats)
     unopened = [_Unopened(0, "", top, root)]
     tile_count = 0

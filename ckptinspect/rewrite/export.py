@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ckptinspect.analysis.plan import averages_warning, plan
 from ckptinspect.choices import ExportFormat, words_of
+from ckptinspect.discovery.opening import format_of
 from ckptinspect.errors import CkptError
 from ckptinspect.formats.registry import format_named
 from ckptinspect.formats.writers import names_a_folder
@@ -17,6 +18,7 @@ from ckptinspect.model.dtypes import Kind
 from ckptinspect.model.plan import Item
 from ckptinspect.model.roles import Role
 from ckptinspect.model.selector import Filters
+from ckptinspect.model.style import Style
 from ckptinspect.model.variable import total_bytes
 from ckptinspect.progress import Meter, Progress
 from ckptinspect.rewrite.soundness import require_sound
@@ -27,6 +29,9 @@ from ckptinspect.values.casting import OutputValues
 
 _FOLDER_FORMAT = "npy"
 _MOST_NAMED = 50
+# As safetensors files spell them.
+_FRAMEWORKS = {Style.PYTORCH: "pt", Style.OPTAX: "flax"}
+_BATCH_COUNTER = "num_batches_tracked"
 
 
 class Exported(NamedTuple):
@@ -58,7 +63,7 @@ def export(
 ) -> Exported:
     format = format_named(options.to or _format_for(out))
     assert format.exporter is not None
-    exporter = format.exporter()
+    exporter = format.exporter(_framework_of(checkpoint))
     target = output_path(out)
     require_sound(checkpoint.source)
     checkpoint = with_constants(checkpoint, [*options.filters.include, *options.filters.exclude])
@@ -119,12 +124,31 @@ def _choose(checkpoint: Checkpoint, options: ExportOptions) -> list[Item]:
         rows = list(checkpoint.select_rows(filters))
     else:
         rows = list(checkpoint.select_rows(filters._replace(sets=["inference"])))
+        rows = _with_batch_counters(checkpoint, rows, filters)
         if options.ema == "keep":
             rows += checkpoint.select_rows(filters._replace(roles=[Role.AVERAGE]))
     chosen = checkpoint.variables_at(rows)
     return plan(
         checkpoint, chosen, ema=options.ema, rename=options.rename, by_label=not options.keys, exclude=filters.exclude
     )
+
+
+def _with_batch_counters(checkpoint: Checkpoint, rows: list[int], filters: Filters) -> list[int]:
+    """Inference never reads the counter of PyTorch's batch norm, but it is one of the keys of the layer's state."""
+    if checkpoint.style is not Style.PYTORCH:
+        return rows
+    columns = checkpoint.columns
+    layers = {columns.scopes[row] for row in rows}
+    counters = [
+        row
+        for row in checkpoint.select_rows(filters._replace(roles=[Role.BOOKKEEPING]))
+        if columns.scopes[row] in layers and columns.labels[row].endswith(_BATCH_COUNTER)
+    ]
+    return sorted({*rows, *counters})
+
+
+def _framework_of(checkpoint: Checkpoint) -> str | None:
+    return None if format_of(checkpoint.source).is_converted else _FRAMEWORKS.get(checkpoint.style, "tf")
 
 
 def _scales_warning(checkpoint: Checkpoint, items: Sequence[Item]) -> list[str]:

@@ -42,22 +42,22 @@ def _open_npy(file: Location) -> Source:
     return NpySource(file)
 
 
-def _safetensors_exporter() -> Exporter:
+def _safetensors_exporter(framework: str | None) -> Exporter:
     from ckptinspect.formats.arrays.exporters import SafetensorsExporter
 
-    return SafetensorsExporter()
+    return SafetensorsExporter(framework)
 
 
-def _npz_exporter() -> Exporter:
+def _npz_exporter(framework: str | None) -> Exporter:
     from ckptinspect.formats.arrays.exporters import NpzExporter
 
-    return NpzExporter()
+    return NpzExporter(framework)
 
 
-def _npy_exporter() -> Exporter:
+def _npy_exporter(framework: str | None) -> Exporter:
     from ckptinspect.formats.arrays.exporters import NpyFolderExporter
 
-    return NpyFolderExporter()
+    return NpyFolderExporter(framework)
 
 
 def _safetensors_rewriter(checkpoint: Checkpoint) -> Rewriter:

@@ -64,7 +64,9 @@ class SafetensorsExporter(Exporter):
     def write(self, out: Path, values: OutputValues, items: Sequence[Item], force: bool) -> None:
         source = values.source
         # Loaders act on the metadata: transformers transposes the weights of a file that says "tf".
-        metadata = source.joined_metadata() if isinstance(source, SafetensorsSource) else {"format": "tf"}
+        metadata: Metadata | None = {"format": self.framework} if self.framework else None
+        if isinstance(source, SafetensorsSource):
+            metadata = source.joined_metadata()
         with staged(out, force=force, inputs=source.inputs) as path:
             write_safetensors(path, values, items, metadata)
 

@@ -44,4 +44,5 @@ GGUF = Format(
     finder=SplitFinder(),
     evidence=_evidence,
     rewriter=NothingToDrop,
+    is_converted=True,
 )

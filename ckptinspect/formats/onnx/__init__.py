@@ -34,4 +34,5 @@ ONNX = Format(
     finder=OnnxFinder(),
     evidence=_read_evidence,
     rewriter=NothingToDrop,
+    is_converted=True,
 )

@@ -25,6 +25,7 @@ from ckptinspect.model.disk import Part, StoredFile
 from ckptinspect.model.naming import SLASHES
 from ckptinspect.model.problem import Problem
 from ckptinspect.model.source import Source
+from ckptinspect.model.style import Style
 from ckptinspect.model.table import Entry
 from ckptinspect.rules import Rule
 from ckptinspect.storage.location import CHUNK_BYTES, Location
@@ -42,6 +43,7 @@ class OrbaxSource(Source):
     description = "checkpoint in Orbax's format"
     loader = "orbax.checkpoint"
     framing = Part.INDEX
+    style = Style.OPTAX
     graph_advice = "An Orbax checkpoint holds no graph."
 
     def __init__(self, folder: Location) -> None:

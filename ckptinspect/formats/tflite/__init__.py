@@ -38,4 +38,5 @@ TFLITE = Format(
     weak_suffixes=(".lite",),
     evidence=_evidence,
     rewriter=NothingToDrop,
+    is_converted=True,
 )

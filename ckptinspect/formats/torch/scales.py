@@ -1,0 +1,51 @@
+"""The scales and zero points of a quantized tensor."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from ckptinspect.errors import DamagedError
+from ckptinspect.formats.torch.containers import Container
+from ckptinspect.formats.torch.objects import Node
+from ckptinspect.formats.torch.storages import is_count
+from ckptinspect.formats.torch.tensors import tensor_of
+from ckptinspect.formats.torch.views import read_view
+from ckptinspect.formats.torch.walk import Found
+from ckptinspect.model.quantization import Quantization
+
+if TYPE_CHECKING:
+    from ckptinspect.model.dtypes import Array
+
+
+def quantization_in(container: Container, found: Found) -> Quantization | None:
+    """None for a tensor that is not quantized."""
+    shape = found.tensor.shape
+    read = partial(_numbers, container, found.name)
+    match found.tensor.quantizer:
+        case None:
+            return None
+        case (_, scale, zero_point):
+            return Quantization(partial(read, [scale], 1), partial(read, [zero_point], 1))
+        case (_, scales, zero_points, axis) if is_count(axis) and axis < len(shape):
+            return Quantization(partial(read, scales, shape[axis]), partial(read, zero_points, shape[axis]), axis)
+    raise _malformed(container, found.name)
+
+
+def _numbers(container: Container, name: str, node: Node, count: int) -> Array:
+    """A tensor, or a list as early versions of PyTorch wrote it."""
+    import numpy as np
+
+    if isinstance(node, list) and len(node) == count:
+        if all(type(number) is float or (type(number) is int and is_count(abs(number))) for number in node):
+            return np.array(node)
+    tensor = tensor_of(node)
+    view = tensor.view if tensor else None
+    record = container.records.get(view.storage.key) if view else None
+    if view and record and view.shape == (count,) and view.dtype.width and max(view.span[1], view.size) <= record.size:
+        return view.dtype.to_array(b"".join(read_view(container, view, 0, count)))
+    raise _malformed(container, name)
+
+
+def _malformed(container: Container, name: str) -> DamagedError:
+    return DamagedError(f"the scales of {name} are missing or malformed", where=container.location)
