@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 HERE = Path(__file__).resolve().parent
 PROGRAM = str(Path(sys.executable).with_name("ckptinspect"))
+INTEROP_PYTHON = Path(os.environ.get("INTEROP_PYTHON") or HERE.parent / ".interop/bin/python").absolute()
 RIVAL = """
 import sys
 from tensorflow_checkpoint_reader.py_checkpoint_reader import NewCheckpointReader
@@ -128,6 +129,28 @@ def speed():
         )
 
 
+def other_formats():
+    if not INTEROP_PYTHON.exists():
+        print(f"\nother_formats is skipped: there is no {INTEROP_PYTHON}. Run `make interop`, or set INTEROP_PYTHON.")
+        return
+    torch_load = ["-c", "import sys, torch; torch.load(sys.argv[1], mmap=True)"]
+    onnx_load = ["-c", "import sys, onnx; onnx.load(sys.argv[1])"]
+    table("Command", "Input", "Ours", "Baseline", "Its cost", "Ratio", "Target")
+    for command, name, file, kind, arguments, target in [
+        ("size", "pytorch", "model.pt", "torch.load(mmap=True)", torch_load, 10),
+        ("ls", "gguf", "model.gguf", "gguf-dump", ["-m", "gguf.scripts.gguf_dump"], 1),
+        ("ls", "onnx", "model.onnx", "onnx.load", onnx_load, 1),
+    ]:
+        path = options.folder / name / file
+        if not path.exists():
+            writer = [INTEROP_PYTHON, "-m", "benchmarks.other_workloads", options.folder.absolute(), name]
+            subprocess.run(writer, check=True, cwd=HERE.parent)
+        theirs, mine = measure([INTEROP_PYTHON, *arguments, path], [PROGRAM, command, path])
+        ratio = theirs.seconds / mine.seconds
+        verdict = judged(f"{target}x, 50 MiB", ratio >= target and mine.mib < 50)
+        row(f"`{command}`", f"{name}, {path.stat().st_size / 1e9:.1f} GB", mine, kind, theirs, f"{ratio:.1f}x", verdict)
+
+
 def memory():
     table("Command", "Input", "Peak", "Target")
     for text, name, limit in [
@@ -201,7 +224,7 @@ def store():
         row(f"`{text}`", f"{cost.seconds:.1f} s")
 
 
-SECTIONS = {section.__name__: section for section in (speed, memory, scaling, remote, store)}
+SECTIONS = {section.__name__: section for section in (speed, other_formats, memory, scaling, remote, store)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

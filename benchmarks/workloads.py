@@ -96,10 +96,16 @@ WORKLOADS = {
     "store": store,
 }
 
-if __name__ == "__main__":
+
+def write_all(workloads):
+    """Those that the command line names."""
     for name in sys.argv[2:]:
         partial = Path(sys.argv[1], f"{name}.partial")
         shutil.rmtree(partial, ignore_errors=True)
         partial.mkdir(parents=True)
-        WORKLOADS[name](partial)
+        workloads[name](partial)
         partial.rename(partial.with_name(name))
+
+
+if __name__ == "__main__":
+    write_all(WORKLOADS)
