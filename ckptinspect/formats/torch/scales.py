@@ -36,15 +36,18 @@ def _numbers(container: Container, name: str, node: Node, count: int) -> Array:
     """A tensor, or a list as early versions of PyTorch wrote it."""
     import numpy as np
 
-    if isinstance(node, list) and len(node) == count:
-        if all(type(number) is float or (type(number) is int and is_count(abs(number))) for number in node):
-            return np.array(node)
+    if isinstance(node, list) and len(node) == count and all(map(_is_number, node)):
+        return np.array(node)
     tensor = tensor_of(node)
     view = tensor.view if tensor else None
     record = container.records.get(view.storage.key) if view else None
     if view and record and view.shape == (count,) and view.dtype.width and max(view.span[1], view.size) <= record.size:
         return view.dtype.to_array(b"".join(read_view(container, view, 0, count)))
     raise _malformed(container, name)
+
+
+def _is_number(node: Node) -> bool:
+    return type(node) is float or (type(node) is int and is_count(abs(node)))
 
 
 def _malformed(container: Container, name: str) -> DamagedError:
