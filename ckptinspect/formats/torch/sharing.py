@@ -34,6 +34,10 @@ def _contained(views: Mapping[int, View]) -> Iterator[tuple[int, int]]:
 
 def used_bytes(views: Iterable[View]) -> int:
     """How much of their storage these views cover. Where they have gaps and also overlap, it can be less."""
+    views = list(views)
+    if len(views) == 1:
+        start, end = views[0].span
+        return min(end - start, views[0].size)
     distinct = set(views)
     spanned = counted_to = 0
     for start, end in sorted(view.span for view in distinct):

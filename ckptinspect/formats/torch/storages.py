@@ -65,8 +65,9 @@ def is_count(node: Node) -> bool:
 
 def storage_of(node: Node) -> Storage | None:
     """None if the node is not a reference to a storage."""
-    match node:
-        case Persistent(("storage", Global(name=kind), str(key), str(device), count, *rest)) if is_count(count):
+    match node.id if isinstance(node, Persistent) else None:
+        case ("storage", Global() as named, str() as key, str() as device, count, *rest) if is_count(count):
+            kind = named.name
             dtype = dtypes.named(_DTYPE_OF_STORAGE[kind]) if kind in _DTYPE_OF_STORAGE else dtypes.unknown(kind)
             match rest:
                 case [] | [None]:

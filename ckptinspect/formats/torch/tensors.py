@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from enum import StrEnum
 from math import prod
+from operator import mul
 from typing import NamedTuple
 
 from ckptinspect.errors import DamagedError
@@ -70,7 +71,7 @@ class View(NamedTuple):
 
 def reach(shape: Shape, strides: Shape) -> int:
     """The elements from a view's first to its last."""
-    return 1 + sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True))
+    return 1 + sum(map(mul, shape, strides)) - sum(strides)
 
 
 def _has_no_gaps(strides_and_lengths: list[tuple[int, int]]) -> bool:
