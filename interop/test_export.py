@@ -77,6 +77,6 @@ def test_scales_give_what_dequantize_does(tmp_path):
     }
     torch.save(tensors, tmp_path / "in.pt")
     for name, tensor in tensors.items():
-        [shown] = show(tmp_path / "in.pt", name).tensors
+        [shown] = show(tmp_path / "in.pt", name)
         real = (shown.values - shown.quantization.zero_points) * shown.quantization.scales
         torch.testing.assert_close(torch.tensor(real).float(), tensor.dequantize())
