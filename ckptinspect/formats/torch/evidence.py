@@ -25,8 +25,9 @@ from ckptinspect.model.style import Style
 
 _BATCH_COUNT = "num_batches_tracked"
 _STATISTICS = ("running_mean", "running_var")
-_SCORE = re.compile(r"(?:loss|losses|acc|accs|accuracy|score|scores|metric|metrics|prec)(?: \d+| history)?$|^best ")
-_RANDOM_WORDS = {"rng", "random"}
+# These two are for a name's words, joined with spaces.
+_SCORE = re.compile(r"\b(?:loss|losses|accs?|accuracy|scores?|metrics?|prec|top|iou|psnr)(?: \d+| history)?$")
+_RANDOM_STATE = re.compile(r"\b(?:rng|random states?|generator states?)\b")
 # Where Lightning keeps what is no part of the model.
 _LIGHTNING_RECORDS = ("callbacks", "loops", "lr_schedulers")
 # The averages are each compared with every model.
@@ -40,13 +41,19 @@ def read_evidence(source: TorchSource, ledger: Ledger) -> None:
     in_optimizers = {found.name for optimizer in optimizers for found in optimizer.tensors}
     groups = group_tensors(held.found for name, held in source.held.items() if name not in in_optimizers)
 
-    is_training_dict = bool(optimizers) or any(group.is_model for group in groups)
+    has_model = any(group.is_model for group in groups)
     for group in groups:
-        _read_bookkeeping(ledger, group, is_training_dict)
-    _read_averages(ledger, groups)
+        # A plain dict of weights may be a model too, and may have a `step` of its own.
+        has_weights = any(found.tensor.shape and ledger.can_train(found.name) for found in group.members.values())
+        is_beside_model = has_model and not group.path if has_weights else has_model or bool(optimizers)
+        _read_bookkeeping(ledger, group, is_beside_model)
+    originals = _read_averages(ledger, groups)
     weights = [_undecided_part(ledger, group) for group in groups]
     weights = [group for group in weights if group.members]
     _label(ledger, weights, groups)
+    for name, original in originals.items():
+        scope = source.naming.scope_of(ledger.labels.get(original, original))
+        ledger.scopes[name] = ledger.scopes.get(original, scope)
 
     for group in weights:
         for key, found in group.members.items():
@@ -60,7 +67,7 @@ def read_evidence(source: TorchSource, ledger: Ledger) -> None:
 # What is no weight
 
 
-def _read_bookkeeping(ledger: Ledger, group: StateDict, is_training_dict: bool) -> None:
+def _read_bookkeeping(ledger: Ledger, group: StateDict, is_beside_model: bool) -> None:
     for key, found in group.members.items():
         name = found.name
         is_count = ledger.is_scalar(name) and ledger.is_integer(name)
@@ -70,8 +77,10 @@ def _read_bookkeeping(ledger: Ledger, group: StateDict, is_training_dict: bool) 
             continue
         elif _is_lightning_record(found):
             ledger.decide(name, Role.BOOKKEEPING, Evidence.KEY)
-        elif _is_random_state(found) or (is_training_dict and _is_progress(ledger, found)):
+            ledger.scopes[name] = ""
+        elif _is_random_state(found) or (is_beside_model and _is_progress(ledger, found)):
             ledger.decide(name, Role.BOOKKEEPING, Evidence.NAME)
+            ledger.scopes[name] = ""
 
 
 def _is_lightning_record(found: Found) -> bool:
@@ -82,7 +91,7 @@ def _is_lightning_record(found: Found) -> bool:
 
 def _is_random_state(found: Found) -> bool:
     is_bytes = found.tensor.dtype.name == "uint8" and len(found.tensor.shape) == 1
-    return is_bytes and not _RANDOM_WORDS.isdisjoint(words_of(found.name))
+    return is_bytes and _RANDOM_STATE.search(" ".join(words_of(found.name))) is not None
 
 
 def _is_progress(ledger: Ledger, found: Found) -> bool:
@@ -98,8 +107,9 @@ def _is_progress(ledger: Ledger, found: Found) -> bool:
     return is_in_records or _SCORE.search(" ".join(words_of(keys[-1]))) is not None
 
 
-def _read_averages(ledger: Ledger, groups: Sequence[StateDict]) -> None:
-    """A name is not enough: the copy must mirror a model that is in the file too."""
+def _read_averages(ledger: Ledger, groups: Sequence[StateDict]) -> dict[str, str]:
+    """A name is not enough: the copy must mirror a model in the file. Returns the row that each row mirrors."""
+    mirrored: dict[str, str] = {}
     models = [group for group in groups if not group.is_named_average]
     for copy in [group for group in groups if group.is_named_average][:_MOST_AVERAGES]:
         originals = original_of(copy, models)
@@ -108,6 +118,8 @@ def _read_averages(ledger: Ledger, groups: Sequence[StateDict]) -> None:
                 ledger.attach(name, original, Evidence.NAME, copy.path or "average", Role.AVERAGE)
         if originals and AVERAGED_COUNT in copy.members:
             ledger.decide(copy.members[AVERAGED_COUNT].name, Role.BOOKKEEPING, Evidence.KEY)
+        mirrored |= originals
+    return mirrored
 
 
 def _undecided_part(ledger: Ledger, group: StateDict) -> StateDict:
