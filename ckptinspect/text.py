@@ -1,7 +1,6 @@
 """Names and numbers as people read and type them."""
 
 import re
-import shlex
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
@@ -105,6 +104,8 @@ def plural(count: int, noun: str) -> str:
 
 def command_line(name: str, path: str, *arguments: str) -> str:
     """One of our commands, quoted for a shell."""
+    import shlex
+
     return shlex.join(["ckptinspect", name, f"./{path}" if path.startswith("-") else path, *arguments])
 
 

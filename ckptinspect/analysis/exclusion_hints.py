@@ -1,7 +1,6 @@
 """What only its name sets apart from the weights stays among them. These sentences let the user decide."""
 
 import glob
-import shlex
 from collections import defaultdict
 
 from ckptinspect.classify.names import is_named_like_a_counter, may_name_a_replay_buffer, replay_buffer_path
@@ -49,11 +48,17 @@ def _replay_buffers(checkpoint: Checkpoint) -> dict[str, list[int]]:
 def _buffer_hint(checkpoint: Checkpoint, path: str, rows: list[int]) -> str:
     size = checkpoint.bytes_of(rows)
     rest = checkpoint.bytes_of(checkpoint.rows_with_role(*INFERENCE_ROLES)) - size
-    pattern = shlex.quote(checkpoint.naming.join([glob.escape(path), "*"]))
+    pattern = _quoted(checkpoint.naming.join([glob.escape(path), "*"]))
     return (
         f"{path} ({format_bytes(size)}) is named like a replay buffer. Only the name says so, so it counts as needed. "
         f"With --exclude {pattern}, inference needs {format_bytes(rest)}."
     )
+
+
+def _quoted(pattern: str) -> str:
+    import shlex
+
+    return shlex.quote(pattern)
 
 
 def _counters(checkpoint: Checkpoint) -> list[int]:
@@ -73,5 +78,5 @@ def _counter_hint(checkpoint: Checkpoint, labels: list[str]) -> str:
     if len(patterns) > _MOST_PATTERNS:
         # Each layer has one, under the same name.
         patterns = sorted({naming.join(["*", naming.leaf_of(p)]) if naming.scope_of(p) else p for p in patterns})
-    flags = " ".join(f"--exclude {shlex.quote(pattern)}" for pattern in patterns)
+    flags = " ".join(f"--exclude {_quoted(pattern)}" for pattern in patterns)
     return f"Named like a step counter, and counted as needed: {some_of(labels)}. To leave out: {flags}."

@@ -15,7 +15,6 @@ from ckptinspect.model.scopes import Scope, scope_tree
 from ckptinspect.model.variable import Variable, total_bytes, total_parameters
 from ckptinspect.render import columns
 from ckptinspect.render.columns import Column, Row
-from ckptinspect.render.data import variable_lines
 from ckptinspect.render.view import View
 from ckptinspect.text import natural_key, plural, remainder_label, some_of
 
@@ -58,6 +57,8 @@ def listing_view(
     constants = constants_of(checkpoint)
 
     def document() -> dict[str, Any]:
+        from ckptinspect.render.data import variable_lines
+
         return {
             "checkpoint": checkpoint.path,
             "format": checkpoint.format,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from enum import StrEnum
+from functools import lru_cache
 from math import prod
 from operator import mul
 from typing import NamedTuple
@@ -69,6 +70,8 @@ class View(NamedTuple):
         return _has_no_gaps(sorted(zip(self.strides, self.shape, strict=True)))
 
 
+# Even a large model has few shapes.
+@lru_cache(maxsize=1024)
 def reach(shape: Shape, strides: Shape) -> int:
     """The elements from a view's first to its last."""
     return 1 + sum(map(mul, shape, strides)) - sum(strides)
