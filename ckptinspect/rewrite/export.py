@@ -31,7 +31,8 @@ _FOLDER_FORMAT = "npy"
 _MOST_NAMED = 50
 # As safetensors files spell them.
 _FRAMEWORKS = {Style.PYTORCH: "pt", Style.OPTAX: "flax"}
-_BATCH_COUNTER = "num_batches_tracked"
+_MEAN = "running_mean"
+_COUNTER = "num_batches_tracked"
 
 
 class Exported(NamedTuple):
@@ -124,9 +125,9 @@ def _choose(checkpoint: Checkpoint, options: ExportOptions) -> list[Item]:
         rows = list(checkpoint.select_rows(filters))
     else:
         rows = list(checkpoint.select_rows(filters._replace(sets=["inference"])))
-        rows = _with_batch_counters(checkpoint, rows, filters)
         if options.ema == "keep":
             rows += checkpoint.select_rows(filters._replace(roles=[Role.AVERAGE]))
+        rows = _with_batch_counters(checkpoint, rows, filters)
     chosen = checkpoint.variables_at(rows)
     return plan(
         checkpoint, chosen, ema=options.ema, rename=options.rename, by_label=not options.keys, exclude=filters.exclude
@@ -137,14 +138,9 @@ def _with_batch_counters(checkpoint: Checkpoint, rows: list[int], filters: Filte
     """Inference never reads the counter of PyTorch's batch norm, but it is one of the keys of the layer's state."""
     if checkpoint.style is not Style.PYTORCH:
         return rows
-    columns = checkpoint.columns
-    layers = {columns.scopes[row] for row in rows}
-    counters = [
-        row
-        for row in checkpoint.select_rows(filters._replace(roles=[Role.BOOKKEEPING]))
-        if columns.scopes[row] in layers and columns.labels[row].endswith(_BATCH_COUNTER)
-    ]
-    return sorted({*rows, *counters})
+    names = checkpoint.source.entries.names
+    counters = {names[row].removesuffix(_MEAN) + _COUNTER for row in rows if names[row].endswith(_MEAN)}
+    return sorted({*rows, *(row for row in checkpoint.select_rows(filters) if names[row] in counters)})
 
 
 def _framework_of(checkpoint: Checkpoint) -> str | None:
