@@ -185,3 +185,8 @@ def test_a_small_pickle_cannot_stand_for_a_vast_one(data, monkeypatch):
 def test_a_malformed_pickle_is_damage(data):
     with pytest.raises(DamagedError):
         parsed(data)
+
+
+def test_several_zips_in_one_file_are_not_read_as_the_last(cli, tmp_path):
+    (tmp_path / "both.pt").write_bytes((TORCH / "views.pt").read_bytes() + (TORCH / "training.pt").read_bytes())
+    assert "other data before its zip" in cli("ls", tmp_path / "both.pt", code=2).stderr

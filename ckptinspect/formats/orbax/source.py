@@ -26,6 +26,7 @@ from ckptinspect.model.naming import SLASHES
 from ckptinspect.model.problem import Problem
 from ckptinspect.model.recorded import RecordedText
 from ckptinspect.model.source import Source
+from ckptinspect.model.style import Style
 from ckptinspect.model.table import Entry
 from ckptinspect.rules import Rule
 from ckptinspect.storage.location import CHUNK_BYTES, Location
@@ -45,6 +46,7 @@ class OrbaxSource(Source):
     description = "checkpoint in Orbax's format"
     loader = "orbax.checkpoint"
     framing = Part.INDEX
+    style = Style.OPTAX
     graph_advice = "An Orbax checkpoint holds no graph."
 
     def __init__(self, folder: Location) -> None:

@@ -76,6 +76,9 @@ class ZipContainer(Container):
         if folder is None:
             raise DamagedError("is a zip that was not written by torch.save")
         self.folder = folder
+        if archive.start > 0:
+            hint = "If it is a part of a torch.distributed checkpoint, give that folder."
+            raise DamagedError("has other data before its zip, so torch.load would not read it", hint=hint)
         # PyTorch ignores case, and might run another pickle than the one that we read.
         if sum(name.lower() == (folder + PICKLE_MEMBER).lower() for name in archive.names) > 1:
             raise DamagedError(f"has more than one {PICKLE_MEMBER}", hint="Do not load it: torch.save writes only one.")

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from enum import StrEnum
+from functools import lru_cache
 from math import prod
+from operator import mul
 from typing import NamedTuple
 
 from ckptinspect.errors import DamagedError
@@ -68,9 +70,11 @@ class View(NamedTuple):
         return _has_no_gaps(sorted(zip(self.strides, self.shape, strict=True)))
 
 
+# Even a large model has few shapes.
+@lru_cache(maxsize=1024)
 def reach(shape: Shape, strides: Shape) -> int:
     """The elements from a view's first to its last."""
-    return 1 + sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True))
+    return 1 + sum(map(mul, shape, strides)) - sum(strides)
 
 
 def _has_no_gaps(strides_and_lengths: list[tuple[int, int]]) -> bool:
