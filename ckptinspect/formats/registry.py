@@ -3,8 +3,19 @@
 from typing import Any
 
 from ckptinspect.errors import COPY_AGAIN, DamagedError, ForeignError
-from ckptinspect.formats import arrays, gguf, huggingface, keras, listing, onnx, orbax, tensorflow, tflite, torch
-from ckptinspect.formats import torch_distributed
+from ckptinspect.formats import (
+    arrays,
+    gguf,
+    huggingface,
+    keras,
+    listing,
+    onnx,
+    orbax,
+    tensorflow,
+    tflite,
+    torch,
+    torch_distributed,
+)
 from ckptinspect.formats.base import Format
 from ckptinspect.formats.foreign import refuse_foreign_file
 from ckptinspect.formats.huggingface.layout import FolderMark

@@ -5,8 +5,15 @@ import shutil
 
 import numpy as np
 
-from tests.formats import samples_gguf, samples_huggingface, samples_onnx, samples_orbax, samples_tflite, samples_torch
-from tests.formats import samples_torch_distributed
+from tests.formats import (
+    samples_gguf,
+    samples_huggingface,
+    samples_onnx,
+    samples_orbax,
+    samples_tflite,
+    samples_torch,
+    samples_torch_distributed,
+)
 from tests.formats.sample import Sample, Written
 from tests.support import FIXTURES, noise, reference_values
 

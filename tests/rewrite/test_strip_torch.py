@@ -20,7 +20,6 @@ from ckptinspect.formats.torch.rewriter import TorchRewriter
 from ckptinspect.model.plan import Item
 from ckptinspect.progress import Meter
 from tests.formats.samples_torch import INDEX, TORCH, TRUTH, true_values
-from tests.support import FIXTURES
 
 
 def values_in(path, names):

@@ -115,6 +115,8 @@ class FolderSource(SafetensorsSource, layout.FolderMark):
             return
         member = Member(source, f"{file.name}/")
         self.training[file.name] = member
+        # The training files have CRCs, and safetensors weights have none.
+        self.checksums_are_optional = True
         self._add_member(member)
 
     def _add_member(self, member: Member) -> None:

@@ -23,6 +23,9 @@ def _is_index(probe: Probe) -> bool:
 
 
 def _is_pytorch(probe: Probe) -> bool:
+    # PyTorch's own padding follows the first name. Seeing it saves reading the zip's directory twice.
+    if probe.starts_with(rb"PK\x03\x04.{26}[^/]+/data\.pklFB"):
+        return True
     if probe.zip_members is not None:
         return record_folder(probe.zip_members) is not None
     return is_legacy(probe) or _is_index(probe)

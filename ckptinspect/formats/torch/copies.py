@@ -13,11 +13,9 @@ from ckptinspect.formats.torch.containers import COUNT_BYTES, STORAGE_FOLDER, Co
 from ckptinspect.formats.torch.edits import USE_EXPORT, plan_edits
 from ckptinspect.formats.torch.filling import Filler, Placed
 from ckptinspect.formats.torch.marks import PICKLE_MEMBER
-from ckptinspect.formats.torch.objects import Global, Node, Persistent
 from ckptinspect.formats.torch.pickles import read_pickle
 from ckptinspect.formats.torch.pickling import pickled
-from ckptinspect.formats.torch.storages import Storage, storage_of
-from ckptinspect.model.dtypes import DType, Kind
+from ckptinspect.formats.torch.storages import Storage
 from ckptinspect.model.plan import Item
 from ckptinspect.text import some_of
 from ckptinspect.values.casting import OutputValues

@@ -2,7 +2,7 @@
 
 import pickletools
 from collections.abc import Callable
-from typing import IO, Any, NamedTuple, cast
+from typing import IO, Any, NamedTuple
 
 from ckptinspect.errors import DamagedError, LimitError
 from ckptinspect.formats.torch.objects import Global, Instance, Making, Node, Persistent
@@ -60,13 +60,22 @@ def read_pickle(file: IO[bytes], available: int) -> Pickle:
         LimitError: It is too large.
     """
     machine = _Machine()
+    bounded = _BoundedFile(file, available)
     count = 0
+    code = b""
     try:
-        for opcode, argument, _ in pickletools.genops(cast(IO[bytes], _BoundedFile(file, available))):
+        # `pickletools.genops` would take twice as long.
+        while code != _STOP:
             count += 1
             if count > OPCODES:
                 raise _over_limit(f"has more than the limit of {OPCODES:,} opcodes")
-            _ACTIONS[opcode.name](machine, argument)
+            code = file.read(1)
+            width, reader, action = _STEPS[code]
+            if width:
+                action(machine, int.from_bytes(file.read(width), "little"))
+            else:
+                action(machine, reader and reader(bounded))
+        bounded.require(0)
         root = machine.stack.pop()
     # Python warns of a bad escape in a string, and a program can make warnings errors.
     except (ValueError, LookupError, TypeError, DeprecationWarning):
@@ -80,19 +89,23 @@ class _BoundedFile:
     def __init__(self, file: IO[bytes], available: int) -> None:
         self._file = file
         self._available = available
-        self._used = 0
+        self._start = file.tell()
+
+    def require(self, size: int) -> int:
+        """That so many more bytes may be read. Returns how long the pickle then is."""
+        used = self._file.tell() - self._start + size
+        if used > self._available:
+            raise ValueError("past the end")
+        require_small_pickle(used)
+        return used
 
     def read(self, size: int) -> bytes:
-        self._used += size
-        if self._used > self._available:
-            raise ValueError("past the end")
-        require_small_pickle(self._used)
+        self.require(size)
         return self._file.read(size)
 
     def readline(self) -> bytes:
-        line = self._file.readline(min(self._available, PICKLE_BYTES + 1) - self._used)
-        self._used += len(line)
-        require_small_pickle(self._used)
+        line = self._file.readline(min(self._available, PICKLE_BYTES + 1) - self.require(0))
+        self.require(0)
         return line
 
 
@@ -113,7 +126,11 @@ class _Machine:
         self.stack.append(node)
 
     def take(self, count: int) -> list[Node]:
-        return [self.stack.pop() for _ in range(count)][::-1]
+        taken = self.stack[-count:]
+        if len(taken) < count:
+            raise IndexError("too few on the stack")
+        del self.stack[-count:]
+        return taken
 
     def mark(self, _: None) -> None:
         self._below_marks.append(self.stack)
@@ -231,7 +248,7 @@ def _checked_key(key: Node) -> Node:
 
 
 def _python2_text(text: str) -> str:
-    """`genops` reads these bytes as Latin-1, and `torch.load` as UTF-8."""
+    """`pickletools` reads these bytes as Latin-1, and `torch.load` as UTF-8."""
     return Python2Text(text.encode("latin-1").decode("utf-8", "surrogateescape"))
 
 
@@ -276,4 +293,12 @@ _ACTIONS: dict[str, Callable[[_Machine, Any], object]] = {
     "BUILD": _Machine.build,
     "PERSID": _Machine.push_persistent,
     "BINPERSID": lambda m, _: m.push_persistent(m.stack.pop()),
+}
+_STOP = b"."
+_WIDTHS = {"uint1": 1, "uint2": 2, "uint4": 4}
+# By an opcode's byte: the width of its argument if that is a plain count, the argument's reader, and the action.
+_STEPS: dict[bytes, tuple[int, Any, Callable[[_Machine, Any], object]]] = {
+    op.code.encode("latin-1"): (_WIDTHS.get(op.arg.name, 0) if op.arg else 0, op.arg and op.arg.reader, action)
+    for op in pickletools.opcodes
+    if (action := _ACTIONS.get(op.name))
 }

@@ -130,6 +130,8 @@ class _Walk:
         self._visited.add(id(node))
         if id(node) in self._tensors:
             self._add(node, path)
+            if not (node.items or node.elements or extra_attributes(node)):
+                return
         for place, (via, key, child) in enumerate(self._children(node)):
             self._steps_left -= 1
             if self._steps_left < 0:
