@@ -2,13 +2,14 @@ import shutil
 
 import tensorflow as tf
 
-from ckptinspect import du, size
+from ckptinspect import du, scan, size
 from fixtures.make import tf1_graph, v1
 from tests.support import EVERY_FIXTURE, FIXTURES, RUN, copied
 
 
 def test_every_format_is_found_once(cli_json):
-    usage = cli_json("du", FIXTURES, RUN)
+    folders = sorted({FIXTURES / fixture.split("/")[0] for fixture in EVERY_FIXTURE})
+    usage = cli_json("du", *folders, RUN)
     assert len(usage["checkpoints"]) == len(EVERY_FIXTURE) + 1 and not usage["notices"]
     assert usage["disk_bytes"] == sum(size(row["checkpoint"]).disk_bytes for row in usage["checkpoints"])
 
@@ -51,3 +52,14 @@ def test_a_link_to_a_checkpoint_is_not_counted_again(tmp_path):
     shutil.copy(FIXTURES / "keras3/model.keras", tmp_path / "epoch-3.keras")
     (tmp_path / "best.keras").symlink_to("epoch-3.keras")
     assert len(du(tmp_path).checkpoints) == 1
+
+
+def test_no_file_of_any_format_is_counted_twice():
+    usage = du(FIXTURES)
+    assert {"pytorch", "hf-trainer", "torch-distributed", "orbax", "tflite", "onnx"} <= {
+        row.format for row in usage.checkpoints
+    }
+    files = [
+        file.location.path for row in usage.checkpoints if row.format for file in scan(row.checkpoint).source.files
+    ]
+    assert len(files) == len(set(files))

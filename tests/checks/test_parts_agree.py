@@ -93,10 +93,9 @@ def test_bytes_after_the_last_safetensor(tmp_path):
         load_file(path)
 
 
-@pytest.mark.parametrize("shard", ["pytorch_model-00001-of-00001.bin", "flax_model-00001-of-00001.msgpack"])
+@pytest.mark.parametrize("shard", ["model-00001-of-00001.pdparams", "flax_model-00001-of-00001.msgpack"])
 def test_the_index_of_another_framework_is_not_damaged(cli, tmp_path, shard):
-    with zipfile.ZipFile(tmp_path / shard, "w") as archive:
-        archive.writestr("archive/data.pkl", b"\x80\x02}.")
+    (tmp_path / shard).write_bytes(b"\x80\x02}.")
     index = tmp_path / "model.index.json"
     index.write_text(json.dumps({"metadata": {}, "weight_map": {"a": shard}}))
     save_file({"a": noise(2)}, tmp_path / "model.safetensors")

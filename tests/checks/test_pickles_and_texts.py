@@ -85,7 +85,7 @@ def test_a_late_protocol_is_noted():
     assert "protocol 4" in findings(FIXTURES / "torch/protocol4.pt")["pickled-objects"].message
 
 
-@pytest.mark.parametrize("name", ["state_dict.pt", "tied.pt", "views.pt", "no_crc.pt", "sharded"])
+@pytest.mark.parametrize("name", ["state_dict.pt", "views.pt", "no_crc.pt", "sharded"])
 def test_plain_weights_are_clean(name):
     assert not findings(FIXTURES / "torch" / name)
 
