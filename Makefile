@@ -24,7 +24,7 @@ random-models: .venv/installed
 # PyTorch, JAX and the libraries around them write their fixtures again, and then check our copies and estimates.
 interop: .interop/installed
 	for script in interop/write_*.py; do .interop/bin/python $$script || exit 1; done
-	.interop/bin/python -m pytest -q interop
+	.interop/bin/python -m pytest -q --import-mode=prepend interop
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks.run
