@@ -1,0 +1,1 @@
+"""Whole training runs: their history, pruning them, and averaging their steps."""
