@@ -56,6 +56,7 @@ class Rule(StrEnum):
     )
     STALE_BATCH_NORM = "stale-batch-norm", Severity.WARNING, "Batch-norm statistics were never updated."
     CONSTANT_WEIGHTS = "constant-weights", Severity.WARNING, "A weight matrix is all one value."
+    HUGE_WEIGHTS = "huge-weights", Severity.WARNING, "A weight is so large that training has likely diverged."
     STALE_STATE = "stale-state", Severity.WARNING, "The state file does not lead to the checkpoint."
     WRONG_SUFFIX = "wrong-suffix", Severity.WARNING, "Keras refuses the file under this name."
     FLOAT64_WEIGHTS = "float64-weights", Severity.NOTE, "Weights are float64."

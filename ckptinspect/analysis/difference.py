@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from enum import StrEnum
+from math import isfinite, isnan
 from typing import NamedTuple
 
 from ckptinspect.analysis.difference_notes import folding_note, keys_note
@@ -261,6 +262,21 @@ class Comparison:
         wants_state = any(match.ours.variable.role in OPTIMIZER_ROLES for match in self.renamed)
         keep = ["--keep", "*"] if wants_state else []
         return command_line("strip", self.a.path, "--rename", self.rule, *keep, "-o", "OUT")
+
+
+def by_size_of_change(difference: Difference) -> Difference:
+    """First a change to or from NaN or Inf, then what has no relative size, then the rest from the largest down."""
+
+    def rank(pair: Pair) -> tuple[int, float]:
+        if pair.max_abs is not None and not isfinite(pair.max_abs):
+            return 0, -(pair.differing or 0)
+        # Where only the scales differ, the stored values do not tell how far the real ones moved.
+        is_rescaled = Change.VALUES in pair.changes and not pair.differing
+        if pair.relative_norm is None or isnan(pair.relative_norm) or is_rescaled:
+            return 1, -(pair.max_abs or 0)
+        return 2, -pair.relative_norm
+
+    return difference._replace(changed=sorted(difference.changed, key=rank))
 
 
 def with_averages_note(

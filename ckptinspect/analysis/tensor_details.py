@@ -18,7 +18,7 @@ from ckptinspect.model.variable import Variable
 from ckptinspect.text import natural_key
 from ckptinspect.values.blocks import take
 from ckptinspect.values.index import Selection, parse_index
-from ckptinspect.values.statistics import ExtremesReducer, HistogramReducer, MomentsReducer, widened
+from ckptinspect.values.statistics import HistogramReducer, Statistics, StatisticsReducer, widened
 
 if TYPE_CHECKING:
     from ckptinspect.model.dtypes import Array
@@ -30,18 +30,6 @@ _MOST_EMPTY_ROWS = 1 << 20
 _BINS = 10
 _MOST_NUMPY_AXES = 32
 _NAME_AND_INDEX = re.compile(r"(?s)(?P<name>.+)\[(?P<index>[^][]*)\]\s*")
-
-
-class Statistics(NamedTuple):
-    """The first four leave out NaN and Inf. Complex numbers count by their magnitude."""
-
-    min: float | None
-    max: float | None
-    mean: float | None
-    std: float | None
-    zeros: int
-    nan: int
-    inf: int
 
 
 class Bin(NamedTuple):
@@ -163,14 +151,10 @@ def _real_blocks(source: Source, name: str, selection: Selection) -> Iterator[Ar
 
 
 def _statistics(blocks: Iterator[Array]) -> Statistics:
-    extremes_reducer = ExtremesReducer()
-    moments_reducer = MomentsReducer()
+    reducer = StatisticsReducer()
     for block in blocks:
-        extremes_reducer.update(block)
-        moments_reducer.update(block)
-    extremes = extremes_reducer.result()
-    moments = moments_reducer.result()
-    return Statistics(extremes.low, extremes.high, moments.mean, moments.std, moments.zeros, extremes.nan, extremes.inf)
+        reducer.update(block)
+    return reducer.result()
 
 
 def _histogram(blocks: Iterator[Array], statistics: Statistics) -> tuple[Bin, ...]:

@@ -15,7 +15,7 @@ from ckptinspect.api.arguments import (
     require_choice,
     require_positive,
 )
-from ckptinspect.choices import Ema, EstimateCast, Grouping, NodeGrouping, StyleName
+from ckptinspect.choices import DiffOrder, Ema, EstimateCast, Grouping, NodeGrouping, StyleName
 from ckptinspect.errors import CkptError
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.model.selector import as_list, filters_of
@@ -26,6 +26,7 @@ from ckptinspect.storage.location import PathLike
 from ckptinspect.text import parse_count
 
 if TYPE_CHECKING:
+    from ckptinspect.analysis.stats import Stats
     from ckptinspect.api.results import Difference, Estimates, GraphSummary, Sizes, Tensor, Usage
 
 
@@ -91,6 +92,39 @@ def show(checkpoint: CheckpointOrPath, name: str, *, all_values: bool = False, s
         return describe_tensors(scanned, name, all_values)
 
 
+def stats(
+    checkpoint: CheckpointOrPath = ".",
+    *,
+    sets: Strings = (),
+    roles: Strings = (),
+    include: Strings = (),
+    exclude: Strings = (),
+    progress: Progress | None = None,
+    step: int | None = None,
+) -> Stats:
+    """Measure each tensor's range, mean, spread, zeros and NaNs in one pass, as `ls --stats` does.
+
+    Args:
+        checkpoint: A `Checkpoint`, or a path for `scan`.
+        sets, roles, include, exclude: Read only these variables, as in `Checkpoint.select`.
+        progress: Called with the bytes done and the total.
+        step: The step to take, if the path is a run.
+
+    Returns:
+        `Stats`, with a `TensorStats` for each key and the total sparsity. `warnings` names the damaged tensors.
+
+    Raises:
+        CkptError: The checkpoint cannot be opened, or is a listing, which holds no values.
+
+    Example:
+        print(stats("runs/bert", sets="trainable").sparsity)
+    """
+    from ckptinspect.analysis.stats import measure_values
+
+    with opened(checkpoint, step) as scanned, unchanged(scanned.source.inputs):
+        return measure_values(scanned, scanned.select(sets, roles, include, exclude), progress)
+
+
 def diff(
     a: CheckpointOrPath,
     b: CheckpointOrPath,
@@ -98,6 +132,7 @@ def diff(
     values: bool = False,
     atol: float = 0.0,
     rtol: float = 0.0,
+    sort: DiffOrder = "name",
     ema: Ema | None = None,
     rename: Strings = (),
     sets: Strings = (),
@@ -112,6 +147,8 @@ def diff(
         a, b: Each a `Checkpoint` or a path. A `.meta` or a graph with variables stands for what it will restore.
         values: Compare the values too, and not only names, shapes and dtypes.
         atol, rtol: Values count as equal within `atol + rtol * abs(b)`. Either one implies `values`.
+        sort: The order of `changed`. `"change"` implies `values`, and goes by `relative_norm` from the largest down,
+            after the changes that involve NaN or Inf and those that have no such measure.
         ema: On each side that has moving averages, `"use"` them in their weights' place or `"drop"` them.
         rename: Rules `OLD=NEW` for the names of `a`. OLD is a prefix or a regular expression.
         sets, roles, include, exclude: Compare only these variables, as in `Checkpoint.select`.
@@ -126,10 +163,11 @@ def diff(
     Example:
         assert diff("run/model.ckpt-900", "release/model.ckpt", values=True, sets="inference").equal
     """
-    from ckptinspect.analysis.difference import Comparison, with_averages_note
+    from ckptinspect.analysis.difference import Comparison, by_size_of_change, with_averages_note
     from ckptinspect.discovery.graph_files import scan_side
 
     require_choice(ema, Ema, "choice for ema")
+    require_choice(sort, DiffOrder, "order")
     if not (atol >= 0 and rtol >= 0):  # this way round, NaN fails too
         raise CkptError("atol and rtol must be 0 or more.")
     filters = filters_of(sets, roles, include, exclude)
@@ -141,10 +179,12 @@ def diff(
                 comparison.narrow(filters)
             return comparison
 
-        if not (values or atol or rtol):
+        if not (values or atol or rtol or sort == "change"):
             return paired(ema).of_structure()
         with unchanged(first.source.inputs + second.source.inputs):
             difference = paired(ema).of_values(atol, rtol, progress)
+            if sort == "change":
+                difference = by_size_of_change(difference)
             if ema is not None:
                 return difference
             return with_averages_note(difference, first, second, lambda: paired("use").of_values(atol, rtol, None))

@@ -7,6 +7,7 @@ from ckptinspect.checks import (  # noqa: F401
     code_rules,
     content_rules,
     graph_rules,
+    huge_weights,
     import_rules,
     meta_rules,
     pickle_rules,

@@ -27,7 +27,7 @@ _LARGE_BYTES = 256 << 10
 _MOST_TWINS_COMPARED = 8
 # Weights that start as one value, or stay so.
 _MAY_BE_CONSTANT = re.compile(r"(?i)bias|beta|gamma|alpha|mask|lora_\w*b\b|moving_|scale|zero|state|norm\w*/weight")
-_NAMED_LIKE_A_WEIGHT = re.compile(r"(?i)kernel|weight|embedding|(?:^|/)w\d*$")
+NAMED_LIKE_A_WEIGHT = re.compile(r"(?i)kernel|weight|embedding|(?:^|/)w\d*$")
 # The best score so far, and the range that a quantization observer has seen.
 _STARTS_AT_INFINITY = re.compile(r"best(?:_\w+)?|kth_value|(?:min|max)_val")
 _NUMBERED = re.compile(r"/\d+(?:#\d+)?$")
@@ -61,7 +61,7 @@ def _is_infinite_on_purpose(context: Context, variable: Variable, extremes: Extr
     if context.source.holds_constants and not variable.shape:
         return True
     leaf = context.checkpoint.naming.with_slashes(variable.label).rpartition("/")[2]
-    if _NAMED_LIKE_A_WEIGHT.search(leaf):
+    if NAMED_LIKE_A_WEIGHT.search(leaf):
         return False
     if _STARTS_AT_INFINITY.fullmatch(leaf):
         return True
@@ -167,7 +167,7 @@ def _should_vary(context: Context, weight: Variable) -> bool:
     if not is_matrix or is_rnn_state or _MAY_BE_CONSTANT.search(_own_name(context, weight)):
         return False
     # A graph's own constants include masks and zero states, so there the name must say that it is a weight.
-    return not context.source.holds_constants or _NAMED_LIKE_A_WEIGHT.search(weight.label) is not None
+    return not context.source.holds_constants or NAMED_LIKE_A_WEIGHT.search(weight.label) is not None
 
 
 def _own_name(context: Context, weight: Variable) -> str:

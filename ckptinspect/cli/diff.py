@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 from ckptinspect.api.looking import diff
-from ckptinspect.choices import Engine
+from ckptinspect.choices import DiffOrder, Engine, words_of
 from ckptinspect.cli import options
 from ckptinspect.cli.output import emit, progress_bar, verdict, warn
 
@@ -14,6 +14,12 @@ from ckptinspect.cli.output import emit, progress_bar, verdict, warn
 @click.option("--values", is_flag=True, help="Compare the values too.")
 @click.option("--atol", type=float, default=0.0, help="Values count as equal within atol + rtol * |b|.")
 @click.option("--rtol", type=float, default=0.0, help="The relative tolerance; see --atol.")
+@click.option(
+    "--sort",
+    type=click.Choice(words_of(DiffOrder)),
+    default="name",
+    help="With change, the largest relative change comes first. It implies --values.",
+)
 @options.ema
 @options.rename
 @options.filters
@@ -27,7 +33,7 @@ def command(a: str, b: str, engine: Engine, form: str, out: str | None, force: b
     \b
     Examples:
       ckptinspect diff pretrained.ckpt new_model.meta
-      ckptinspect diff run/model.ckpt-0 run/model.ckpt-900 --values
+      ckptinspect diff run/model.ckpt-0 run/model.ckpt-900 --values --sort change
     """
     from ckptinspect.discovery.graph_files import scan_side
     from ckptinspect.discovery.protected import protected_files

@@ -1,15 +1,22 @@
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from ckptinspect.api.opening import scan
 from ckptinspect.choices import Engine
 from ckptinspect.cli import options
-from ckptinspect.cli.output import NOTHING_PASSES, emit, warn
+from ckptinspect.cli.output import NOTHING_PASSES, emit, progress_bar, warn
+from ckptinspect.errors import CkptError
+from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.model.roles import Role
 from ckptinspect.model.variable import Variable
 from ckptinspect.text import natural_key
+
+if TYPE_CHECKING:
+    from ckptinspect.analysis.stats import Stats
 
 # Each sorts variables that are in the order of their names already.
 _ORDERS: dict[str, Callable[[Variable], Any]] = {
@@ -20,12 +27,21 @@ _ORDERS: dict[str, Callable[[Variable], Any]] = {
     "role": lambda variable: list(Role).index(variable.role),
     "dtype": lambda variable: variable.dtype,
 }
+# The field of `TensorStats` that each of the other orders goes by.
+_STATS_ORDERS = {"min": "min", "max": "max", "mean": "mean", "std": "std", "zeros": "sparsity", "nan": "nan"}
 
 
 @click.command("ls")
 @options.path
 @options.filters
-@click.option("--sort", type=click.Choice(list(_ORDERS)), help="The order; sizes go from the largest down.")
+@click.option("--stats", is_flag=True, help="Read the values, and add min, max, mean, std, zeros and NaN.")
+@click.option(
+    "--sort",
+    type=click.Choice([*_ORDERS, *_STATS_ORDERS]),
+    metavar="KEY",
+    help=f"The order: {', '.join(_ORDERS)}, or with --stats {', '.join(_STATS_ORDERS)}. "
+    "Numbers go from the largest down, and min from the least up.",
+)
 @click.option(
     "--top",
     type=options.POSITIVE,
@@ -38,6 +54,7 @@ _ORDERS: dict[str, Callable[[Variable], Any]] = {
 @options.printing()
 def command(
     path: str,
+    stats: bool,
     sort: str | None,
     top: int | None,
     tree: bool,
@@ -54,10 +71,13 @@ def command(
     \b
     Examples:
       ckptinspect ls runs/bert --set trainable --top 10
+      ckptinspect ls model.keras --stats --sort std
       ckptinspect ls model.keras --format csv -o variables.csv
     """
     from ckptinspect.render.listing import listing_view
 
+    if sort in _STATS_ORDERS and not stats:
+        raise CkptError(f"--sort {sort} needs the tensors' values", hint="Add --stats, which reads them.")
     checkpoint = scan(path, step=step, engine=engine)
     warn(checkpoint.warnings)
     chosen = checkpoint.select(**filters)
@@ -68,8 +88,34 @@ def command(
         chosen.sort(key=lambda variable: natural_key(variable.label))
     else:
         chosen.sort(key=lambda variable: natural_key(variable.name))
-    if sort or top:
+    measured = _measure(checkpoint, filters) if stats else None
+    if measured is not None and sort in _STATS_ORDERS:
+        _sort_by_statistic(chosen, measured, _STATS_ORDERS[sort])
+    elif sort or top:
         chosen.sort(key=_ORDERS[sort or "bytes"])
     rest = chosen[top:] if top else []
-    view = listing_view(checkpoint, chosen[:top], rest, long=long, tree=tree)
+    view = listing_view(checkpoint, chosen[:top], rest, long=long, tree=tree, stats=measured)
     emit(view, form, out, force, checkpoint.source.inputs)
+
+
+def _measure(checkpoint: Checkpoint, filters: dict[str, Any]) -> Stats:
+    from ckptinspect.api.looking import stats
+
+    with progress_bar("Reading") as progress:
+        measured = stats(checkpoint, progress=progress, **filters)
+    warn(measured.warnings)
+    return measured
+
+
+def _sort_by_statistic(variables: list[Variable], measured: Stats, field: str) -> None:
+    """A tensor without the number goes last, unless that is because its values have blown up."""
+
+    def rank(variable: Variable) -> tuple[int, float]:
+        tensor = measured.tensors[variable.name]
+        number = getattr(tensor, field)
+        if number is not None:
+            return 1, number if field == "min" else -number
+        has_blown_up = bool(tensor.nan or tensor.inf) or (field in ("mean", "std") and tensor.max is not None)
+        return (0 if has_blown_up else 2), 0
+
+    variables.sort(key=rank)

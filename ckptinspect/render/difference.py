@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 from collections.abc import Iterator, Sequence
+from math import inf
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ckptinspect.analysis.difference import Change, Difference, Pair
@@ -135,6 +136,9 @@ def _draw_values(screen: Screen, difference: Difference, separator: str) -> None
     if changed_state:
         ending = "moved too" if changed else "moved"
         screen.say(f"{plural(len(changed_state), 'tensor')} of optimizer state {ending}.")
+        non_finite = [pair.label for pair in changed_state if pair.max_abs == inf]
+        if non_finite:
+            screen.say(f"One side has NaN or Inf in {some_of(non_finite)}.")
     unchanged = _measured_weights(difference.unchanged)
     if unchanged and not difference.equal:
         # A scope in which nothing changed is one row.

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from ckptinspect.values.blocks import BLOCK_ELEMENTS
 from ckptinspect.values.reducer import Reducer
 
 if TYPE_CHECKING:
@@ -114,6 +115,40 @@ class MomentsReducer(Reducer[Moments]):
         if not self._count:
             return Moments(None, None, 0)
         return Moments(float(self._mean), float(np.sqrt(self._squared_deviations / self._count)), self._zeros)
+
+
+class Statistics(NamedTuple):
+    """The first four leave out NaN and Inf. Complex numbers count by their magnitude."""
+
+    min: float | None
+    max: float | None
+    mean: float | None
+    std: float | None
+    zeros: int
+    nan: int
+    inf: int
+
+
+class StatisticsReducer(Reducer[Statistics]):
+    """The extremes and the moments together, for numbers of any type."""
+
+    def __init__(self) -> None:
+        self._extremes = ExtremesReducer()
+        self._moments = MomentsReducer()
+
+    def update(self, block: Array) -> None:
+        # The copies in float64 are quickest when they are small.
+        for start in range(0, len(block), BLOCK_ELEMENTS):
+            part = block[start : start + BLOCK_ELEMENTS]
+            if part.dtype.kind == "c":
+                part = np.abs(widened(part))
+            self._extremes.update(part)
+            self._moments.update(part)
+
+    def result(self) -> Statistics:
+        low, high, nan, infinite, _ = self._extremes.result()
+        mean, std, zeros = self._moments.result()
+        return Statistics(low, high, mean, std, zeros, nan, infinite)
 
 
 class HistogramReducer(Reducer[list[int]]):

@@ -278,6 +278,11 @@ def doubles(folder, bad):
     return tensors(folder, w=noise(3).astype("f8" if bad else "f4"))
 
 
+@case("huge-weights")
+def a_kernel_that_blew_up(folder, bad):
+    return tensors(folder, fc__kernel=noise(4, 4) * (3e4 if bad else 500))
+
+
 @case("float16-overflow")
 def large_values(folder, bad):
     return tensors(folder, w=[1.0, -70_000.0 if bad else -65_504.0])
