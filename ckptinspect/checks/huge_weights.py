@@ -31,7 +31,7 @@ def huge_weights(context: Context) -> Iterator[Hits | Skip]:
     for weight, extremes in measured.found:
         peak = max(extremes.low or 0, extremes.high or 0, key=abs)
         limit = _MATRIX_LIMIT if len(weight.shape) > 1 else _VECTOR_LIMIT
-        if abs(peak) > limit and not _is_mask_or_table(weight, extremes):
+        if abs(peak) > limit and not _is_mask_or_table(context, weight, extremes):
             peaks.append((weight, peak))
     peaks.sort(key=lambda found: -abs(found[1]))
     hits = [Hit(weight.name, f"{weight.label} ({peak:.3g})") for weight, peak in peaks]
@@ -44,7 +44,7 @@ def _is_learned(context: Context, weight: Variable) -> bool:
     # Float8 weights are stretched to fill their type's range.
     if not weight.shape or weight.dtype.startswith("float8"):
         return False
-    leaf = context.checkpoint.naming.with_slashes(weight.label).rpartition("/")[2]
+    leaf = _leaf(context, weight)
     if _NOT_LEARNED.search(leaf):
         return False
     if NAMED_LIKE_A_WEIGHT.search(leaf):
@@ -55,7 +55,12 @@ def _is_learned(context: Context, weight: Variable) -> bool:
     return weight.evidence not in GUESSES or len(weight.shape) > 1 or _NAMED_LIKE_A_BIAS.search(leaf) is not None
 
 
-def _is_mask_or_table(weight: Variable, extremes: Extremes) -> bool:
+def _is_mask_or_table(context: Context, weight: Variable, extremes: Extremes) -> bool:
     """A mask runs from a large negative number to exactly 0 or 1, and a table of counts starts at exactly 0."""
-    is_filled = weight.elements > 1 and extremes.low == extremes.high and extremes.first_non_finite is None
-    return extremes.high in (0, 1) or extremes.low == 0 or (is_filled and (extremes.low or 0) < 0)
+    if NAMED_LIKE_A_WEIGHT.search(_leaf(context, weight)):
+        return False
+    return extremes.high in (0, 1) or extremes.low == 0
+
+
+def _leaf(context: Context, weight: Variable) -> str:
+    return context.checkpoint.naming.with_slashes(weight.label).rpartition("/")[2]
