@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ckptinspect.analysis.tensor_details import EDGE_ITEMS, Scaling, Statistics, Tensor
+from ckptinspect.analysis.tensor_details import EDGE_ITEMS, Scaling, Tensor
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.render import columns
 from ckptinspect.render.listing import draw_title
 from ckptinspect.render.view import View
 from ckptinspect.text import decode_name, format_bytes, format_shape, plural
+from ckptinspect.values.statistics import Statistics
 
 if TYPE_CHECKING:
     from ckptinspect.model.dtypes import Array
