@@ -16,6 +16,8 @@ from typing import NamedTuple
 HERE = Path(__file__).resolve().parent
 PROGRAM = str(Path(sys.executable).with_name("ckptinspect"))
 INTEROP_PYTHON = Path(os.environ.get("INTEROP_PYTHON") or HERE.parent / ".interop/bin/python").absolute()
+# The workloads that a command is given as a folder.
+FOLDERS = ("keras", "store", "run", "run_weights")
 RIVAL = """
 import sys
 from tensorflow_checkpoint_reader.py_checkpoint_reader import NewCheckpointReader
@@ -57,7 +59,7 @@ def workload(name):
     if not (options.folder / name).exists():
         command = [sys.executable, "-m", "benchmarks.workloads", options.folder, name]
         subprocess.run(command, check=True, stderr=subprocess.DEVNULL, cwd=HERE.parent)
-    return options.folder / name / "model.ckpt" if name not in ("keras", "store") else options.folder / name
+    return options.folder / name / "model.ckpt" if name not in FOLDERS else options.folder / name
 
 
 def ours(text, name):
@@ -224,7 +226,17 @@ def store():
         row(f"`{text}`", f"{cost.seconds:.1f} s")
 
 
-SECTIONS = {section.__name__: section for section in (speed, other_formats, memory, scaling, remote, store)}
+def history():
+    table("Input: 20 steps of 100 MB", "`history`", "Baseline", "Its cost", "Ratio", "Target")
+    for name, title in [("run", "weights and Adam's slots"), ("run_weights", "weights alone")]:
+        texts = ("verify -r", "verify -r -j 1")
+        mine, *baselines = measure(*(ours(text, name) for text in ("history", *texts)))
+        for text, theirs in zip(texts, baselines, strict=True):
+            ratio = mine.seconds / theirs.seconds
+            row(title, mine, f"`{text}`", theirs, f"{ratio:.1f}x", judged("at most 3x", ratio <= 3))
+
+
+SECTIONS = {section.__name__: section for section in (speed, other_formats, memory, scaling, remote, store, history)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -32,16 +32,36 @@ def small_weights(count):
 
 
 def save(folder, shapes, adam=True):
-    import tensorflow as tf
-
     random = np.random.default_rng(0)
     suffixes = ("", "/Adam", "/Adam_1") if adam else ("",)
     values = {name + suffix: random.random(shape, np.float32) for name, shape in shapes.items() for suffix in suffixes}
     if adam:
         values |= {"beta1_power": np.float32(0.9), "beta2_power": np.float32(0.99), "global_step": np.int64(1000)}
+    write_bundle(folder / "model.ckpt", values)
+
+
+def training_run(folder, adam, steps=20, step_bytes=100_000_000):
+    """A healthy run, in which every weight moves a little at each step."""
+    random = np.random.default_rng(0)
+    layers, width = 24, 1024
+    rows = step_bytes // (4 * layers * width * (3 if adam else 1))
+    shapes = {f"layer_{n}/kernel": (rows, width) for n in range(layers)}
+    shapes |= {f"layer_{n}/bias": (width,) for n in range(layers)}
+    weights = {name: 0.02 * random.standard_normal(shape, np.float32) for name, shape in shapes.items()}
+    suffixes = ("/Adam", "/Adam_1") if adam else ()
+    slots = {name + suffix: 1e-4 * random.random(shapes[name], np.float32) for name in shapes for suffix in suffixes}
+    for step in range(100, 100 * steps + 1, 100):
+        for weight in weights.values():
+            weight += 1e-3 * (random.random(weight.shape, np.float32) - 0.5)
+        write_bundle(folder / f"model.ckpt-{step}", weights | slots | {"global_step": np.int64(step)})
+
+
+def write_bundle(prefix, values):
+    import tensorflow as tf
+
     tensors = [tf.constant(values[name]) for name in values]
     tf.raw_ops.SaveV2(
-        prefix=str(folder / "model.ckpt"),
+        prefix=str(prefix),
         tensor_names=list(values),
         shape_and_slices=[""] * len(values),
         tensors=tensors,
@@ -94,6 +114,8 @@ WORKLOADS = {
     "pbtxt": lambda folder: with_graph(folder, 100, 10, as_text=True),
     "keras": large_keras,
     "store": store,
+    "run": lambda folder: training_run(folder, adam=True),
+    "run_weights": lambda folder: training_run(folder, adam=False),
 }
 
 

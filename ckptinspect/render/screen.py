@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 # rich lays out about 2,000 rows a second, so a longer table gets the same lines without its layout.
 RICH_ROWS = 40
 _ENDLESS_WIDTH = 1 << 20
-_ASCII = str.maketrans("█▒─├└│…·", "#=-|`|~-")
+_ASCII = str.maketrans("▁▂▃▄▅▆▇█▒─├└│…·", "_.:-=+*#=-|`|~-")
 # rich's description of a box, with a rule below the head and above the foot and no other lines.
 _RULES_ONLY = "    \n    \n ── \n    \n    \n ── \n    \n    \n"
 # With these set, rich can take a pipe for a terminal.

@@ -1,36 +1,9 @@
 "use strict";
-// Names come from the checkpoint, so they only ever enter the page as text nodes.
-const data = JSON.parse(document.getElementById("data").textContent);
-const $ = (id) => document.getElementById(id);
-const PAGE_ROWS = 200;
 const HEADER = 21;
 const ROLES = ["trainable", "state", "unknown", "average", "slot", "optimizer", "bookkeeping"];
-
-function make(tag, properties, ...children) {
-  const element = Object.assign(document.createElement(tag), properties);
-  element.append(...children);
-  return element;
-}
-
-function bytes(count) {
-  if (count === null) return "?";
-  let unit = 0;
-  for (; count >= 1023.95 && unit < 5; unit++) count /= 1024;
-  return unit ? `${count.toFixed(1)} ${" KMGTP"[unit]}iB` : `${count} B`;
-}
-const number = (count) => count.toLocaleString("en-US");
 const times = (ratio) => (ratio === null ? "?" : `${ratio.toFixed(2)}×`);
-const swatch = (role) => make("span", { className: "swatch", style: `background: var(--${role})` });
-
-function fill(table, titles, rows, isNumber = (column) => column > 0) {
-  const line = (tag, cells) =>
-    make("tr", {}, ...cells.map((cell, n) => make(tag, { className: isNumber(n) ? "number" : "" }, ...[cell].flat())));
-  table.replaceChildren(make("thead", {}, line("th", titles)), make("tbody", {}, ...rows.map((row) => line("td", row))));
-}
 
 function drawSummary({ sizes, estimates }) {
-  document.title = $("path").textContent = data.path;
-  $("description").textContent = data.description;
   const cards = [
     ["On disk", bytes(sizes.disk_bytes)],
     ["Inference needs", bytes(sizes.sets.inference.bytes)],
@@ -38,8 +11,7 @@ function drawSummary({ sizes, estimates }) {
     ["Overhead", times(sizes.overhead)],
     ["Parameters", number(sizes.sets.inference.elements)],
   ];
-  $("cards").append(...cards.map(([title, value]) => make("div", {}, make("dt", {}, title), make("dd", {}, value))));
-  $("summary").textContent = sizes.summary.join(" ");
+  drawHeader(cards, sizes.summary);
   fill($("sets"), ["set", "variables", "parameters", "size", "source"],
     Object.entries(sizes.sets).map(([name, s]) => [name, number(s.variables), number(s.elements), bytes(s.bytes), s.source]));
   fill($("disk"), ["on disk", "bytes", "size"], sizes.disk.map((p) => [p.part, number(p.bytes), bytes(p.bytes)]));
