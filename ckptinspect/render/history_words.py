@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 
+from ckptinspect.analysis.groups import NO_SCOPE
 from ckptinspect.runs.results import Culprit, History, Status
 from ckptinspect.text import plural
 
@@ -40,5 +41,5 @@ def non_finite_steps(history: History) -> dict[str, set[int]]:
     """For each scope, the places in `history.steps` at which one of its weights holds NaN or Inf."""
     places: dict[str, set[int]] = {track.scope: set() for track in history.scopes}
     for track in history.variables:
-        places.setdefault(track.scope, set()).update(place for place, count in enumerate(track.non_finite) if count)
+        places[track.scope or NO_SCOPE].update(place for place, count in enumerate(track.non_finite) if count)
     return places

@@ -1,41 +1,13 @@
-import os
-import shutil
-
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
 
 from ckptinspect import report
 from tests.support import FIXTURES, RUN, noise, save
 
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-pytestmark = pytest.mark.skipif(
-    not CHROMIUM and not os.environ.get("REQUIRE_BROWSER"), reason="Chromium is not installed"
-)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM)
-
 
 @pytest.fixture
-def opened(browser, tmp_path):
-    """Opens a checkpoint's report, which may log nothing and fetch nothing."""
-    events, page = [], browser.new_page()
-
-    def open_report(path):
-        url = report(path, tmp_path / "report.html").as_uri()
-        page.on("console", lambda message: events.append(message.text))
-        page.on("pageerror", events.append)
-        page.on("request", lambda request: request.url == url or events.append(request.url))
-        page.goto(url)
-        return page
-
-    yield open_report
-    page.close()
-    assert events == []
+def opened(open_page, tmp_path):
+    return lambda path: open_page(report(path, tmp_path / "report.html"))
 
 
 def test_the_page_has_every_part(opened):
