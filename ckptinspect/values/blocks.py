@@ -23,7 +23,9 @@ Axes = Sequence[Sequence[int]]
 BLOCK_ELEMENTS = 1 << 15
 
 
-def as_blocks(chunks: Iterable[bytes], dtype: DType, count: int, skip: int = 0) -> Iterator[Array]:
+def as_blocks(
+    chunks: Iterable[bytes], dtype: DType, count: int, skip: int = 0, length: int = BLOCK_ELEMENTS
+) -> Iterator[Array]:
     """`count` elements from the chunks, after the first `skip`.
 
     All blocks but the last have one length, whatever the format, so that two tensors can be read side by side.
@@ -35,9 +37,9 @@ def as_blocks(chunks: Iterable[bytes], dtype: DType, count: int, skip: int = 0) 
         count -= len(values)
         if rest is not None and len(rest):
             values = np.concatenate([rest, values])
-        whole = len(values) - len(values) % BLOCK_ELEMENTS
-        for start in range(0, whole, BLOCK_ELEMENTS):
-            yield values[start : start + BLOCK_ELEMENTS]
+        whole = len(values) - len(values) % length
+        for start in range(0, whole, length):
+            yield values[start : start + length]
         rest = values[whole:]
     if rest is not None and len(rest):
         yield rest
