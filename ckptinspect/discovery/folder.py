@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ckptinspect.discovery.steps import split_step, step_of
+from ckptinspect.discovery.steps import is_chosen_copy, split_step, step_of
 from ckptinspect.errors import CkptError, DamagedError, ForeignError
 from ckptinspect.formats.base import Rank, Target
 from ckptinspect.formats.finder import Members, Remains
@@ -105,21 +105,66 @@ def as_folder_checkpoint(folder: Location, members: Members) -> Target | None:
     return next((target for target in claim(folder, members).targets if target.location is folder), None)
 
 
-def numbered_folders(folder: Location, members: Members) -> list[Target]:
-    """The checkpoints that are folders with a step, as TensorFlow Serving and many callbacks lay them out."""
+def everything_in(folder: Location, members: Members) -> list[Target]:
+    """The checkpoints in the folder, with those that are subfolders and could belong to a run."""
+    return checkpoints_in(folder, members) + run_folders(folder, members)
+
+
+def run_folders(folder: Location, members: Members) -> list[Target]:
+    """The subfolders that are checkpoints and have a step, or a name such as `best`."""
     targets = []
-    for name, info in members.items():
-        inner = folder.child(name)
-        if info.is_dir and _may_have_a_step(inner):
-            target = as_folder_checkpoint(inner, listing_or_nothing(inner))
-            if target is not None and step_of(target) is not None:
+    for inner in (folder.child(name) for name, info in sorted(members.items()) if info.is_dir):
+        if _may_have_a_step(inner) or is_chosen_copy(Target(None, inner)):
+            target = _in_run_folder(inner)
+            if target is not None and (step_of(target) is not None or is_chosen_copy(target)):
                 targets.append(target)
     return targets
 
 
+def _in_run_folder(folder: Location) -> Target | None:
+    if any(format.finder.is_scratch(folder) for format in FORMATS):
+        return None
+    try:
+        members = folder.listing()
+    except CkptError:
+        # Opening it will say why.
+        return Target(None, folder) if _is_step_folder(folder) else None
+    target = as_folder_checkpoint(folder, members)
+    if target is None and _is_step_folder(folder):
+        inside = with_step_folder(folder, checkpoints_in(folder, members))
+        return next((target for target in inside if target.step_folder), None)
+    return target
+
+
+def _is_step_folder(folder: Location) -> bool:
+    _, step, is_guess = split_step(folder.name, dash_means_step=False)
+    return step is not None and not is_guess
+
+
+def with_step_folder(folder: Location, targets: list[Target]) -> list[Target]:
+    """A checkpoint that is alone in a folder such as `step_100` takes its step from the folder."""
+    # A plain number is as likely to count experiments.
+    if len(targets) != 1 or folder.name.isdecimal() or not _is_step_folder(folder):
+        return targets
+    target = targets[0]
+    names_its_own_steps = target.format is not None and target.format.finder.dash_means_step
+    if target.location is folder or names_its_own_steps or step_of(target) is not None:
+        return targets
+    return [target._replace(step_folder=folder)]
+
+
+def in_its_step_folder(target: Target) -> Target:
+    folder = target.location.parent
+    if not _is_step_folder(folder):
+        return target
+    found = _in_run_folder(folder)
+    is_the_same = found is not None and found.location.path == target.location.path
+    return target._replace(step_folder=found.step_folder) if found and is_the_same else target
+
+
 def _may_have_a_step(folder: Location) -> bool:
     names = {format.finder.base_name(folder) for format in FORMATS}
-    return any(split_step(name).step is not None for name in names)
+    return any(split_step(name, dash_means_step=False).step is not None for name in names)
 
 
 def remains_in(folder: Location, members: Members) -> Iterator[Remains]:

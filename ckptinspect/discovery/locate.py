@@ -82,7 +82,7 @@ def locate_like_tensorflow(path: Location) -> Target:
 
 def steps_of_run(folder: Location, run: str) -> list[Target]:
     members = folder.listing()
-    found = folders.checkpoints_in(folder, members) + folders.numbered_folders(folder, members)
+    found = folders.checkpoints_in(folder, members) + folders.run_folders(folder, members)
     return [target for target in found if run_of(target) == run]
 
 
@@ -153,7 +153,7 @@ def _choose_in_folder(folder: Location, step: int | None, index: IndexFile | Non
         found = index.kind.listed(index.file)
     named, problems = index.follow(found) if index else Followed()
     if not found:
-        found = [named] if named else folders.numbered_folders(folder, members)
+        found = [named] if named else folders.run_folders(folder, members)
     if step is not None:
         in_named_run = [target for target in found if named and run_of(target) == run_of(named)]
         has_the_step = any(step_of(target) == step for target in in_named_run)

@@ -82,3 +82,5 @@ class Target(NamedTuple):
     problems: tuple[Problem, ...] = ()
     # The run's index that led to it.
     run_index: Location | None = None
+    # The folder whose name has its step, as `step_100` is for `step_100/model.pt`.
+    step_folder: Location | None = None

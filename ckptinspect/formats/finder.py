@@ -38,6 +38,9 @@ class NoticeKind(StrEnum):
 class Finder:
     """These defaults suit a checkpoint that is one file. Other formats override `find` and `claim`, at least."""
 
+    # Whether the framework appends `-STEP` to any name, so that `resnet-50` is step 50.
+    dash_means_step = False
+
     def find(self, path: Location) -> Location | None:
         """The checkpoint that a path stands for, such as the prefix for one of its files. The path need not exist."""
         return None

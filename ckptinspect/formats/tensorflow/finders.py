@@ -84,6 +84,8 @@ def _is_in_saved_model(prefix: Location) -> bool:
 class BundleFinder(Finder):
     """A bundle is a prefix, to which its index, its shards and its `.meta` add their endings."""
 
+    dash_means_step = True
+
     def find(self, path: Location) -> Location | None:
         if not path.name:
             return None
@@ -171,6 +173,8 @@ def _prefixes_of_shards(names: Collection[str]) -> set[str]:
 
 class V1Finder(Finder):
     """A V1 checkpoint is one file, or several that TensorFlow opens by their pattern."""
+
+    dash_means_step = True
 
     def find(self, path: Location) -> Location | None:
         prefix = _prefix_of(path)
