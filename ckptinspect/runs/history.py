@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from ckptinspect.analysis.groups import NO_SCOPE
 from ckptinspect.discovery.runs import Run
+from ckptinspect.discovery.steps import step_of
+from ckptinspect.formats.finder import Finder
 from ckptinspect.progress import Progress
 from ckptinspect.runs.history_causes import causes_of
 from ckptinspect.runs.history_reading import Reading, Saved, read_run
@@ -21,6 +23,7 @@ def history_of(run: Run, progress: Progress | None = None) -> History:
     jumps = find_jumps(readings)
     steps = [_step(readings, place, jumps[place]) for place in range(len(readings))]
     warnings = list(dict.fromkeys(warning for reading in readings for warning in reading.warnings))
+    warnings += [f"Step {save.step} is left out. {save.error}" for save in run.unfinished]
     warnings += _unmeasured(readings)
 
     last_good = None
@@ -40,11 +43,17 @@ def history_of(run: Run, progress: Progress | None = None) -> History:
             )
         break
     tracks = _tracks(readings)
-    return History(str(run.folder), warnings, steps, last_good, first_bad, _scopes(readings, tracks), tracks)
+    return History(run.path, warnings, steps, last_good, first_bad, _scopes(readings, tracks), tracks)
 
 
 def _saved(run: Run) -> list[Saved]:
-    raise NotImplementedError
+    beside = run.folder.listing()
+    saved = []
+    for place, target in enumerate(run.steps + run.others):
+        finder = target.format.finder if target.format else Finder()
+        size = sum(file.size for file in finder.files_of(target.location, beside) if file.is_file())
+        saved.append(Saved(target, step_of(target) if place < len(run.steps) else None, size))
+    return saved
 
 
 def _step(readings: Sequence[Reading], place: int, jumps: Mapping[str, Jump]) -> Step:
