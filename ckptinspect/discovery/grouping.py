@@ -68,8 +68,8 @@ def _weight_shapes(target: Target) -> list[str] | None:
 
     try:
         with open_target(target) as source:
-            tensors = classified(source).tensors
-            return sorted(str(tensor.shape) for tensor in tensors if tensor.role in INFERENCE_ROLES)
+            variables = classified(source).variables
+            return sorted(str(variable.shape) for variable in variables if variable.role in INFERENCE_ROLES)
     except CkptError:
         return None
 

@@ -45,7 +45,7 @@ _CHOSEN = re.compile(r"(?i)(?<![a-z])(?:best|last|latest|final)")
 
 
 class RunAndStep(NamedTuple):
-    """`run` is what the names of one run's steps have in common. `is_guess` says that no word marks the step."""
+    """`run` is what the names of one run's steps have in common. `is_guess` says that only a bare number marks it."""
 
     run: str
     step: int | None
@@ -79,7 +79,8 @@ def split_step(name: str, dash_means_step: bool = True) -> RunAndStep:
                 if word is _STEP_WORD or not dash_means_step:
                     before = _CHANGING.sub(r"\g<score>", before) if word else before
                 run = (before.rstrip("-_=.") + rest).lstrip("-_" if rest else "") + suffix
-                return RunAndStep(run, int(number[0]), is_guess=word is None and not dash_means_step)
+                is_marked = word or dash_means_step or after or number[0].startswith("00")
+                return RunAndStep(run, int(number[0]), is_guess=not is_marked)
     return RunAndStep(name, None)
 
 
