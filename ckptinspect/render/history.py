@@ -43,7 +43,6 @@ _STEP_COLUMNS = (
     columns.number("moved", None, _moved_text),
 )
 _SCOPE_COLUMNS = (
-    columns.text("scope", folds=True),
     columns.count("elements", spare=True),
     columns.number("norm", "last norm", _norm_text),
     columns.number("moved", "most moved", _moved_text),
@@ -100,8 +99,9 @@ def _draw_steps(screen: Screen, history: History) -> None:
         ("norm", [step.weight_norm for step in steps], _norm_text),
         ("moved", [step.moved for step in steps], _moved_text),
     ]:
-        known = [value for value in values if value is not None]
-        span = f"{show(min(known))} to {show(max(known))}" if known else "not measured"
+        known = sorted(value for value in values if value is not None)
+        ends = dict.fromkeys(map(show, known[:1] + known[-1:]))
+        span = " to ".join(ends) or "not measured"
         spark = sparkline(_marked(values, bad), _RUN_SPARK_WIDTH, from_zero=title == "moved")
         screen.say(f"{title:<7}", (screen.glyphs(spark), "cyan"), f"  {span}", wrap=False)
     screen.say()
@@ -125,7 +125,8 @@ def _draw_scopes(screen: Screen, history: History) -> None:
         most = max((share for share in moved if share is not None), default=None)
         return track._asdict() | {"norm": track.norms[count - 1], "moved": most, "spark": screen.glyphs(spark)}
 
-    screen.table(_SCOPE_COLUMNS, map(row, history.scopes))
+    separator = "/" if any("/" in track.scope for track in history.scopes) else "."
+    screen.table([columns.text("scope", folds=True, separator=separator), *_SCOPE_COLUMNS], map(row, history.scopes))
     screen.say()
     still = [track.scope for track in history.scopes if track.trained is False]
     if still:

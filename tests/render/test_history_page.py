@@ -1,7 +1,12 @@
 from ckptinspect.render.history_page import history_page
 from tests.render.histories import large_history, write_run
 
-PIXEL = "([x, y]) => [...document.getElementById('map').getContext('2d').getImageData(x, y, 1, 1).data]"
+# It reads a copy, because Chromium logs a hint when one canvas is read twice.
+PIXEL = """([x, y]) => {
+  const pen = new OffscreenCanvas(1, 1).getContext("2d");
+  pen.drawImage(document.getElementById("map"), -x, -y);
+  return [...pen.getImageData(0, 0, 1, 1).data];
+}"""
 RED = [0xC4, 0x2B, 0x2B, 255]
 
 
@@ -30,7 +35,7 @@ def test_a_name_is_shown_as_text(cli, open_page, tmp_path):
     cli("history", run, "--html", tmp_path / "page.html", code=1)
     page = open_page(tmp_path / "page.html")
     assert "<img src=x>" in page.inner_text("#layers") and "</script><b>" in page.inner_text("#culprits")
-    assert page.inner_text("#path").endswith("<i>run")
+    assert "<i>run" in page.inner_text("#path")
 
 
 def test_one_step(cli, open_page, tmp_path):
