@@ -33,7 +33,11 @@ def culprits_heading(history: History) -> str:
     count = len(culprits(history))
     if count == 1:
         return "This variable went wrong first:"
-    shown = f"These {MOST_CULPRITS} are the likeliest causes" if count > MOST_CULPRITS else "The likeliest cause is at the top"
+    shown = (
+        f"These {MOST_CULPRITS} are the likeliest causes"
+        if count > MOST_CULPRITS
+        else "The likeliest cause is at the top"
+    )
     return f"{plural(count, 'variable')} went wrong first. {shown}:"
 
 

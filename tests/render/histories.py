@@ -22,7 +22,9 @@ def write_run(folder, steps=6, name="fc1/kernel"):
 def large_history(layers=500, count=200):
     """The last layer holds NaN at the last step."""
     moved = np.random.default_rng(0).lognormal(-5, 1, (layers, count)).tolist()
-    steps = [Step(f"run/ckpt-{n * 1000}", n * 1000, Status.OK, 90 + n, moved[0][n], 10**9, 0, None) for n in range(count)]
+    steps = [
+        Step(f"run/ckpt-{n * 1000}", n * 1000, Status.OK, 90 + n, moved[0][n], 10**9, 0, None) for n in range(count)
+    ]
     steps[-1] = steps[-1]._replace(status=Status.NON_FINITE, weight_norm=None, moved=None, reason="NaN or Inf")
     names = [f"model.language_model.layers.{n}.self_attn.q_proj" for n in range(layers)]
     scopes = [ScopeTrack(name, 10**7, [1.0] * count, shares, True) for name, shares in zip(names, moved, strict=True)]
