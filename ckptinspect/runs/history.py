@@ -11,9 +11,9 @@ from ckptinspect.formats.finder import Finder
 from ckptinspect.progress import Progress
 from ckptinspect.runs.history_causes import causes_of
 from ckptinspect.runs.history_reading import Reading, Saved, read_run
-from ckptinspect.runs.history_scales import Jump, find_jumps
+from ckptinspect.runs.history_scales import Jump, find_jumps, large_from_the_start
 from ckptinspect.runs.results import FirstBad, History, ScopeTrack, Status, Step, Track
-from ckptinspect.text import natural_key, plural
+from ckptinspect.text import natural_key, plural, some_of
 from ckptinspect.values.norms import joint_norm
 
 
@@ -25,6 +25,12 @@ def history_of(run: Run, progress: Progress | None = None) -> History:
     warnings = list(dict.fromkeys(warning for reading in readings for warning in reading.warnings))
     warnings += [f"Step {save.step} is left out. {save.error}" for save in run.unfinished]
     warnings += _unmeasured(readings)
+    large = large_from_the_start(readings[0]) if steps[0].status is Status.OK else []
+    if large:
+        warnings.append(
+            f"The values of {some_of(weight.label for weight in large)} are unusually large at the first step. "
+            "If training diverged before that, the statuses do not show it. Check the loss."
+        )
 
     last_good = None
     first_bad = None

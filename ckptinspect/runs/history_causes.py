@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ckptinspect.model.roles import INFERENCE_ROLES
 from ckptinspect.runs.history_reading import Reading
-from ckptinspect.runs.history_scales import Jump, ordinary_scale, scales_of
+from ckptinspect.runs.history_scales import Jump, is_learned, ordinary_scale, scales_of
 from ckptinspect.runs.results import Culprit
 from ckptinspect.values.norms import Norm
 
@@ -30,9 +30,9 @@ def causes_of(reading: Reading, jumps: Mapping[str, Jump], earlier: Sequence[Rea
     variables = reading.layout.variables
     growth = _growth(earlier[-_LOOK_BACK:]) if reading.non_finite else {}
 
-    def signs(name: str) -> tuple[float, bool]:
-        # An overflow gives Inf where it happens, and NaN wherever it spreads to.
-        return growth.get(name, 0), reading.non_finite[name].inf > 0
+    def signs(name: str) -> tuple[float, bool, bool]:
+        # Statistics only follow the weights. An overflow gives Inf where it happens, and NaN wherever it spreads to.
+        return growth.get(name, 0), is_learned(variables[name]), reading.non_finite[name].inf > 0
 
     def culprit(name: str) -> Culprit:
         reason = _counts(reading.non_finite[name], variables[name].elements)
@@ -87,4 +87,4 @@ def _describe(jump: Jump) -> str:
 
 
 def _times(factor: float) -> str:
-    return f"{factor:,.0f}x" if 100 <= factor < 1e6 else f"{factor:.2g}x"
+    return f"{factor:,.0f}x" if 10 <= factor < 1e6 else f"{factor:.2g}x"

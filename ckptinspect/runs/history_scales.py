@@ -23,10 +23,17 @@ _ORDINARY_MATRIX = 0.1
 _ORDINARY_VECTOR = 1.0
 # Healthy weights drift as the root of the time trained, so a long gap allows more, up to this factor.
 _MOST_DRIFT = 4.0
+# A small matrix whose scale has been steady is past its start, so a larger jump counts even below the ordinary scale.
+_STEADY = 1.5
+_STEADY_JUMP = 20.0
+_LEAST_STEADY_SCALE = 0.005
+_SMALL_MATRIX = 0.02
 # A jump may be spread over so many checkpoints.
 _LOOK_BACK = 3
 # A kernel of this scale had diverged before it was first saved.
 _ABSURD = 1000.0
+# From this scale it may have. The largest in well-known models are T5's embeddings, at about 20.
+_DOUBTFUL = 30.0
 
 _NAMED_LIKE_A_KERNEL = re.compile(r"(?i)(?:kernel|weights?|embeddings?|\bw\d*)(?::0)?$")
 # Where the files do not say what trains, these may be statistics or counts, which follow the data.
@@ -118,11 +125,11 @@ def _jumps_of(weight: Variable, points: list[Point]) -> dict[int, Jump]:
         elif point.step is None:
             # It may be from any time in the run, so it is held to the largest sound scale.
             largest = max(sound, key=lambda earlier: earlier.scale)
-            if point.scale > _limit(largest, point, ordinary):
+            if point.scale > _limit(weight, largest, point):
                 record(point, largest)
         elif origin is not None and point.scale > _RETURN * max(origin.scale, ordinary):
             record(point, origin)
-        elif any(point.scale > _limit(earlier, point, ordinary) for earlier in sound[-_LOOK_BACK:]):
+        elif _has_jumped(weight, sound, point):
             onset = _take_onset(sound, ordinary)
             origin = sound[-1]
             for grown in [*onset, point]:
@@ -133,8 +140,31 @@ def _jumps_of(weight: Variable, points: list[Point]) -> dict[int, Jump]:
     return jumps
 
 
-def _limit(earlier: Point, point: Point, ordinary: float) -> float:
-    return _JUMP * _drift(earlier, point) * max(earlier.scale, ordinary)
+def large_from_the_start(reading: Reading) -> list[Variable]:
+    """The kernels of a run's first step whose scale is in doubt. No jump can show, since nothing comes before."""
+    found = scales_of([reading]).values()
+    return [weight for weight, (point,) in found if _is_kernel(weight) and point.scale > _DOUBTFUL]
+
+
+def _has_jumped(weight: Variable, sound: list[Point], point: Point) -> bool:
+    if any(point.scale > _limit(weight, earlier, point) for earlier in sound[-_LOOK_BACK:]):
+        return True
+    if len(sound) < 2 or not is_matrix(weight):
+        return False
+    before, last = sound[-2:]
+    is_steady = _LEAST_STEADY_SCALE < last.scale < _STEADY * before.scale
+    return is_steady and point.scale > _STEADY_JUMP * _drift(last, point) * max(last.scale, _SMALL_MATRIX)
+
+
+def _limit(weight: Variable, earlier: Point, point: Point) -> float:
+    """The largest scale that healthy training could reach at `point`."""
+    limit = _JUMP * _drift(earlier, point) * max(earlier.scale, ordinary_scale(weight))
+    if is_matrix(weight):
+        return limit
+    # A bias climbs at a steady pace to the mean of its targets, however large. At step 0 that pace is not known.
+    if not earlier.step or point.step is None:
+        return max(limit, _ABSURD)
+    return max(limit, min(_RETURN * earlier.scale * point.step / earlier.step, _ABSURD))
 
 
 def _drift(earlier: Point, point: Point) -> float:

@@ -1,8 +1,8 @@
 """Trains small models at sane and at too-high learning rates, and holds `history` to what their losses say.
 
-    python tests/runs/history_training.py keras FOLDER [SEED]
-    .interop/bin/python tests/runs/history_training.py torch FOLDER [SEED]
-    python tests/runs/history_training.py score FOLDER
+python tests/runs/history_training.py keras FOLDER [SEED]
+.interop/bin/python tests/runs/history_training.py torch FOLDER [SEED]
+python tests/runs/history_training.py score FOLDER
 """
 
 import json
@@ -20,7 +20,8 @@ SCHEDULES = {
     "uneven": ((0, 1, 2, 5, 20, 200), 0),
     "warmup": (range(0, 101, 10), 80),
 }
-KINDS = ("mlp", "tiny", "cnn", "transformer", "lora", "embedding")
+# `tiny` starts near zero, and `offset` has targets far from zero.
+KINDS = ("mlp", "tiny", "cnn", "transformer", "lora", "embedding", "offset")
 BATCH = 32
 
 
@@ -31,7 +32,7 @@ def data(kind, seed):
         tokens = random.integers(0, 50, (256, 6))
         return tokens, (random.normal(size=(50, 4))[tokens].mean(1) * 2).astype("float32")
     inputs = random.normal(size=(256, 16)).astype("float32")
-    targets = (np.tanh(inputs @ random.normal(size=(16, 4)) / 2) + 1).astype("float32")
+    targets = (np.tanh(inputs @ random.normal(size=(16, 4)) / 2) + (100 if kind == "offset" else 1)).astype("float32")
     return (inputs.reshape(-1, 4, 4, 1) * 100 + 128 if kind == "cnn" else inputs), targets
 
 
@@ -69,7 +70,7 @@ class KerasTrainer:
             x = layers.Flatten()(layers.ReLU()(x))
         else:
             inputs = x = keras.Input((16,))
-            for _ in range(2):
+            for _ in range(0 if kind == "offset" else 2):
                 start = keras.initializers.RandomNormal(stddev=1e-4) if kind == "tiny" else "glorot_uniform"
                 x = layers.Dense(32, "relu", kernel_initializer=start, lora_rank=2 if kind == "lora" else None)(x)
         return keras.Model(inputs, layers.Dense(4)(x))
@@ -134,6 +135,8 @@ class TorchTrainer:
             block = nn.TransformerEncoderLayer(16, 2, 32, 0, batch_first=True)
             middle = block if self.kind == "transformer" else nn.Identity()
             return nn.Sequential(embedding, middle, nn.Flatten(), nn.Linear(96, 4))
+        if self.kind == "offset":
+            return nn.Sequential(nn.Linear(16, 4))
         dense = Lora if self.kind == "lora" else nn.Linear
         model = nn.Sequential(dense(16, 32), nn.ReLU(), dense(32, 32), nn.ReLU(), dense(32, 4))
         if self.kind == "tiny":
