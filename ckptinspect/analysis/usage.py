@@ -1,19 +1,22 @@
 """What the checkpoints under some folders take on disk."""
 
+import shlex
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 from ckptinspect.analysis.groups import Group, total
 from ckptinspect.analysis.leftovers import Notice, leftovers_in
+from ckptinspect.discovery.grouping import group
 from ckptinspect.discovery.opening import classified, open_target
 from ckptinspect.discovery.search import Folder, all_targets, search
-from ckptinspect.discovery.steps import run_of, step_of
+from ckptinspect.discovery.steps import base_name, is_chosen_copy, place_of, step_of
 from ckptinspect.errors import CkptError, ForeignError
 from ckptinspect.formats.base import Target
 from ckptinspect.formats.finder import Finder, NoticeKind
+from ckptinspect.formats.writers import Rewriter
 from ckptinspect.model.disk import Part
 from ckptinspect.model.roles import INFERENCE_ROLES, OPTIMIZER_ROLES
 from ckptinspect.model.source import Source
@@ -42,7 +45,7 @@ class Stored(NamedTuple):
 
 
 class Run(NamedTuple):
-    """The totals of one run. `reclaimable_bytes` is what stripping all but the latest step would free."""
+    """The totals of one run. `reclaimable_bytes` is the optimizer state of all its readable steps but one."""
 
     run: str
     checkpoints: int
@@ -50,6 +53,21 @@ class Run(NamedTuple):
     weight_bytes: int
     optimizer_bytes: int
     reclaimable_bytes: int
+
+
+class FolderUsage(NamedTuple):
+    """The totals of the runs in one folder, without those in its subfolders.
+
+    `prune_command` prints a plan for freeing space there. It is None where no run has a step to spare.
+    """
+
+    folder: str
+    checkpoints: int
+    disk_bytes: int
+    weight_bytes: int
+    optimizer_bytes: int
+    reclaimable_bytes: int
+    prune_command: str | None
 
 
 class Usage(NamedTuple):
@@ -60,6 +78,15 @@ class Usage(NamedTuple):
     checkpoints: list[Stored]
     runs: list[Run]
     notices: list[Notice]
+    folders: Sequence[FolderUsage] = ()
+
+
+class _Member(NamedTuple):
+    """A checkpoint with its place in a run."""
+
+    target: Target
+    run: str
+    step: int | None
 
 
 class _Classified(NamedTuple):
@@ -76,37 +103,89 @@ def disk_usage(roots: Iterable[PathLike | Location], progress: Progress | None) 
     targets = all_targets(folders)
     survey = _Survey(folders)
     meter = Meter(progress, len(targets))
-    steps_by_run: dict[str, list[Stored]] = defaultdict(list)
-    for target in targets:
-        row = survey.measure(target)
-        if row is not None:
-            steps_by_run[row.run].append(row)
-        meter.add(1)
+    members_by_run: dict[str, list[_Member]] = defaultdict(list)
+    for member in _members_of_runs(targets):
+        members_by_run[member.run].append(member)
     rows = []
     runs = []
-    for name in sorted(steps_by_run, key=natural_key):
-        steps = sorted(steps_by_run[name], key=lambda row: (row.step is None, row.step or 0, row.modified or ""))
+    runs_by_folder: dict[str, list[Run]] = defaultdict(list)
+    prunable: dict[str, list[Target]] = defaultdict(list)
+    for name in sorted(members_by_run, key=natural_key):
+        members = members_by_run[name]
+        steps = []
+        for member in members:
+            if (row := survey.measure(member)) is not None:
+                steps.append(row)
+            meter.add(1)
+        if not steps:
+            continue
         rows += steps
         runs.append(_run_totals(name, steps))
-        survey.check_graph_growth(name, steps)
+        survey.check_graph_growth(name, [row for row in steps if row.step is not None])
+        folder = place_of(members[0].target).parent
+        runs_by_folder[str(folder)].append(runs[-1])
+        if not folder.remote and sum(row.step is not None and row.error is None for row in steps) > 1:
+            prunable[str(folder)] += [member.target for member in members if member.step is not None]
     return Usage(
         disk_bytes=sum(run.disk_bytes for run in runs),
         reclaimable_bytes=sum(run.reclaimable_bytes for run in runs),
         checkpoints=rows,
         runs=runs,
         notices=survey.notices + [notice for folder in folders for notice in leftovers_in(folder, survey.claimed)],
+        folders=[
+            _folder_totals(name, runs_by_folder[name], prunable[name])
+            for name in sorted(runs_by_folder, key=natural_key)
+        ],
+    )
+
+
+def _members_of_runs(targets: Iterable[Target]) -> Iterator[_Member]:
+    """In step order, and then those without a step. A checkpoint that belongs to no run is a run of its own."""
+    by_folder: dict[str, list[Target]] = defaultdict(list)
+    for target in targets:
+        by_folder[place_of(target).parent.path].append(target)
+    for beside in by_folder.values():
+        folder = place_of(beside[0]).parent
+        runs, stepless = group(beside)
+        paths = [str(folder.child(name) if name else folder) for name in runs]
+        for path, steps in zip(paths, runs.values(), strict=True):
+            yield from (_Member(target, path, step_of(target)) for target in steps)
+        for target in stepless:
+            is_in_the_run = len(paths) == 1 and is_chosen_copy(target)
+            yield _Member(target, paths[0] if is_in_the_run else str(target.location.sibling(base_name(target))), None)
+
+
+def _folder_totals(folder: str, runs: list[Run], prunable: list[Target]) -> FolderUsage:
+    reclaimable_bytes = sum(run.reclaimable_bytes for run in runs)
+    command = None
+    if prunable:
+        can_strip = reclaimable_bytes and all(
+            target.format and target.format.rewriter is not Rewriter for target in prunable
+        )
+        path = f"./{folder}" if folder.startswith("-") else folder
+        command = f"ckptinspect prune {shlex.quote(path)} --keep-last 1{' --strip' if can_strip else ''}"
+    return FolderUsage(
+        folder=folder,
+        checkpoints=sum(run.checkpoints for run in runs),
+        disk_bytes=sum(run.disk_bytes for run in runs),
+        weight_bytes=sum(run.weight_bytes for run in runs),
+        optimizer_bytes=sum(run.optimizer_bytes for run in runs),
+        reclaimable_bytes=reclaimable_bytes,
+        prune_command=command,
     )
 
 
 def _run_totals(name: str, steps: list[Stored]) -> Run:
     sound = [row for row in steps if row.error is None]
+    # A copy such as `best.keras` is kept whole.
+    in_order = [row for row in sound if row.step is not None or row.checkpoint == name]
     return Run(
         run=name,
         checkpoints=len(steps),
         disk_bytes=sum(row.disk_bytes for row in steps),
         weight_bytes=sum(row.weight_bytes or 0 for row in sound),
         optimizer_bytes=sum(row.optimizer_bytes or 0 for row in sound),
-        reclaimable_bytes=sum(row.optimizer_bytes or 0 for row in sound[:-1]),
+        reclaimable_bytes=sum(row.optimizer_bytes or 0 for row in in_order[:-1]),
     )
 
 
@@ -121,28 +200,27 @@ class _Survey:
         self._graph_bytes: dict[str, int] = {}
         self._last: _Classified | None = None
 
-    def measure(self, target: Target) -> Stored | None:
+    def measure(self, member: _Member) -> Stored | None:
         """None for a file that turns out not to be a model."""
+        target = member.target
         try:
             with open_target(target) as source:
-                return self._measure_source(target, source)
+                return self._measure_source(member, source)
         except CkptError as error:
             if isinstance(error, ForeignError) and not error.framework:
                 return None
             finder = target.format.finder if target.format else Finder()
             beside = self._members.get(target.location.parent.path) or [target.location.name]
             files = [file for file in finder.files_of(target.location, beside) if file.is_file()]
-            return self._row(target, files)._replace(error=str(error))
+            return self._row(member, files)._replace(error=str(error))
 
-    def _row(self, target: Target, files: list[Location]) -> Stored:
+    def _row(self, member: _Member, files: list[Location]) -> Stored:
         """What can be told without opening it."""
         self.claimed.update(file.path for file in files)
-        place = target.location
-        run = run_of(target)
         return Stored(
-            checkpoint=str(place),
-            run=str(place.sibling(run) if run else place.parent),
-            step=step_of(target),
+            checkpoint=str(member.target.location),
+            run=member.run,
+            step=member.step,
             modified=_last_change(files),
             format=None,
             disk_bytes=sum(file.size for file in files),
@@ -151,10 +229,10 @@ class _Survey:
             error=None,
         )
 
-    def _measure_source(self, target: Target, source: Source) -> Stored:
+    def _measure_source(self, member: _Member, source: Source) -> Stored:
         # A model's other files can include a checkpoint that has its own row.
         own = [file for file in source.files if file.part is not Part.OTHER or file.location.path not in self._targets]
-        row = self._row(target, [file.location for file in own])
+        row = self._row(member, [file.location for file in own])
         totals = self._totals(row.run, source)
         self._graph_bytes[row.checkpoint] = sum(file.size for file in source.files if file.part is Part.TRAINING_GRAPH)
         spare = [file.size for file in source.files if file.part is Part.LEFTOVER_SHARDS]

@@ -128,15 +128,15 @@ def _in_run_folder(folder: Location) -> Target | None:
         members = folder.listing()
     except CkptError:
         # Opening it will say why.
-        return Target(None, folder) if _is_step_folder(folder) else None
+        return Target(None, folder) if is_step_folder(folder) else None
     target = as_folder_checkpoint(folder, members)
-    if target is None and _is_step_folder(folder):
+    if target is None and is_step_folder(folder):
         inside = with_step_folder(folder, checkpoints_in(folder, members))
         return next((target for target in inside if target.step_folder), None)
     return target
 
 
-def _is_step_folder(folder: Location) -> bool:
+def is_step_folder(folder: Location) -> bool:
     _, step, is_guess = split_step(folder.name, dash_means_step=False)
     return step is not None and not is_guess
 
@@ -144,7 +144,7 @@ def _is_step_folder(folder: Location) -> bool:
 def with_step_folder(folder: Location, targets: list[Target]) -> list[Target]:
     """A checkpoint that is alone in a folder such as `step_100` takes its step from the folder."""
     # A plain number is as likely to count experiments.
-    if len(targets) != 1 or folder.name.isdecimal() or not _is_step_folder(folder):
+    if len(targets) != 1 or folder.name.isdecimal() or not is_step_folder(folder):
         return targets
     target = targets[0]
     names_its_own_steps = target.format is not None and target.format.finder.dash_means_step
@@ -155,7 +155,7 @@ def with_step_folder(folder: Location, targets: list[Target]) -> list[Target]:
 
 def in_its_step_folder(target: Target) -> Target:
     folder = target.location.parent
-    if not _is_step_folder(folder):
+    if not is_step_folder(folder):
         return target
     found = _in_run_folder(folder)
     is_the_same = found is not None and found.location.path == target.location.path

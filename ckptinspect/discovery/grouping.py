@@ -74,19 +74,21 @@ def _weight_shapes(target: Target) -> list[str] | None:
         return None
 
 
-def unfinished_steps(run: str, steps: Sequence[Target], folder: Location, members: Members) -> list[Unfinished]:
+def unfinished_steps(
+    run: str, steps: Sequence[Target], folder: Location, members: Members, after: int = -1
+) -> list[Unfinished]:
     found = {}
     for format in FORMATS:
         for place, error in format.finder.remains(folder, members):
             name, step, _ = split_step(format.finder.base_name(place), format.finder.dash_means_step)
-            if name == run and step is not None and place is not folder:
+            if name == run and step is not None and step > after and place is not folder:
                 found[place.name] = Unfinished(step, place, error)
     finder = next((target.format.finder for target in steps if target.format), None)
     if finder is not None and any(place_of(target).is_dir() for target in steps[-1:]):
         taken = {place_of(target).name for target in steps} | set(found)
         for place in (folder.child(name) for name, info in members.items() if info.is_dir and name not in taken):
             name, step, _ = split_step(finder.base_name(place), finder.dash_means_step)
-            if name == run and step is not None:
+            if name == run and step is not None and step > after:
                 found[place.name] = Unfinished(step, place, _why_no_checkpoint(place))
     return sorted(found.values(), key=lambda unfinished: unfinished.step)
 

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ckptinspect.discovery import folder as folders
-from ckptinspect.discovery.steps import RunAndStep, by_step, run_of, split_step, step_of
+from ckptinspect.discovery.choosing import choose, later_steps, later_unfinished_steps, passed_over
+from ckptinspect.discovery.steps import by_step, is_chosen_copy, place_of, run_of, step_of
 from ckptinspect.errors import CkptError, DamagedError, ForeignError, NotFoundError
 from ckptinspect.formats.base import Rank, Target
 from ckptinspect.formats.finder import Members
@@ -13,9 +14,8 @@ from ckptinspect.formats.probe import Probe
 from ckptinspect.formats.registry import FORMATS, RUN_INDEXES, identify
 from ckptinspect.formats.run_index import Followed, RunIndex
 from ckptinspect.model.problem import Problem
-from ckptinspect.rules import Caveat
 from ckptinspect.storage.location import Location
-from ckptinspect.text import natural_key, some_of, suggestion
+from ckptinspect.text import some_of, suggestion
 
 _MOST_FOLDERS_LOOKED_IN = 200
 
@@ -62,7 +62,7 @@ def locate(path: Location, step: int | None = None) -> Target:
         return _in_folder(path, step, index_in(path))
     steps = steps_of_run(path.parent, path.name.rstrip("-*."))
     if steps:
-        return _choose(steps, path.parent, step)
+        return choose(steps, path.parent, step)
     raise _why_absent(path)
 
 
@@ -81,8 +81,7 @@ def locate_like_tensorflow(path: Location) -> Target:
 
 
 def steps_of_run(folder: Location, run: str) -> list[Target]:
-    members = folder.listing()
-    found = folders.checkpoints_in(folder, members) + folders.run_folders(folder, members)
+    found = folders.everything_in(folder, folder.listing())
     return [target for target in found if run_of(target) == run]
 
 
@@ -126,23 +125,38 @@ def _at_step(target: Target, step: int | None) -> Target:
     place = target.location
     if step is None or step_of(target) == step:
         return target._replace(problems=_training_checkpoints_inside(target)) if place.is_dir() else target
-    if place.is_dir() and step_of(target) is None:
+    if place.is_dir() and step_of(target) is None and not _lies_beside_its_run(target):
         return _in_folder(place, step, index_in(place))
-    return _choose(steps_of_run(place.parent, run_of(target)), place.parent, step)
+    target = folders.in_its_step_folder(target)
+    folder = place_of(target).parent
+    if is_chosen_copy(target):
+        return choose(folders.everything_in(folder, folder.listing()), folder, step)
+    return choose(steps_of_run(folder, run_of(target)), folder, step)
+
+
+def _lies_beside_its_run(target: Target) -> bool:
+    """A folder such as `best` does. A Trainer's output folder holds its run, whatever its name."""
+    place = target.location
+    return is_chosen_copy(target) and not any(map(step_of, folders.everything_in(place, place.listing())))
 
 
 def _training_checkpoints_inside(target: Target) -> tuple[Problem, ...]:
     """A model is often exported into the folder that it was trained in."""
     folder = target.location
-    inside = folders.claim(folder, folder.listing()).targets
+    members = folder.listing()
+    claimed = folders.claim(folder, members)
     # A prefix can have the name of a folder, which is then no part of it.
-    if target not in inside:
+    if target not in claimed.targets:
         return ()
-    others = [other for other in inside if other != target]
-    return _passed_over(folder, [other.location.name for other in others if folders.rank_of(other) is Rank.TRAINING])
+    others = [other for other in claimed.targets if other != target and folders.rank_of(other) is Rank.TRAINING]
+    return passed_over(folder, [place_of(other).name for other in others + folders.run_folders(folder, claimed.rest)])
 
 
 def _in_folder(folder: Location, step: int | None, index: IndexFile | None) -> Target:
+    if step is not None and index is None and folders.is_step_folder(folder):
+        inside = folders.with_step_folder(folder, folders.likeliest_in(folder, folder.listing()))
+        if inside and inside[0].step_folder is not None:
+            return _at_step(inside[0], step)
     return _choose_in_folder(folder, step, index)._replace(run_index=index.file if index else None)
 
 
@@ -152,72 +166,29 @@ def _choose_in_folder(folder: Location, step: int | None, index: IndexFile | Non
     if index is not None and step is not None and not members:
         found = index.kind.listed(index.file)
     named, problems = index.follow(found) if index else Followed()
-    if not found:
-        found = [named] if named else folders.run_folders(folder, members)
+    in_folders = [] if named and step is None else folders.run_folders(folder, members)
+    has_steps = any(step_of(target) is not None for target in found)
+    if not found and named:
+        found = [named]
+    elif all(map(is_chosen_copy, found)) or (step is not None and not has_steps):
+        found, in_folders = found + in_folders, []
     if step is not None:
         in_named_run = [target for target in found if named and run_of(target) == run_of(named)]
         has_the_step = any(step_of(target) == step for target in in_named_run)
-        return _choose(in_named_run if has_the_step else found, folder, step)
+        return choose(in_named_run if has_the_step else found, folder, step)
     if not found:
         raise _why_empty(folder, members, problems)
-    chosen = named or _choose(found, folder, None)
-    problems += _later_steps(chosen, found)
+    chosen = named or choose(found, folder, None)
+    problems += chosen.problems + later_steps(chosen, found)
+    others = [place_of(target).name for target in in_folders]
     if named is None and folders.rank_of(chosen) is Rank.TRAINING:
-        problems += _passed_over(folder, [name for name in sorted(members) if _is_named_like_a_model(name)])
-    problems += _later_unfinished_steps(chosen, folder, members)
+        others += [name for name in sorted(members) if _is_named_like_a_model(name)]
+    problems += passed_over(folder, others) + later_unfinished_steps(chosen, folder, members)
     return chosen._replace(problems=problems)
-
-
-def _is_later(other: RunAndStep, target: Target) -> bool:
-    return other.run == run_of(target) and (other.step or 0) > by_step(target)
-
-
-def _later_steps(chosen: Target, found: Sequence[Target]) -> tuple[Problem, ...]:
-    later = [target for target in found if _is_later(RunAndStep(run_of(target), step_of(target)), chosen)]
-    if not later or step_of(chosen) is None:
-        return ()
-    newest = max(later, key=by_step)
-    message = f"The state file names {chosen.location.name}, but {newest.location.name} lies beside it."
-    return (Problem(Caveat.LATER_STEP, message, fix=f"Pass --step {step_of(newest)} for that one."),)
-
-
-def _later_unfinished_steps(chosen: Target, folder: Location, members: Members) -> tuple[Problem, ...]:
-    problems = []
-    for format in FORMATS:
-        for remains in format.finder.remains(folder, members):
-            if _is_later(split_step(format.finder.base_name(remains.location)), chosen):
-                problems.append(Problem(Caveat.LATER_STEP, str(remains.error)))
-    return tuple(problems)
 
 
 def _is_named_like_a_model(name: str) -> bool:
     return any(name.endswith(format.suffixes) for format in FORMATS if format.rank is Rank.MODEL)
-
-
-def _passed_over(folder: Location, names: list[str]) -> tuple[Problem, ...]:
-    if not names:
-        return ()
-    message = f"{folder}: also holds {some_of(names)}."
-    return (Problem(Caveat.OTHER_CHECKPOINTS, message, fix="Name one to read it instead."),)
-
-
-def _choose(found: Sequence[Target], folder: Location, step: int | None) -> Target:
-    """The one with the step, or else the latest. They must all be of one run."""
-    if step is not None:
-        steps = sorted({number for number in map(step_of, found) if number is not None})
-        if step not in steps:
-            hint = f"The steps there are {some_of(map(str, steps), 12)}." if steps else "No name there has a step."
-            raise NotFoundError(f"has no checkpoint at step {step}", where=folder, hint=hint)
-        found = [target for target in found if step_of(target) == step]
-    # `model` without a step is not a part of the run `model-100`.
-    latest = {(run_of(target), step_of(target) is None): target for target in sorted(found, key=by_step)}
-    candidates = list(latest.values())
-    if len(candidates) == 1:
-        return candidates[0]
-    names = sorted((target.location.name for target in candidates), key=natural_key)
-    are_lone_arrays = all(target.format is not None and not target.format.is_searched for target in candidates)
-    what = "arrays, which are read one at a time" if are_lone_arrays else "several unrelated checkpoints"
-    raise CkptError(f"holds {what}: {some_of(names, 10)}", where=folder, hint="Name one.")
 
 
 def _explained_by_a_format(path: Location) -> CkptError | None:

@@ -20,7 +20,8 @@ class Run(NamedTuple):
     `name` is what the steps' names have in common, and may be empty. `steps` is in step order and never empty. It
     includes those that will not open, and two can have the same step. `others` have no step, as `best.keras` has
     none, and can belong to several runs. `index` is the folder's, and may name another run's step. `unfinished` has
-    the steps that lack the file that opens them, which are not in `steps`.
+    the steps that lack the file that opens them, which are not in `steps`. A step can lie alone in a subfolder,
+    as `step_100/model.pt` does: `place_of` gives what lies in `folder`.
     """
 
     name: str
@@ -61,6 +62,8 @@ def runs_in(folder: Location | PathLike) -> list[Run]:
 def _belongs_beside(target: Target, steps: list[Target]) -> bool:
     if is_chosen_copy(target):
         return True
+    if step_of(target) is not None:
+        return False
     if target.format is None:
         return suffix_of(target.location.name) == suffix_of(steps[-1].location.name)
     return any(step.format is target.format for step in steps)
@@ -99,7 +102,8 @@ def _run_with(target: Target, path: Location) -> Run:
     runs = [
         run
         for run in runs_in(place.parent)
-        if any(base_name(member) == base_name(target) for member in run.steps + run.others)
+        if any(base_name(member) == base_name(target) for member in run.steps)
+        or (is_chosen_copy(target) and run.others)
     ]
     if not runs:
         raise NotFoundError("is one checkpoint, and belongs to no run", where=path, hint=_STEP_NAMES)

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ckptinspect.discovery.folder import claim, single_files
+from ckptinspect.discovery.folder import claim, in_its_step_folder, single_files, with_step_folder
 from ckptinspect.discovery.locate import index_in, locate, steps_of_run
 from ckptinspect.discovery.steps import base_name, run_of
 from ckptinspect.errors import CkptError
@@ -61,7 +61,7 @@ def _search_below(root: Location, seen: set[str]) -> Iterator[Folder]:
             else:
                 pending.append(inner)
         candidates = {name: info for name, info in claimed.rest.items() if not _is_left_out_of_searches(name)}
-        yield Folder(folder, members, claimed.targets + single_files(folder, candidates))
+        yield Folder(folder, members, with_step_folder(folder, claimed.targets + single_files(folder, candidates)))
 
 
 def _is_left_out_of_searches(name: str) -> bool:
@@ -74,7 +74,7 @@ def _steps_of(root: Location) -> list[Target]:
     listed = index.kind.listed(index.file) if index else []
     if listed:
         return listed
-    target = locate(root)
+    target = in_its_step_folder(locate(root))
     names_a_run = run_of(target) == root.name and base_name(target) != root.name
     return steps_of_run(root.parent, root.name) if names_a_run else [target]
 
