@@ -13,7 +13,7 @@ MOST_CULPRITS = 5
 def short_names(history: History) -> dict[str, str]:
     """Each checkpoint's path without the folder that they all share."""
     paths = [step.checkpoint for step in history.steps]
-    shared = os.path.commonprefix(paths)
+    shared = os.path.commonprefix(paths)  # noqa: RUF071 - `commonpath` would break a URL
     start = max(shared.rfind("/"), shared.rfind(os.sep)) + 1
     return {path: path[start:] or path for path in paths}
 
