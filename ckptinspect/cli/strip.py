@@ -37,4 +37,5 @@ def command(path: str, step: int | None, engine: Engine, form: str, **arguments:
     warn(checkpoint.warnings)
     with progress_bar("Copying") as progress:
         result = strip(checkpoint, progress=progress, **arguments)
+    warn(warning for warning in result.warnings if warning not in checkpoint.warnings)
     emit(stripped_view(result), form)

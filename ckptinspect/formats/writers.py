@@ -13,12 +13,12 @@ from ckptinspect.errors import CkptError
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.model.plan import Item
 from ckptinspect.model.variable import Variable
-from ckptinspect.progress import Meter
 from ckptinspect.storage.location import PathLike
 from ckptinspect.text import some_of
 
 if TYPE_CHECKING:
-    from ckptinspect.values.casting import OutputValues
+    from ckptinspect.values.casting import CastValues
+    from ckptinspect.values.output import OutputValues
 
 
 class LeftOut(NamedTuple):
@@ -33,6 +33,11 @@ class Rewriter:
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         self.checkpoint = checkpoint
+
+    @property
+    def can_write(self) -> bool:
+        """Whether `write` does more than refuse."""
+        return type(self).write is not Rewriter.write
 
     def keys_that_go_with(self, averages: Set[str]) -> set[str]:
         """What has no use once these averages are gone."""
@@ -71,8 +76,8 @@ class Rewriter:
         """What a copy at `out` lacks, besides tensors. Raise `CkptError` if it might lack something that it needs."""
         return []
 
-    def write(self, out: Path, items: Sequence[Item], force: bool, meter: Meter) -> list[str]:
-        """Write the copy through `storage.atomic.staged`. Returns notes for the user."""
+    def write(self, out: Path, items: Sequence[Item], values: OutputValues, force: bool) -> list[str]:
+        """Write the copy through `storage.atomic.staged`, guarding `values.inputs`. Returns notes for the user."""
         description = self.checkpoint.source.description
         raise CkptError(f"`strip` cannot write a copy of a {description}", where=self.checkpoint.path, hint=_USE_EXPORT)
 
@@ -87,6 +92,10 @@ class Rewriter:
 
 class NothingToDrop(Rewriter):
     """For a format that is made for inference. A dry run succeeds, and a real one fails, since it writes no copy."""
+
+    @property
+    def can_write(self) -> bool:
+        return False
 
     def keys_in_use(self) -> set[str]:
         return set(self.checkpoint.source.entries)
@@ -103,7 +112,7 @@ class NothingToDrop(Rewriter):
             raise CkptError("`strip` cannot rename its tensors", where=self.checkpoint.path, hint=_USE_EXPORT)
         return []
 
-    def write(self, out: Path, items: Sequence[Item], force: bool, meter: Meter) -> list[str]:
+    def write(self, out: Path, items: Sequence[Item], values: OutputValues, force: bool) -> list[str]:
         cause = "there is nothing to drop, since its format is made for inference"
         raise CkptError(cause, where=self.checkpoint.path, hint="No copy was written. Ship it as it is.")
 
@@ -129,7 +138,7 @@ class Exporter(ABC):
         """The name as the format can store it."""
         return name
 
-    def warnings(self, values: OutputValues, items: Sequence[Item]) -> list[str]:
+    def warnings(self, values: CastValues, items: Sequence[Item]) -> list[str]:
         """What the format changes, or makes much larger."""
         return []
 

@@ -25,7 +25,7 @@ from ckptinspect.rewrite.soundness import require_sound
 from ckptinspect.storage.atomic import output_path
 from ckptinspect.storage.location import PathLike
 from ckptinspect.text import some_of
-from ckptinspect.values.casting import OutputValues
+from ckptinspect.values.casting import CastValues
 
 _FOLDER_FORMAT = "npy"
 _MOST_NAMED = 50
@@ -70,7 +70,7 @@ def export(
     checkpoint = with_constants(checkpoint, [*options.filters.include, *options.filters.exclude])
     items = _choose(checkpoint, options)
     meter = Meter(progress, total_bytes(item.variable for item in items))
-    values = OutputValues(checkpoint.source, dtypes.named(options.cast) if options.cast else None, meter)
+    values = CastValues(checkpoint.source, meter, cast=dtypes.named(options.cast) if options.cast else None)
     warnings = checkpoint.warnings + averages_warning(checkpoint, options.ema)
     if not any(options.filters):
         warnings += _outside_warning(checkpoint)
@@ -108,7 +108,7 @@ def export(
         checkpoint=checkpoint.path,
         out=str(target),
         format=format.name,
-        warnings=warnings,
+        warnings=warnings + values.nan_warning(),
         disk_bytes=sum(file.stat().st_size for file in (target, *target.rglob("*")) if file.is_file()),
         names={item.variable.name: item.name for item in written},
         skipped=[item.name for item in skipped],

@@ -1,6 +1,6 @@
 """The same kind of file, without what only training needs."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +9,6 @@ from ckptinspect.analysis.plan import WITHOUT_AVERAGES, plan
 from ckptinspect.discovery.opening import format_of, open_source
 from ckptinspect.errors import CkptError
 from ckptinspect.formats.registry import suffix_of
-from ckptinspect.formats.value_rewriter import ValueRewriter
 from ckptinspect.formats.writers import LeftOut, Rewriter, names_a_folder
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.model.evidence import Evidence
@@ -20,7 +19,7 @@ from ckptinspect.progress import Meter, Progress
 from ckptinspect.rewrite.soundness import require_sound
 from ckptinspect.storage.location import PathLike
 from ckptinspect.text import plural, some_of
-from ckptinspect.values.casting import OutputValues
+from ckptinspect.values.output import NewValues, OutputValues
 
 # The endings of model files that we do not read.
 _FOREIGN_SUFFIXES = (".pt", ".pth", ".pkl", ".onnx", ".tflite", ".gguf", ".msgpack")
@@ -65,7 +64,9 @@ def strip(
     dry_run: bool,
     force: bool,
     progress: Progress | None,
+    new_values: Callable[[Sequence[Item]], NewValues] | None = None,
 ) -> Stripped:
+    """`new_values` is given what the copy will hold, and returns the values that some of it gets in place of its own."""
     source = checkpoint.source
     if not dry_run:
         require_sound(source)
@@ -86,19 +87,17 @@ def strip(
     target = None if out is None else _target(rewriter, out)
     left_out = rewriter.left_out(target, items)
     meter = Meter(progress, total_bytes(item.variable for item in items))
+    values = OutputValues(source, meter, new_values(items) if new_values else None)
     out_bytes = max(source.disk_bytes - _bytes_saved(checkpoint, items, dropped), 0)
     if target is not None and not dry_run:
-        if isinstance(rewriter, ValueRewriter):
-            notes += rewriter.write_values(target, items, OutputValues(source, None, meter), force)
-        else:
-            notes += rewriter.write(target, items, force, meter)
+        notes += rewriter.write(target, items, values, force)
         with open_source(target) as copy:
             out_bytes = copy.disk_bytes
     return Stripped(
         checkpoint=checkpoint.path,
         out=None if target is None else str(target),
         dry_run=dry_run,
-        warnings=checkpoint.warnings,
+        warnings=checkpoint.warnings + values.nan_warning(),
         disk_bytes=source.disk_bytes,
         out_bytes=out_bytes,
         kept=len(items),

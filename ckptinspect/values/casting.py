@@ -1,4 +1,4 @@
-"""The values of a planned write, with floats cast on the way."""
+"""The values of an export, with floats cast on the way."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -9,19 +9,15 @@ from ckptinspect.errors import CkptError
 from ckptinspect.model import dtypes
 from ckptinspect.model.dtypes import DType, Kind
 from ckptinspect.model.plan import Item
-from ckptinspect.model.source import Source
-from ckptinspect.progress import Meter
 from ckptinspect.text import format_shape
-from ckptinspect.values.reading import read_tensors
+from ckptinspect.values.output import OutputValues
 
 
 @dataclass(frozen=True)
-class OutputValues:
-    """What a writer of plain arrays takes its dtypes and bytes from."""
+class CastValues(OutputValues):
+    """Only an `Exporter` takes these. A `Rewriter` keeps each tensor's type."""
 
-    source: Source
-    cast: DType | None
-    meter: Meter
+    cast: DType | None = None
 
     def dtype(self, item: Item) -> DType:
         """The type that the item is written in."""
@@ -35,8 +31,7 @@ class OutputValues:
 
     def read(self, items: Sequence[Item]) -> Iterator[tuple[Item, Iterator[bytes]]]:
         """Each item with its chunks."""
-        reads = read_tensors(self.source, [item.key for item in items])
-        for item, chunks in zip(items, reads, strict=True):
+        for item, chunks in super().read(items):
             yield item, self._converted(item, chunks)
 
     def _converted(self, item: Item, chunks: Iterable[bytes]) -> Iterator[bytes]:
@@ -45,7 +40,6 @@ class OutputValues:
         needs_cast = stored.kind in (Kind.FLOAT, Kind.QUANTIZED) and wanted != stored
         position = 0
         for chunk in chunks:
-            self.meter.add(len(chunk))
             if needs_cast:
                 yield self._cast(item, chunk, stored, position)
                 position += len(chunk) // stored.block_bytes * stored.block_elements

@@ -11,6 +11,7 @@ from ckptinspect.classify.inventory import classify
 from ckptinspect.formats.tensorflow.bundle_writer import write_bundle
 from ckptinspect.model.plan import Item
 from ckptinspect.progress import Meter
+from ckptinspect.values.output import OutputValues
 
 SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
 RNG = np.random.default_rng(0)
@@ -170,7 +171,13 @@ def test_names_come_from_saved_model_pb_where_the_checkpoint_has_none(tmp_path, 
                 attribute.full_name = ""
         items = [Item(v.name, v.name, v, v.label) for v in checkpoint.variables]
         strings = {"_CHECKPOINTABLE_OBJECT_GRAPH": objects.SerializeToString()}
-        write_bundle(tmp_path / "variables", checkpoint.source.store, items, strings, Meter(None, 0))
+        write_bundle(
+            tmp_path / "variables",
+            checkpoint.source.store,
+            items,
+            strings,
+            OutputValues(checkpoint.source, Meter(None, 0)),
+        )
     for file in tmp_path.glob("variables.*"):
         file.replace(path / "variables" / file.name)
 

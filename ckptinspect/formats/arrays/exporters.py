@@ -21,7 +21,8 @@ from ckptinspect.model.plan import Item
 from ckptinspect.storage.atomic import staged
 from ckptinspect.storage.location import CHUNK_BYTES
 from ckptinspect.text import encode_name, format_bytes, some_of
-from ckptinspect.values.casting import OutputValues
+from ckptinspect.values.casting import CastValues
+from ckptinspect.values.output import OutputValues
 
 _MOST_NUMPY_AXES = 32
 _UNDECODABLE = re.compile("[\ud800-\udfff]")
@@ -49,7 +50,7 @@ class SafetensorsExporter(Exporter):
             return "its name"
         return None
 
-    def warnings(self, values: OutputValues, items: Sequence[Item]) -> list[str]:
+    def warnings(self, values: CastValues, items: Sequence[Item]) -> list[str]:
         source = values.source
         if not isinstance(source, SafetensorsSource):
             return []
@@ -67,7 +68,7 @@ class SafetensorsExporter(Exporter):
         metadata: Metadata | None = {"format": self.framework} if self.framework else None
         if isinstance(source, SafetensorsSource):
             metadata = source.joined_metadata()
-        with staged(out, force=force, inputs=source.inputs) as path:
+        with staged(out, force=force, inputs=values.inputs) as path:
             write_safetensors(path, values, items, metadata)
 
 
@@ -133,7 +134,7 @@ class _NumpyExporter(Exporter):
         is_native = dtype.width > 0 and dtype.numpy.type.__module__ == "numpy"
         return None if is_native and len(item.variable.shape) <= _MOST_NUMPY_AXES else dtype.name
 
-    def warnings(self, values: OutputValues, items: Sequence[Item]) -> list[str]:
+    def warnings(self, values: CastValues, items: Sequence[Item]) -> list[str]:
         if isinstance(values.source, NumpySource):
             return []
         warnings = []
@@ -164,10 +165,10 @@ class NpzExporter(_NumpyExporter):
         return _name_in_a_zip(name)
 
     def write(self, out: Path, values: OutputValues, items: Sequence[Item], force: bool) -> None:
-        with staged(out, force=force, inputs=values.source.inputs) as path, zipfile.ZipFile(path, "w") as archive:
+        with staged(out, force=force, inputs=values.inputs) as path, zipfile.ZipFile(path, "w") as archive:
             for item, chunks in values.read(items):
                 with _new_member(archive, item.name) as file:
-                    _write_npy(file, values, item, chunks)
+                    write_npy(file, values, item, chunks)
 
 
 def save_npz(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
@@ -201,7 +202,7 @@ class NpyFolderExporter(_NumpyExporter):
             own_files = {out / f"{item.name}.npy" for item in items}
             if any(not file.is_dir() and file not in own_files for file in out.rglob("*")):
                 raise not_replaceable(out)
-        with staged(out, force=force, inputs=values.source.inputs, folder=True) as folder:
+        with staged(out, force=force, inputs=values.inputs, folder=True) as folder:
             folder.mkdir()
             for item, chunks in values.read(items):
                 path = folder / f"{item.name}.npy"
@@ -210,7 +211,7 @@ class NpyFolderExporter(_NumpyExporter):
                     cause = "this disk does not tell it from a name in another case"
                     raise CkptError(cause, where=item.name, hint="Export to .npz.")
                 with path.open("wb") as file:
-                    _write_npy(file, values, item, chunks)
+                    write_npy(file, values, item, chunks)
 
 
 def _percent_encoded(unsafe: re.Pattern[str], text: str) -> str:
@@ -225,7 +226,7 @@ def _bytes_of(character: str) -> bytes:
         return character.encode(errors="surrogatepass")
 
 
-def _write_npy(file: IO[bytes], values: OutputValues, item: Item, chunks: Iterable[bytes]) -> None:
+def write_npy(file: IO[bytes], values: OutputValues, item: Item, chunks: Iterable[bytes]) -> None:
     dtype = values.dtype(item)
     shape = item.variable.shape
     source = values.source

@@ -105,6 +105,12 @@ class NumpySource(Source):
     def _damaged(self, name: str, cause: str) -> DamagedError:
         return DamagedError(cause, Rule.DAMAGED_TENSOR, where=f"{self.location}: {name}")
 
+    def header_bytes(self, name: str) -> int:
+        return self._headers[name].size
+
+    def is_big_endian(self, name: str) -> bool:
+        return self._headers[name].stored_type.byteorder == ">"
+
     def member_chunks(self, name: str) -> Iterator[bytes]:
         """A tensor's header and values, as they are stored."""
         self.require_readable(name)

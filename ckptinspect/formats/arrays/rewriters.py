@@ -4,11 +4,11 @@ import json
 import re
 import zipfile
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ckptinspect.errors import CkptError
-from ckptinspect.formats.arrays.exporters import NpzExporter, SafetensorsExporter, write_safetensors
+from ckptinspect.formats.arrays.exporters import NpzExporter, SafetensorsExporter, write_npy, write_safetensors
 from ckptinspect.formats.arrays.numpy_files import NpzSource
 from ckptinspect.formats.arrays.safetensors import SafetensorsSource
 from ckptinspect.formats.folder_copy import files_beside
@@ -16,36 +16,45 @@ from ckptinspect.formats.writers import LeftOut, Rewriter, has_no_suffix, names_
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.model.plan import Item
 from ckptinspect.model.variable import total_bytes
-from ckptinspect.progress import Meter
 from ckptinspect.storage.atomic import output_path, staged
 from ckptinspect.storage.location import LocalPath, PathLike
 from ckptinspect.text import decode_text, some_of
-from ckptinspect.values.casting import OutputValues
+from ckptinspect.values.output import OutputValues
 
 _FILE_ENDING = ".safetensors"
 _INDEX_ENDING = ".index.json"
 
 
 class NpzRewriter(Rewriter):
-    """Each member keeps its header, its bytes, its compression and its place."""
+    """Each member keeps its compression and its place, and unless its values are new, its header and its bytes."""
 
-    def write(self, out: Path, items: Sequence[Item], force: bool, meter: Meter) -> list[str]:
+    def write(self, out: Path, items: Sequence[Item], values: OutputValues, force: bool) -> list[str]:
         source = self.checkpoint.source
         assert isinstance(source, NpzSource)
         safe_name = NpzExporter().stored_name
         in_order = sorted(items, key=lambda item: source.member_info(item.variable.name).header_offset)
-        with staged(out, force=force, inputs=source.inputs) as path, zipfile.ZipFile(path, "w") as archive:
+        with staged(out, force=force, inputs=values.inputs) as path, zipfile.ZipFile(path, "w") as archive:
             archive.comment = source.archive.comment
+            new = values.read([item for item in in_order if values.is_new(item)])
             for item in in_order:
                 original = source.member_info(item.key)
                 member = zipfile.ZipInfo(f"{safe_name(item.name)}.npy", original.date_time)
                 member.compress_type = original.compress_type
                 member.external_attr = original.external_attr
                 with archive.open(member, "w", force_zip64=True) as file:
-                    file.writelines(source.member_chunks(item.key))
-                meter.add(item.variable.bytes or 0)
+                    if values.is_new(item):
+                        write_npy(file, values, *next(new))
+                    else:
+                        file.writelines(_stored_member(source, item, values))
+                        values.meter.add(item.variable.bytes or 0)
         escaped = [safe_name(item.name) for item in items if safe_name(item.name) != item.name]
         return [f"Names that are not safe paths are percent-encoded: {some_of(escaped)}."] if escaped else []
+
+
+def _stored_member(source: NpzSource, item: Item, values: OutputValues) -> Iterator[bytes]:
+    key = item.key
+    chunks = source.member_chunks(key)
+    return values.watched(item, chunks, big_endian=source.is_big_endian(key), header_bytes=source.header_bytes(key))
 
 
 class SafetensorsRewriter(Rewriter):
@@ -86,8 +95,7 @@ class SafetensorsRewriter(Rewriter):
                 left_out.append(LeftOut(f"metadata '{key}'", "the shards differ, and only the first value is kept"))
         return left_out
 
-    def write(self, out: Path, items: Sequence[Item], force: bool, meter: Meter) -> list[str]:
-        values = OutputValues(self.source, None, meter)
+    def write(self, out: Path, items: Sequence[Item], values: OutputValues, force: bool) -> list[str]:
         exporter = SafetensorsExporter()
         for item in items:
             if exporter.obstacle(values, item):
@@ -111,7 +119,7 @@ class SafetensorsRewriter(Rewriter):
         shard_name = re.compile(rf"{re.escape(stem)}-\d{{5}}-of-\d{{5}}\.safetensors")
         companions = {*new_names.values(), *filter(shard_name.fullmatch, LocalPath(str(out.parent)).listing())}
         index = self._amended_index(items, new_names)
-        with staged(out, force=force, inputs=source.inputs, companions=sorted(companions)) as path:
+        with staged(out, force=force, inputs=values.inputs, companions=sorted(companions)) as path:
             for shard, shard_items in by_shard.items():
                 write_safetensors(path.with_name(new_names[shard]), values, shard_items, source.metadata[shard])
             path.write_text(index, "utf-8")

@@ -4,7 +4,6 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Sequence, Set
-from dataclasses import replace
 from pathlib import Path
 
 from ckptinspect.classify.inventory import classify
@@ -19,12 +18,11 @@ from ckptinspect.formats.torch.rewriter import TorchRewriter
 from ckptinspect.formats.writers import LeftOut, Rewriter, names_a_folder, not_replaceable
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.model.plan import Item
-from ckptinspect.model.variable import Variable
-from ckptinspect.progress import Meter
+from ckptinspect.model.variable import Variable, total_bytes
 from ckptinspect.storage.atomic import output_path, staged
 from ckptinspect.storage.location import LocalPath, PathLike
 from ckptinspect.text import some_of
-from ckptinspect.values.casting import OutputValues
+from ckptinspect.values.output import OutputValues
 
 _TRAINING_ONLY = "only training needs it"
 # What DeepSpeed and FSDP add to a checkpoint, to resume from.
@@ -118,11 +116,7 @@ class FolderRewriter(Rewriter):
             for item in self._weight_items(items)
         ]
 
-    def write(self, out: Path, items: Sequence[Item], force: bool, meter: Meter) -> list[str]:
-        return self.write_values(out, items, OutputValues(self.source, None, meter), force)
-
-    def write_values(self, out: Path, items: Sequence[Item], values: OutputValues, force: bool) -> list[str]:
-        """As `write`, with the types and values that `values` gives."""
+    def write(self, out: Path, items: Sequence[Item], values: OutputValues, force: bool) -> list[str]:
         if not self._writes_folder:
             return self._write_weights(out, items, values, force)
         weight_items = self._weight_items(items)
@@ -139,7 +133,7 @@ class FolderRewriter(Rewriter):
         old_weights = [name for name in present if name in layout.WEIGHTS or layout.index_of_shard(name)]
         weights = self._weights.source
         names = {*others.top_names(), *old_weights, *(file.location.name for file in weights.files)}
-        inputs = [*self.source.inputs, *others.files]
+        inputs = [*values.inputs, *others.files]
         notes = others.notes() + self._missing_note(weight_items)
         with staged(
             out / weights.location.name, force=force, inputs=inputs, companions=sorted(names), folder=True
@@ -170,21 +164,15 @@ class FolderRewriter(Rewriter):
         index["weight_map"] = {item.name: item.variable.shard for item in items}
         totals = index.get("metadata")
         if isinstance(totals, dict):
-            sizes = [values.dtype(item).size_of(item.variable.shape) or item.variable.bytes or 0 for item in items]
-            totals["total_size"] = sum(sizes)
+            totals["total_size"] = total_bytes(item.variable for item in items)
             if "total_parameters" in totals and len(items) < len(weights.entries):
                 totals["total_parameters"] = sum(item.variable.elements for item in items)
         path.write_text(json.dumps(index, indent=2) + "\n", "utf-8")
 
     def _write_weights(self, out: Path, items: Sequence[Item], values: OutputValues, force: bool) -> list[str]:
         """Through the writer of the weights' own format, which knows nothing of the folder."""
-        rewriter = self._weights_rewriter()
-        stored = self._as_stored(items)
-        if isinstance(rewriter, TorchRewriter):
-            return rewriter.write_values(out, stored, replace(values, source=rewriter.source), force)
-        if values.cast is not None:
-            raise CkptError("a cast copy of a folder is a folder", where=out, hint="Give a folder, or use `export`.")
-        return rewriter.write(out, stored, force, values.meter)
+        own_values = values.of_part(self._weights.source, self._weights.prefix)
+        return self._weights_rewriter().write(out, self._as_stored(items), own_values, force)
 
 
 def _is_for_training(name: str) -> bool:

@@ -10,6 +10,7 @@ import h5py
 import numpy as np
 
 from ckptinspect.errors import CkptError, LimitError
+from ckptinspect.formats.keras.dataset_values import CopiedDataset, overwrite, search_copy
 from ckptinspect.formats.keras.hdf5 import Hdf5File, child_path, name_list, text_of
 from ckptinspect.formats.keras.links import resolved
 from ckptinspect.formats.keras.model_tree import lineage
@@ -18,8 +19,8 @@ from ckptinspect.formats.keras.source import KerasSource
 from ckptinspect.formats.writers import LeftOut
 from ckptinspect.model.plan import Item
 from ckptinspect.model.roles import Role
-from ckptinspect.progress import Meter
 from ckptinspect.text import encode_name
+from ckptinspect.values.output import OutputValues
 
 
 class Copier:
@@ -65,28 +66,36 @@ class Copier:
         target = resolved(key, store.links)
         return self.keeps_group(key) and self.keeps_group(target) and target not in self._dropped
 
-    def copy(self, store: Hdf5File, path: Path, meter: Meter) -> None:
+    def copy(self, store: Hdf5File, path: Path, values: OutputValues) -> None:
         # Through a Python file, a full disk is an ordinary OSError.
-        with path.open("w+b") as file, h5py.File(file, "w") as copy:
-            self._copy_contents(store, copy, meter)
+        with path.open("w+b") as file:
+            with h5py.File(file, "w") as copy:
+                untouched = self._copy_contents(store, copy, values)
+            search_copy(file, untouched, values)
 
-    def _copy_contents(self, store: Hdf5File, copy: Any, meter: Meter) -> None:
+    def _copy_contents(self, store: Hdf5File, copy: Any, values: OutputValues) -> list[CopiedDataset]:
+        """Returns the datasets whose values HDF5 copied, unseen by us."""
+        untouched = []
         with store.reporting_damage("the HDF5 file is damaged, or holds something that cannot be copied"):
             self._copy_attributes(store.prefix, store.root, copy)
-            copied: dict[tuple[int, Any], bytes] = {}
+            copied: dict[tuple[int, Any], Item] = {}
             # Parents come first. Among the rest, the order of writing shows the order of the layers.
             for key in sorted(store.addresses, key=lambda key: (key.count("/"), store.addresses[key])):
                 name = store.path_of(key)
                 if key in self.items:
                     item = self.items[key]
-                    values = self._source.dataset(item.key)
+                    dataset = self._source.dataset(item.key)
                     # Two names of one dataset stay so, as long as they get the same values.
-                    first_name = copied.setdefault((store.addresses[key], values.id), name)
-                    if first_name == name:
-                        self._copy_dataset(item, values, copy, name)
+                    first = copied.setdefault((store.addresses[key], dataset.id), item)
+                    if first is not item and _stay_tied(first, item, values):
+                        copy[name] = copy[store.path_of(first.name)]
                     else:
-                        copy[name] = copy[first_name]
-                    meter.add(item.variable.bytes or 0)
+                        self._copy_dataset(item, dataset, copy, name)
+                        if values.is_new(item):
+                            overwrite(copy[name], values.watched(item, next(values.chunks_of([item]))))
+                        else:
+                            untouched.append(CopiedDataset.at(copy, name, item))
+                    values.meter.add(item.variable.bytes or 0)
                 elif key in store.datasets or key in store.links or not self.keeps_group(key):
                     continue
                 elif key in store.groups:
@@ -94,9 +103,10 @@ class Copier:
                 else:
                     copy.copy(store.root[name], name)  # a named type
             self._copy_links(store, copy)
+        return untouched
 
-    def _copy_dataset(self, item: Item, values: Any, copy: Any, name: bytes) -> None:
-        copy.copy(values, name)
+    def _copy_dataset(self, item: Item, dataset: Any, copy: Any, name: bytes) -> None:
+        copy.copy(dataset, name)
         if item.variable.role is Role.AVERAGE:
             # Without the rest of the optimizer's list, its place no longer tells what it is.
             copy[name].attrs[AVERAGE_MARK] = item.variable.slot_of or ""
@@ -127,6 +137,11 @@ class Copier:
             copy.attrs.create(name, _as_stored(value), dtype=stored_type)
         if kept != listed:
             copy.attrs[list_name] = list(map(encode_name, kept))
+
+
+def _stay_tied(one: Item, other: Item, values: OutputValues) -> bool:
+    has_new_values = values.is_new(one) or values.is_new(other)
+    return not has_new_values or values.digest(one) == values.digest(other)
 
 
 def _as_stored(value: Any) -> Any:

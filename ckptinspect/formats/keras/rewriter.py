@@ -26,11 +26,11 @@ from ckptinspect.model.disk import Part
 from ckptinspect.model.plan import Item
 from ckptinspect.model.roles import INFERENCE_ROLES, OPTIMIZER_ROLES
 from ckptinspect.model.variable import Variable, total_bytes
-from ckptinspect.progress import Meter
 from ckptinspect.rules import Rule
 from ckptinspect.storage.atomic import output_path, staged
 from ckptinspect.storage.location import CHUNK_BYTES, LocalPath, Location, PathLike
 from ckptinspect.text import decode_text
+from ckptinspect.values.output import OutputValues
 
 
 class KerasRewriter(Rewriter):
@@ -101,7 +101,7 @@ class KerasRewriter(Rewriter):
         """Why each file of the folder that must not be copied stays behind, by its path."""
         return {}
 
-    def write(self, out: Path, items: Sequence[Item], force: bool, meter: Meter) -> list[str]:
+    def write(self, out: Path, items: Sequence[Item], values: OutputValues, force: bool) -> list[str]:
         source = self.source
         copier = Copier(source, items)
         notes = self._notes(copier)
@@ -109,21 +109,21 @@ class KerasRewriter(Rewriter):
             if not out.name.endswith(SHARDED_ENDING):
                 cause = f"Keras finds sharded weights by a name that ends in {SHARDED_ENDING}"
                 raise CkptError(cause, where=out, hint="Use one.")
-            with staged(out, force=force, inputs=source.inputs, companions=_shards_of(out)) as path:
-                _write_shards(path, source.index, source.stores, copier, meter)
+            with staged(out, force=force, inputs=values.inputs, companions=_shards_of(out)) as path:
+                _write_shards(path, source.index, source.stores, copier, values)
         elif source.folder is not None and out.name == WEIGHTS_MEMBER:
-            notes += self._write_folder(out, copier, force, meter)
+            notes += self._write_folder(out, copier, values, force)
         else:
-            with staged(out, force=force, inputs=source.inputs) as path:
+            with staged(out, force=force, inputs=values.inputs) as path:
                 if isinstance(source, ArchiveSource):
-                    self._write_archive(path, source.archive, copier, meter)
+                    self._write_archive(path, source.archive, copier, values)
                 else:
-                    self._copy(copier, path, meter)
+                    self._copy(copier, path, values)
         return notes
 
-    def _copy(self, copier: Copier, path: Path, meter: Meter) -> None:
+    def _copy(self, copier: Copier, path: Path, values: OutputValues) -> None:
         store = self.source.stores[0]
-        copier.copy(store, path, meter)
+        copier.copy(store, path, values)
         if not self.source.record.is_legacy:
             repair_separators(store, path)
 
@@ -141,9 +141,9 @@ class KerasRewriter(Rewriter):
             notes.append(f"A model with the excluded layers loads it with {option}.")
         return notes
 
-    def _write_archive(self, path: Path, archive: Archive, copier: Copier, meter: Meter) -> None:
+    def _write_archive(self, path: Path, archive: Archive, copier: Copier, values: OutputValues) -> None:
         weights = path.with_name(f"{path.name}.weights")
-        self._copy(copier, weights, meter)
+        self._copy(copier, weights, values)
         config = copier.amended_config()
         with zipfile.ZipFile(path, "w") as copy:
             copy.comment = archive.comment
@@ -160,13 +160,13 @@ class KerasRewriter(Rewriter):
                     shutil.copyfileobj(original, file, CHUNK_BYTES)
         weights.unlink()
 
-    def _write_folder(self, out: Path, copier: Copier, force: bool, meter: Meter) -> list[str]:
+    def _write_folder(self, out: Path, copier: Copier, values: OutputValues, force: bool) -> list[str]:
         source = self.source
         others = self._other_files(out.parent)
         others.check_subfolders(out.parent)
-        inputs = [*source.inputs, *others.files]
+        inputs = [*values.inputs, *others.files]
         with staged(out, force=force, inputs=inputs, companions=sorted(others.top_names()), folder=True) as path:
-            self._copy(copier, path, meter)
+            self._copy(copier, path, values)
             others.write(path.parent)
             config = copier.amended_config()
             if config is not None:
@@ -195,7 +195,7 @@ class PresetRewriter(KerasRewriter):
         unused = [name for name in folder.listing() if is_preset_file(name) and name not in used]
         return {folder.child(name).path: "an earlier save left it, and from_preset does not read it" for name in unused}
 
-    def write(self, out: Path, items: Sequence[Item], force: bool, meter: Meter) -> list[str]:
+    def write(self, out: Path, items: Sequence[Item], values: OutputValues, force: bool) -> list[str]:
         source = self.source
         copier = Copier(source, items)
         others = self._other_files(out)
@@ -204,15 +204,15 @@ class PresetRewriter(KerasRewriter):
         main_name = WEIGHTS_MEMBER if source.index is None else SHARD_INDEX
         # No file of an earlier preset may stay: its head would be loaded onto this backbone.
         companions = {*others.top_names(), *filter(is_preset_file, LocalPath(str(out)).listing())} - {main_name}
-        inputs = [*source.inputs, *others.files]
+        inputs = [*values.inputs, *others.files]
         with staged(out / main_name, force=force, inputs=inputs, companions=sorted(companions), folder=True) as path:
             if source.index is None:
-                self._copy(copier, path, meter)
+                self._copy(copier, path, values)
             else:
-                _write_shards(path, source.index, backbone, copier, meter)
+                _write_shards(path, source.index, backbone, copier, values)
             for store in source.stores:
                 if store.prefix:
-                    copier.copy(store, path.with_name(TASK_WEIGHTS), meter)
+                    copier.copy(store, path.with_name(TASK_WEIGHTS), values)
                     repair_separators(store, path.with_name(TASK_WEIGHTS))
             others.write(path.parent)
         return ["Load the folder with from_preset.", *others.notes()]
@@ -228,7 +228,7 @@ def _shards_of(index: Path) -> list[str]:
     return list(filter(shard_name.fullmatch, LocalPath(str(index.parent)).listing()))
 
 
-def _write_shards(path: Path, original: Location, stores: list[Hdf5File], copier: Copier, meter: Meter) -> None:
+def _write_shards(path: Path, original: Location, stores: list[Hdf5File], copier: Copier, values: OutputValues) -> None:
     """Write the index at `path`, and beside it the shards that still hold something."""
     stem = path.name.removesuffix(SHARDED_ENDING)
     stores = [store for store in stores if copier.keeps_some_of(store)] or stores[:1]
@@ -241,7 +241,7 @@ def _write_shards(path: Path, original: Location, stores: list[Hdf5File], copier
         index["metadata"]["total_size"] = total_bytes(copier.items[key].variable for key in keys & copier.items.keys())
     for store in stores:
         shard = path.with_name(new_names[store.location.name])
-        copier.copy(store, shard, meter)
+        copier.copy(store, shard, values)
         repair_separators(store, shard)
     path.write_text(json.dumps(index, indent=4), "utf-8")
 

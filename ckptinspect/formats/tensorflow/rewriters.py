@@ -33,13 +33,13 @@ from ckptinspect.model.disk import Part
 from ckptinspect.model.plan import Item
 from ckptinspect.model.roles import INFERENCE_ROLES
 from ckptinspect.model.variable import Variable
-from ckptinspect.progress import Meter
 from ckptinspect.protos.messages import parse
 from ckptinspect.protos.tensorflow_pb2 import SavedModel
 from ckptinspect.runtime import tensorflow
 from ckptinspect.storage.atomic import output_path, staged
 from ckptinspect.storage.location import LocalPath, Location, PathLike
 from ckptinspect.text import some_of
+from ckptinspect.values.output import OutputValues
 
 _BUNDLE_PARTS = (Part.DATA, Part.INDEX)
 _WHY_DROPPED: dict[str, str] = {
@@ -60,7 +60,11 @@ _WELL_KNOWN_FILES = (
 class FrozenGraphRewriter(Rewriter):
     """There is never anything to drop."""
 
-    def write(self, out: Path, items: Sequence[Item], force: bool, meter: Meter) -> list[str]:
+    @property
+    def can_write(self) -> bool:
+        return False
+
+    def write(self, out: Path, items: Sequence[Item], values: OutputValues, force: bool) -> list[str]:
         raise CkptError("a frozen graph has no training state to strip", where=self.checkpoint.path)
 
 
@@ -81,7 +85,7 @@ class _BundleRewriter(Rewriter):
         new_names = {item.variable.name: item.name for item in items if item.name != item.variable.name}
         return Changes(set(self.source.entries) - kept, new_names)
 
-    def _write_variables(self, prefix: Path, items: Sequence[Item], meter: Meter) -> None:
+    def _write_variables(self, prefix: Path, items: Sequence[Item], values: OutputValues) -> None:
         source = self.source
         strings = {}
         if source.is_object_based:
@@ -92,7 +96,7 @@ class _BundleRewriter(Rewriter):
             dropped = self._changes(items).dropped
             objects = self._second_copies.without(source.object_graph, dropped)
             strings[OBJECT_GRAPH_KEY] = amended_object_graph(objects, dropped, weights)
-        write_bundle(prefix, source.store, items, strings, meter)
+        write_bundle(prefix, source.store, items, strings, values)
 
 
 class CheckpointRewriter(_BundleRewriter):
@@ -112,10 +116,10 @@ class CheckpointRewriter(_BundleRewriter):
             return path / (v1_prefix(self.source.location.name) or "model.ckpt")
         return path.with_name(MEMBER_ENDING.sub("", path.name) or path.name)
 
-    def write(self, out: Path, items: Sequence[Item], force: bool, meter: Meter) -> list[str]:
+    def write(self, out: Path, items: Sequence[Item], values: OutputValues, force: bool) -> list[str]:
         graph = self._meta_graph
-        with staged(f"{out}.index", force=force, inputs=self.source.inputs, companions=_companions(out)) as index:
-            self._write_variables(index.with_name(out.name), items, meter)
+        with staged(f"{out}.index", force=force, inputs=values.inputs, companions=_companions(out)) as index:
+            self._write_variables(index.with_name(out.name), items, values)
             if graph is not None:
                 amend_graph(graph, self.source.entries, self._changes(items))
                 index.with_name(f"{out.name}.meta").write_bytes(graph.meta.SerializeToString())
@@ -210,7 +214,7 @@ class SavedModelRewriter(_BundleRewriter):
         rewritten = [source.graph_file, *(file.location for file in source.files if file.part in _BUNDLE_PARTS)]
         return FolderCopy(folder, out, known=known, rewritten=rewritten, dropped=dropped)
 
-    def write(self, out: Path, items: Sequence[Item], force: bool, meter: Meter) -> list[str]:
+    def write(self, out: Path, items: Sequence[Item], values: OutputValues, force: bool) -> list[str]:
         source = self.source
         assert source.graph_file is not None
         present = LocalPath(str(out)).listing()
@@ -222,11 +226,11 @@ class SavedModelRewriter(_BundleRewriter):
             self._second_copies.amend(graph, self._changes(items).dropped)
             amend_graph(graph, source.entries, self._changes(items))
         others = self._other_files(out)
-        with staged(out, force=force, inputs=[*source.inputs, *others.files], folder=True) as folder:
+        with staged(out, force=force, inputs=[*values.inputs, *others.files], folder=True) as folder:
             (folder / VARIABLES).mkdir(parents=True)
             others.write(folder)
             if source.entries:
-                self._write_variables(folder / VARIABLES / VARIABLES, items, meter)
+                self._write_variables(folder / VARIABLES / VARIABLES, items, values)
             (folder / "saved_model.pb").write_bytes(message.SerializeToString())
         return others.notes()
 

@@ -11,14 +11,14 @@ from typing import IO
 from ckptinspect.errors import CkptError
 from ckptinspect.formats.torch.containers import COUNT_BYTES, STORAGE_FOLDER, Container, LegacyContainer, ZipContainer
 from ckptinspect.formats.torch.edits import USE_EXPORT, plan_edits
-from ckptinspect.formats.torch.filling import Filler, Placed
+from ckptinspect.formats.torch.filling import Filler, Placed, is_substituted
 from ckptinspect.formats.torch.marks import PICKLE_MEMBER
 from ckptinspect.formats.torch.pickles import read_pickle
 from ckptinspect.formats.torch.pickling import pickled
 from ckptinspect.formats.torch.storages import Storage
 from ckptinspect.model.plan import Item
 from ckptinspect.text import some_of
-from ckptinspect.values.casting import OutputValues
+from ckptinspect.values.output import OutputValues
 
 # The first promises that offsets follow from the layout of PyTorch's own zip writer. The second is a hash of the file.
 _STALE_RECORDS = (".format_version", ".data/serialization_id")
@@ -80,7 +80,7 @@ class ContainerCopy:
             item, view = self._items[found.name], found.tensor.view
             if view is not None and view.dtype.width and view.size:
                 tensors[view.storage.key].append(Placed(item, view))
-            elif item.key != item.variable.name and item.variable.elements:
+            elif is_substituted(item, self._values) and item.variable.elements:
                 raise self._refusal(f"the values of {item.variable.name} cannot be replaced, given its type")
         filler = Filler(self._original, self._values, scratch)
         for key, storage in self._copy.storages.items():

@@ -1,6 +1,5 @@
 """The bytes of a copy's storages. Each tensor keeps its place in its storage, so ties and views survive."""
 
-import hashlib
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -15,7 +14,7 @@ from ckptinspect.formats.torch.tensors import View
 from ckptinspect.formats.torch.views import with_signs
 from ckptinspect.model.plan import Item
 from ckptinspect.storage.location import CHUNK_BYTES
-from ckptinspect.values.casting import OutputValues
+from ckptinspect.values.output import OutputValues
 
 
 class Placed(NamedTuple):
@@ -24,9 +23,10 @@ class Placed(NamedTuple):
     item: Item
     view: View
 
-    @property
-    def is_substituted(self) -> bool:
-        return self.item.key != self.item.variable.name
+
+def is_substituted(item: Item, values: OutputValues) -> bool:
+    """Whether it gets other values than its own."""
+    return item.key != item.variable.name or values.is_new(item)
 
 
 class Filler(NamedTuple):
@@ -53,23 +53,24 @@ class Filler(NamedTuple):
     def _distinct(self, tensors: Sequence[Placed]) -> list[Placed]:
         """One for each view. Those that take another's values come last, so that their views and ties follow."""
         by_view: dict[View, Placed] = {}
-        for tensor in sorted(tensors, key=lambda tensor: not tensor.is_substituted):
+        for tensor in sorted(tensors, key=lambda tensor: not is_substituted(tensor.item, self.values)):
             first = by_view.setdefault(tensor.view, tensor)
             if first is tensor:
                 continue
-            if tensor.is_substituted and self._digest(first.item) != self._digest(tensor.item):
-                cause = (
-                    f"{first.item.variable.name} and {tensor.item.variable.name} are tied, and their averages differ"
-                )
-                raise CkptError(cause, where=self.container.location, hint="Leave one average out with --exclude.")
+            if is_substituted(tensor.item, self.values) and self.values.digest(first.item) != self.values.digest(
+                tensor.item
+            ):
+                raise self._tie_error(first.item, tensor.item)
             self.values.meter.add(tensor.item.variable.bytes or 0)
         return list(by_view.values())[::-1]
 
-    def _digest(self, item: Item) -> bytes:
-        digest = hashlib.sha256()
-        for chunk in self.values.source.chunks(item.key):
-            digest.update(chunk)
-        return digest.digest()
+    def _tie_error(self, one: Item, other: Item) -> CkptError:
+        tie = f"{one.variable.name} and {other.variable.name} are tied"
+        if self.values.is_new(one):
+            hint = "Use checkpoints that tie the same weights."
+            return CkptError(f"{tie}, and their new values differ", where=self.container.location, hint=hint)
+        hint = "Leave one average out with --exclude."
+        return CkptError(f"{tie}, and their averages differ", where=self.container.location, hint=hint)
 
     def _stored(self, tensor: Placed) -> Iterator[bytes]:
         """Its values, with what reading does to them undone."""

@@ -11,8 +11,7 @@ from ckptinspect.formats.torch.containers import Container
 from ckptinspect.formats.torch.copies import ContainerCopy
 from ckptinspect.formats.torch.source import TorchSource
 from ckptinspect.formats.torch.walk import Via
-from ckptinspect.formats.value_rewriter import ValueRewriter
-from ckptinspect.formats.writers import LeftOut, has_no_suffix, names_a_folder
+from ckptinspect.formats.writers import LeftOut, Rewriter, has_no_suffix, names_a_folder
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.model.plan import Item
 from ckptinspect.model.roles import Role
@@ -20,12 +19,12 @@ from ckptinspect.progress import Meter
 from ckptinspect.storage.atomic import output_path, staged
 from ckptinspect.storage.location import LocalPath, PathLike
 from ckptinspect.text import decode_text, some_of
-from ckptinspect.values.casting import OutputValues
+from ckptinspect.values.output import OutputValues
 
 _INDEX_ENDING = ".bin.index.json"
 
 
-class TorchRewriter(ValueRewriter):
+class TorchRewriter(Rewriter):
     """Each file keeps its container, and everything in its pickle that is not dropped."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
@@ -63,17 +62,17 @@ class TorchRewriter(ValueRewriter):
         return target
 
     def left_out(self, out: Path | None, items: Sequence[Item]) -> list[LeftOut]:
-        copies = self._copies(items, OutputValues(self.source, None, Meter(None, 0)))
+        copies = self._copies(items, OutputValues(self.source, Meter(None, 0)))
         left_out = [part for copy in copies.values() for part in copy.left_out]
         if self.source.is_sharded or self.source.location.sibling("config.json").is_file():
             left_out += files_beside(self.source, out)
         return left_out
 
-    def write_values(self, out: Path, items: Sequence[Item], values: OutputValues, force: bool) -> list[str]:
+    def write(self, out: Path, items: Sequence[Item], values: OutputValues, force: bool) -> list[str]:
         copies = self._copies(items, values)
         names = self._shard_names(out, list(copies)) if self.source.is_sharded else dict.fromkeys(copies, out.name)
         companions = sorted({*names.values(), *_earlier_shards(out)})
-        with staged(out, force=force, inputs=self.source.inputs, companions=companions) as path:
+        with staged(out, force=force, inputs=values.inputs, companions=companions) as path:
             for container, copy in copies.items():
                 copy.write(path.with_name(names[container]))
             if self.source.is_sharded:
