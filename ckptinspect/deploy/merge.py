@@ -9,6 +9,7 @@ from ckptinspect.deploy.freeze import Frozen
 from ckptinspect.deploy.merged_graph import MergedGraph
 from ckptinspect.deploy.soundness import require_known_ops
 from ckptinspect.discovery.graph_files import read_graph_file
+from ckptinspect.discovery.opening import open_source
 from ckptinspect.errors import CkptError
 from ckptinspect.graphs.lookup_tables import TABLE_INIT_OPS
 from ckptinspect.graphs.nodes import VARIABLE_OPS, Graph
@@ -81,12 +82,29 @@ def _prefix_from_file_name(path: PathLike) -> str:
     return _INVALID_IN_STEM.sub("_", stem).lstrip("_") or "model"
 
 
+def _is_checkpoint(location: Location) -> bool:
+    """As opposed to a graph, or to something that does not open."""
+    try:
+        with open_source(location) as source:
+            return not source.holds_constants
+    except CkptError:
+        return False
+
+
 def _read_frozen_graph(prefix: str, location: Location) -> Graph:
     if not _VALID_PREFIX.fullmatch(prefix):
         raise CkptError(f"'{prefix}' cannot start a node's name", hint="Use letters, digits, _ and -.")
-    graph = None if location.is_dir() else read_graph_file(location)
+    try:
+        graph = None if location.is_dir() else read_graph_file(location)
+    except CkptError:
+        if not _is_checkpoint(location):
+            raise
+        graph = None
     if graph is None or graph.named(VARIABLE_OPS):
-        raise CkptError("is not frozen", where=location, hint="Run `ckptinspect freeze` on it first.")
+        hint = "Run `ckptinspect freeze` on it first."
+        if _is_checkpoint(location):
+            hint += " For the mean of several checkpoints' weights, use `ckptinspect average`."
+        raise CkptError("is not frozen, and `merge` joins frozen graphs", where=location, hint=hint)
     if has_tensorflow():
         require_known_ops(graph)
     return graph

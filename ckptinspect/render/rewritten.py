@@ -1,4 +1,4 @@
-"""`strip` and `export`."""
+"""`strip`, `export` and `average`."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ckptinspect.render.screen import Screen
     from ckptinspect.rewrite.export import Exported
     from ckptinspect.rewrite.strip import Stripped
+    from ckptinspect.runs.averaging import Averaged
 
 
 def stripped_view(result: Stripped) -> View:
@@ -70,7 +71,7 @@ def _draw_dropped(screen: Screen, result: Stripped) -> None:
     screen.say()
 
 
-def _draw_left_out(screen: Screen, result: Stripped) -> None:
+def _draw_left_out(screen: Screen, result: Stripped | Averaged) -> None:
     if not result.left_out:
         return
     table = [columns.text("name", "left out", folds=True), columns.text("reason", folds=True)]
@@ -96,3 +97,25 @@ def exported_view(result: Exported) -> View:
         screen.say((f"Wrote {result.out}: {size}.", "bold"))
 
     return View(lambda: result, ["name", "to"], rows, draw)
+
+
+def averaged_view(result: Averaged) -> View:
+    def rows() -> list[dict[str, str]]:
+        actions = {"averaged": result.averaged, "copied": result.copied, "dropped": result.dropped}
+        actions["left out"] = [entry.name for entry in result.left_out]
+        return [{"name": name, "action": action} for action, names in actions.items() for name in names]
+
+    def draw(screen: Screen) -> None:
+        screen.table([columns.text("checkpoint", folds=True)], ({"checkpoint": path} for path in result.checkpoints))
+        screen.say()
+        _draw_left_out(screen, result)
+        screen.say(
+            f"Averaged {plural(len(result.averaged), 'tensor')}, copied {len(result.copied):,} from the last "
+            f"checkpoint, and dropped {len(result.dropped):,} that only training needs."
+        )
+        for note in result.notes:
+            screen.say(note)
+        mean = f"the mean of {plural(len(result.checkpoints), 'checkpoint')}"
+        screen.say((f"Wrote {result.out}: {mean}, {format_bytes(result.out_bytes)}.", "bold"))
+
+    return View(lambda: result, ["name", "action"], rows, draw)

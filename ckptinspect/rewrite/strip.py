@@ -66,7 +66,7 @@ def strip(
     progress: Progress | None,
     new_values: Callable[[Sequence[Item]], NewValues] | None = None,
 ) -> Stripped:
-    """`new_values` is given what the copy will hold, and returns the values that some of it gets in place of its own."""
+    """`new_values` is given the items that the copy will hold, and returns other values for some of them."""
     source = checkpoint.source
     if not dry_run:
         require_sound(source)

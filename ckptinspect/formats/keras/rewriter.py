@@ -161,7 +161,6 @@ class KerasRewriter(Rewriter):
         weights.unlink()
 
     def _write_folder(self, out: Path, copier: Copier, values: OutputValues, force: bool) -> list[str]:
-        source = self.source
         others = self._other_files(out.parent)
         others.check_subfolders(out.parent)
         inputs = [*values.inputs, *others.files]

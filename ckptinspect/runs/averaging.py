@@ -1,0 +1,135 @@
+"""The mean of several checkpoints, written as `strip` would write the last of them."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from ckptinspect.classify.weight_names import MOVING_MEAN, MOVING_VARIANCE
+from ckptinspect.discovery.opening import format_of
+from ckptinspect.errors import CkptError
+from ckptinspect.formats.writers import LeftOut
+from ckptinspect.model.checkpoint import Checkpoint
+from ckptinspect.model.evidence import Evidence
+from ckptinspect.model.plan import Item
+from ckptinspect.model.roles import INFERENCE_ROLES, Role
+from ckptinspect.model.variable import Variable
+from ckptinspect.progress import Progress
+from ckptinspect.rewrite.soundness import require_sound
+from ckptinspect.rewrite.strip import StripOptions, Stripped, strip
+from ckptinspect.runs.average_inputs import Input, matched, require_distinct, require_unquantized
+from ckptinspect.runs.average_values import Means, differs
+from ckptinspect.storage.location import PathLike
+from ckptinspect.text import plural, some_of
+
+_LORA_FACTOR = re.compile(r"(?i)(?<![a-z])lora[_./](?:(?:kernel|embeddings?)_)?(?:a|b|up|down)(?![a-z])")
+_AS_FOR_INFERENCE = StripOptions(ema="drop", exclude=(), keep=(), rename=())
+
+
+class Averaged(NamedTuple):
+    """The result of `average`.
+
+    The three lists of keys are those of the last checkpoint: `averaged` hold the mean, `copied` keep their values,
+    and `dropped` are not in the result. `left_out` has the files and links that it lacks.
+    """
+
+    checkpoints: list[str]
+    out: str
+    warnings: list[str]
+    out_bytes: int
+    averaged: list[str]
+    copied: list[str]
+    dropped: list[str]
+    notes: list[str]
+    left_out: list[LeftOut]
+
+
+def average(checkpoints: Sequence[Checkpoint], out: PathLike, *, force: bool, progress: Progress | None) -> Averaged:
+    require_distinct(checkpoints)
+    last = checkpoints[-1]
+    for checkpoint in checkpoints:
+        require_sound(checkpoint.source)
+    _require_writable(last)
+    averaged: list[Variable] = []
+    copied: list[Variable] = []
+    notes: list[str] = []
+
+    def means_for(items: Sequence[Item]) -> Means:
+        for item in items:
+            (averaged if _takes_the_mean(last, item.variable) else copied).append(item.variable)
+        other_weights = [variable for variable in copied if variable.role in INFERENCE_ROLES]
+        inputs = [matched(checkpoint, last, averaged + other_weights) for checkpoint in checkpoints]
+        for checkpoint in checkpoints:
+            require_unquantized(checkpoint)
+        if not averaged:
+            raise CkptError("holds no float weights to average", where=last.path, hint="`ckptinspect ls` lists it.")
+        notes.extend(_copied_notes(inputs, other_weights))
+        return Means(inputs, averaged)
+
+    written = strip(last, out, _AS_FOR_INFERENCE, dry_run=False, force=force, progress=progress, new_values=means_for)
+    assert written.out is not None
+    warnings = [warning for checkpoint in checkpoints[:-1] for warning in checkpoint.warnings] + written.warnings
+    return Averaged(
+        checkpoints=[checkpoint.path for checkpoint in checkpoints],
+        out=written.out,
+        warnings=list(dict.fromkeys(warnings)) + _lora_warning(averaged),
+        out_bytes=written.out_bytes,
+        averaged=[variable.name for variable in averaged],
+        copied=[variable.name for variable in copied],
+        dropped=written.dropped,
+        notes=notes + _statistics_note(averaged) + _dropped_notes(last, written) + written.notes,
+        left_out=written.left_out,
+    )
+
+
+def _require_writable(last: Checkpoint) -> None:
+    if not format_of(last.source).rewriter(last).can_write:
+        raise CkptError(
+            f"`average` writes what `strip` would, and `strip` cannot write this format ({last.source.description})",
+            where=last.path,
+            hint="Convert each checkpoint with `ckptinspect export`, and average the results.",
+        )
+
+
+def _takes_the_mean(checkpoint: Checkpoint, variable: Variable) -> bool:
+    dtype = checkpoint.source.entries.dtype(variable.name)
+    # A second copy of a weight, or anything of the optimizer's, is still here only if the model's outputs read it.
+    is_record = variable.role in (Role.BOOKKEEPING, Role.METADATA) and variable.evidence is not Evidence.DUPLICATE
+    return dtype.is_real_or_complex and variable.elements > 0 and not is_record
+
+
+def _copied_notes(inputs: Sequence[Input], weights: Sequence[Variable]) -> list[str]:
+    weights = [variable for variable in weights if variable.elements]
+    if not weights:
+        return []
+    labels = some_of(variable.label for variable in weights)
+    notes = [f"Integers and other values that are not floats are taken from the last checkpoint: {labels}."]
+    changing = [variable.label for variable in weights if differs(inputs, variable.name)]
+    if changing:
+        notes.append(f"Of those, the checkpoints differ in {some_of(changing)}.")
+    return notes
+
+
+def _statistics_note(averaged: Sequence[Variable]) -> list[str]:
+    labels = [v.label for v in averaged if MOVING_MEAN.search(v.label) or MOVING_VARIANCE.search(v.label)]
+    if not labels:
+        return []
+    advice = "For the best accuracy, compute them again by running training data through the result."
+    return [f"Batch-norm statistics are averaged like the weights: {some_of(labels)}. {advice}"]
+
+
+def _dropped_notes(last: Checkpoint, written: Stripped) -> list[str]:
+    notes = []
+    stale = {variable.name for variable in last.with_role(Role.AVERAGE)}.intersection(written.dropped)
+    if stale:
+        notes.append(f"Dropped {plural(len(stale), 'moving average')}, which would not match the new weights.")
+    if written.dropped_by_name:
+        notes.append(f"Dropped on the evidence of their names alone: {some_of(written.dropped_by_name)}.")
+    return notes
+
+
+def _lora_warning(averaged: Sequence[Variable]) -> list[str]:
+    factors = [v.label for v in averaged if _LORA_FACTOR.search(v.label) or _LORA_FACTOR.search(v.name)]
+    if not factors:
+        return []
+    cause = f"A mean of LoRA factors is not the mean of the models, since they are multiplied: {some_of(factors)}."
+    return [f"{cause} For the true mean, merge each adapter into its base model first."]
