@@ -48,6 +48,8 @@ def average(checkpoints: Sequence[Checkpoint], out: PathLike, *, force: bool, pr
     last = checkpoints[-1]
     for checkpoint in checkpoints:
         require_sound(checkpoint.source)
+        for loss in checkpoint.source.unreadable.values():
+            raise loss.as_error()
     _require_writable(last)
     averaged: list[Variable] = []
     copied: list[Variable] = []

@@ -19,6 +19,7 @@ from ckptinspect.formats.torch.pickling import pickled
 from ckptinspect.formats.torch.rewriter import TorchRewriter
 from ckptinspect.model.plan import Item
 from ckptinspect.progress import Meter
+from ckptinspect.values.output import OutputValues
 from tests.formats.samples_torch import INDEX, TORCH, TRUTH, true_values
 
 
@@ -88,7 +89,7 @@ def test_rename_moves_the_versions_of_modules(tmp_path):
 def test_the_views_of_a_tensor_follow_its_new_values(tmp_path):
     original = scan(TORCH / "views.pt")
     items = [Item(v.name, "transposed" if v.name == "tied" else v.name, v, v.label) for v in original.variables]
-    TorchRewriter(original).write(tmp_path / "out.pt", items, False, Meter(None, 0))
+    TorchRewriter(original).write(tmp_path / "out.pt", items, OutputValues(original.source, Meter(None, 0)), False)
     copy = scan(tmp_path / "out.pt")
     grid = original.get_tensor("transposed").reshape(6, 8)
     for name, expected in {"grid": grid, "tied": grid, "transposed": grid.T, "columns": grid[:, 2:7:2]}.items():
