@@ -64,7 +64,7 @@ def average(checkpoints: Sequence[Checkpoint], out: PathLike, *, force: bool, pr
             require_unquantized(checkpoint)
         if not averaged:
             raise CkptError("holds no float weights to average", where=last.path, hint="`ckptinspect ls` lists it.")
-        notes.extend(_copied_notes(inputs, other_weights))
+        notes.extend(_copied_notes(inputs, copied))
         return Means(inputs, averaged)
 
     written = strip(last, out, _AS_FOR_INFERENCE, dry_run=False, force=force, progress=progress, new_values=means_for)
@@ -99,15 +99,15 @@ def _takes_the_mean(checkpoint: Checkpoint, variable: Variable) -> bool:
     return dtype.is_real_or_complex and variable.elements > 0 and not is_record
 
 
-def _copied_notes(inputs: Sequence[Input], weights: Sequence[Variable]) -> list[str]:
-    weights = [variable for variable in weights if variable.elements]
-    if not weights:
+def _copied_notes(inputs: Sequence[Input], copied: Sequence[Variable]) -> list[str]:
+    variables = [variable for variable in copied if variable.elements and variable.role is not Role.METADATA]
+    if not variables:
         return []
-    labels = some_of(variable.label for variable in weights)
-    notes = [f"Integers and other values that are not floats are taken from the last checkpoint: {labels}."]
-    changing = [variable.label for variable in weights if differs(inputs, variable.name)]
+    labels = some_of(variable.label for variable in variables)
+    notes = [f"Integers and other values that are not float weights are taken from the last checkpoint: {labels}."]
+    changing = [v.label for v in variables if v.role in INFERENCE_ROLES and differs(inputs, v.name)]
     if changing:
-        notes.append(f"Of those, the checkpoints differ in {some_of(changing)}.")
+        notes.append(f"Some of those are a part of the model, and the checkpoints differ in {some_of(changing)}.")
     return notes
 
 
