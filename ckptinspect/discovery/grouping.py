@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
+from ckptinspect.classify.inventory import classify
 from ckptinspect.discovery.folder import listing_or_nothing, remains_in
 from ckptinspect.discovery.steps import base_name, by_step, place_of, run_and_step, split_step
 from ckptinspect.errors import CkptError, DamagedError
@@ -63,12 +65,11 @@ def _are_different_models(steps: Sequence[Target]) -> bool:
 
 
 def _weight_shapes(target: Target) -> list[str] | None:
-    # Opening is built on finding.
-    from ckptinspect.discovery.opening import classified, open_target
-
+    if target.format is None:
+        return None
     try:
-        with open_target(target) as source:
-            variables = classified(source).variables
+        with target.format.open(target.location) as source:
+            variables = classify(source, partial(target.format.evidence, source)).variables
             return sorted(str(variable.shape) for variable in variables if variable.role in INFERENCE_ROLES)
     except CkptError:
         return None

@@ -9,7 +9,7 @@ from ckptinspect.formats.registry import suffix_of
 from ckptinspect.storage.location import Location
 
 _NUMBER = re.compile(r"(?<![0-9])[0-9]{1,18}(?![0-9])")
-_VALUE = r"(?:\d+\.\d+(?:e[-+]?\d+)?|\d+e[-+]\d+|(?<![a-z])(?:nan|inf)(?![a-z])|(?<=loss)(?:nan|inf))"
+_VALUE = r"(?:\d+\.\d+(?:e[-+]?\d+)?|\d+e[-+]\d+|(?:(?<![a-z])|(?<=loss)|(?<=acc))(?:nan|inf)(?![a-z]))"
 _SCORE = r"(?:loss|acc|accuracy|auc|f1|iou|dice|mae|mse|psnr|bleu|wer|ppl|reward|score|error)"
 
 # What stands before a number and makes it a step, the surest first.
@@ -21,13 +21,15 @@ _MODEL_WORD = re.compile(r"(?i)(?:model|weights)s?[-_=.]?$")
 # What stands before a number that tells models apart.
 _REPEAT = re.compile(r"(?i)(?<![a-z])(?:seed|k?fold)-$")
 _VARIANT = re.compile(
-    r"(?i)(?:(?<![a-z])(?:v|ver|version|run|trial|exp|split|rank|shard|part|of|worker|client|member|expert|layers?"
+    r"(?i)(?:(?<![a-z])(?:v|ver|version|trial|exp|split|rank|shard|part|of|worker|client|member|expert|layers?"
     r"|size|dim|batch|bs|top)|\de)-$"
 )
-_ARCHITECTURE = re.compile(
-    r"(?i)(?:resnet|resnext|densenet|darknet|efficientnet|mobilenet|vgg|vit|yolo|gpt|bert|llama|gemma|phi|qwen)-$"
+# A small number after one of these names a model, and a large or padded one is a step.
+_FAMILY = re.compile(
+    r"(?i)(?:resnet|resnext|densenet|darknet|efficientnet|mobilenet|vgg|vit|yolo|gpt|bert|llama|gemma|phi|qwen"
+    r"|(?<![a-z])(?:run|v\d+))-$"
 )
-_DEEPEST_ARCHITECTURE = 300
+_LARGEST_IN_A_FAMILY = 300
 _DATE = re.compile(
     r"(?<!\d)(?:19|20)\d\d([-_]?)(?:0[1-9]|1[0-2])\1[0-3]\d(?:[-_T]?\d\d[-_:]?\d\d(?:[-_:]?\d\d)?)?(?!\d)"
 )
@@ -79,8 +81,7 @@ def split_step(name: str, dash_means_step: bool = True) -> RunAndStep:
                 if word is _STEP_WORD or not dash_means_step:
                     before = _CHANGING.sub(r"\g<score>", before) if word else before
                 run = (before.rstrip("-_=.") + rest).lstrip("-_" if rest else "") + suffix
-                is_marked = word or dash_means_step or after or number[0].startswith("00")
-                return RunAndStep(run, int(number[0]), is_guess=not is_marked)
+                return RunAndStep(run, int(number[0]), is_guess=not (word or dash_means_step or after))
     return RunAndStep(name, None)
 
 
@@ -93,8 +94,8 @@ def _may_be_a_step(number: re.Match[str], dash_means_step: bool) -> bool:
     if _REPEAT.search(before):
         return False
     if not dash_means_step:
-        is_depth = _ARCHITECTURE.search(before) and not after and not number[0].startswith("0")
-        if _VARIANT.search(before) or _is_in_a_date(number) or (is_depth and int(number[0]) < _DEEPEST_ARCHITECTURE):
+        is_small = int(number[0]) <= _LARGEST_IN_A_FAMILY and not re.match(r"0\d\d", number[0])
+        if _VARIANT.search(before) or _is_in_a_date(number) or (_FAMILY.search(before) and is_small and not after):
             return False
     if before.endswith("-") or _MODEL_WORD.search(before):
         return True
@@ -110,7 +111,7 @@ def _without_metrics(text: str, may_have_words: bool) -> str | None:
     settings = ""
     if may_have_words:
         settings, text = "".join(_SETTING.findall(text)), _SETTING.sub("", text)
-    elif re.search(r"(?i)seed|fold", text):
+    elif re.search(r"(?i)(?:seed|fold)[-_=]?\d+[-_]", text):
         return None
     while metric := _METRIC.match(text):
         text = text[metric.end() :]

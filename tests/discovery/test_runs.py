@@ -69,6 +69,8 @@ def test_the_names_from_one_template_make_one_run(template):
     "pair",
     [
         "resnet-18.pt resnet-50.pt",
+        "sd-v1-4.ckpt sd-v1-5.ckpt",
+        "run-1.pt run-2.pt",
         "model_v1.pt model_v2.pt",
         "model-v-1.pt model-v-2.pt",
         "fold0.pt fold1.pt",
