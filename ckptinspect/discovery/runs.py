@@ -28,7 +28,7 @@ class Run(NamedTuple):
     folder: Location
     steps: list[Target]
     others: list[Target]
-    index: IndexFile | None
+    index: IndexFile | None  # type: ignore[assignment]
     unfinished: list[Unfinished]
 
     @property

@@ -64,7 +64,7 @@ def _point_to_prune(screen: Screen, usage: Usage) -> None:
     prunable = [folder for folder in usage.folders if folder.prune_command]
     if prunable:
         largest = max(prunable, key=lambda folder: (folder.reclaimable_bytes, folder.disk_bytes))
-        screen.say("The latest step may not be a good one. This checks them, and prints a plan that keeps one:")
+        screen.say("The latest step may not be a good one. This checks each step, and only prints a plan:")
         screen.say(str(largest.prune_command), indent=2, wrap=False)
 
 
