@@ -8,6 +8,7 @@ __version__ = VERSION
 
 __all__ = [
     "AccessError",
+    "Averaged",
     "Checkpoint",
     "CheckpointReader",
     "CkptError",
@@ -32,13 +33,16 @@ __all__ = [
     "Severity",
     "Sizes",
     "Skipped",
+    "Stats",
     "Stripped",
     "Style",
     "Tensor",
+    "TensorStats",
     "TransferError",
     "Usage",
     "Variable",
     "audit",
+    "average",
     "diff",
     "du",
     "estimate",
@@ -52,6 +56,7 @@ __all__ = [
     "scan",
     "show",
     "size",
+    "stats",
     "strip",
     "verify",
 ]
@@ -75,6 +80,7 @@ if TYPE_CHECKING:
         TransferError,
         Variable,
         audit,
+        average,
         diff,
         du,
         estimate,
@@ -88,10 +94,12 @@ if TYPE_CHECKING:
         scan,
         show,
         size,
+        stats,
         strip,
         verify,
     )
     from ckptinspect.api.results import (
+        Averaged,
         Difference,
         Estimate,
         Estimates,
@@ -106,8 +114,10 @@ if TYPE_CHECKING:
         Result,
         Sizes,
         Skipped,
+        Stats,
         Stripped,
         Tensor,
+        TensorStats,
         Usage,
     )
 else:

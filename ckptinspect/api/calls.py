@@ -1,7 +1,8 @@
 """The public calls, and the types that they take and raise."""
 
+from ckptinspect.api.averaging import average
 from ckptinspect.api.checking import audit, verify
-from ckptinspect.api.looking import diff, du, estimate, inspect_graph, report, show, size
+from ckptinspect.api.looking import diff, du, estimate, inspect_graph, report, show, size, stats
 from ckptinspect.api.opening import load_checkpoint, scan
 from ckptinspect.api.reader import CheckpointReader
 from ckptinspect.api.shipping import export, freeze, merge, run, strip
@@ -29,6 +30,7 @@ __all__ = [
     "TransferError",
     "Variable",
     "audit",
+    "average",
     "diff",
     "du",
     "estimate",
@@ -42,6 +44,7 @@ __all__ = [
     "scan",
     "show",
     "size",
+    "stats",
     "strip",
     "verify",
 ]

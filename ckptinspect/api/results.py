@@ -6,6 +6,8 @@ from ckptinspect.analysis.estimates import Estimates as Estimates
 from ckptinspect.analysis.graph_summary import GraphSummary as GraphSummary
 from ckptinspect.analysis.groups import Group as Group
 from ckptinspect.analysis.sizes import Sizes as Sizes
+from ckptinspect.analysis.stats import Stats as Stats
+from ckptinspect.analysis.stats import TensorStats as TensorStats
 from ckptinspect.analysis.tensor_details import Tensor as Tensor
 from ckptinspect.analysis.usage import Usage as Usage
 from ckptinspect.checks.findings import Finding as Finding
@@ -17,3 +19,4 @@ from ckptinspect.deploy.freeze import Frozen as Frozen
 from ckptinspect.discovery.passed_over import NotChecked as NotChecked
 from ckptinspect.rewrite.export import Exported as Exported
 from ckptinspect.rewrite.strip import Stripped as Stripped
+from ckptinspect.runs.averaging import Averaged as Averaged

@@ -18,7 +18,8 @@ from ckptinspect.version import VERSION
 
 # Under the headings of the help.
 COMMANDS = {
-    "Look": ("ls", "size", "show", "du", "diff", "graph", "report"),
+    "Look": ("ls", "size", "show", "diff", "graph", "report"),
+    "Runs": ("du", "history", "prune", "average"),
     "Plan": ("estimate",),
     "Check": ("verify", "audit"),
     "Ship": ("strip", "export", "freeze", "merge", "run"),
@@ -41,6 +42,8 @@ def _load(name: str) -> click.Command | None:
             from ckptinspect.cli.show import command
         case "du":
             from ckptinspect.cli.du import command
+        case "history":
+            from ckptinspect.cli.history import command
         case "diff":
             from ckptinspect.cli.diff import command
         case "graph":
@@ -53,6 +56,8 @@ def _load(name: str) -> click.Command | None:
             from ckptinspect.cli.verify import command
         case "audit":
             from ckptinspect.cli.audit import command
+        case "average":
+            from ckptinspect.cli.average import command
         case "strip":
             from ckptinspect.cli.strip import command
         case "export":

@@ -1,6 +1,6 @@
 """Choosing the checkpoints to average, and checking that they belong together."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from itertools import combinations
 from typing import NamedTuple
 
@@ -14,8 +14,10 @@ from ckptinspect.model.dtypes import Kind
 from ckptinspect.model.roles import INFERENCE_ROLES
 from ckptinspect.model.source import Source
 from ckptinspect.model.variable import Variable
+from ckptinspect.progress import Meter
 from ckptinspect.text import format_shape, plural, some_of
 from ckptinspect.values.blocks import blocks
+from ckptinspect.values.sweep import readable_names, sweep
 
 _MOST_NAMED = 20
 
@@ -80,6 +82,15 @@ def matched(checkpoint: Checkpoint, last: Checkpoint, needed: Sequence[Variable]
 
 def _type_of(variable: Variable) -> str:
     return f"{variable.dtype} {format_shape(variable.shape)}"
+
+
+def require_intact(source: Source, apart_from: Set[str]) -> None:
+    """Check the checksums of the tensors that averaging does not read, such as slots."""
+    if not source.checksums:
+        return
+    names = [name for name in readable_names(source) if name not in apart_from]
+    for problem in source.diagnose(sweep(source, names, None, Meter(None, 0)).damage):
+        raise problem.as_error()
 
 
 def require_unquantized(checkpoint: Checkpoint) -> None:

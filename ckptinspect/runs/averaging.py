@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ckptinspect.classify.weight_names import MOVING_MEAN, MOVING_VARIANCE
+from ckptinspect.classify.weight_names import MOVING_MEAN, MOVING_VARIANCE, pruning_state
 from ckptinspect.discovery.opening import format_of
 from ckptinspect.errors import CkptError
 from ckptinspect.formats.writers import LeftOut
@@ -16,7 +16,7 @@ from ckptinspect.model.variable import Variable
 from ckptinspect.progress import Progress
 from ckptinspect.rewrite.soundness import require_sound
 from ckptinspect.rewrite.strip import StripOptions, Stripped, strip
-from ckptinspect.runs.average_inputs import Input, matched, require_distinct, require_unquantized
+from ckptinspect.runs.average_inputs import Input, matched, require_distinct, require_intact, require_unquantized
 from ckptinspect.runs.average_values import Means, differs
 from ckptinspect.storage.location import PathLike
 from ckptinspect.text import plural, some_of
@@ -64,6 +64,8 @@ def average(checkpoints: Sequence[Checkpoint], out: PathLike, *, force: bool, pr
             require_unquantized(checkpoint)
         if not averaged:
             raise CkptError("holds no float weights to average", where=last.path, hint="`ckptinspect ls` lists it.")
+        for checkpoint, keys in inputs:
+            require_intact(checkpoint.source, apart_from={keys[variable.name] for variable in averaged})
         notes.extend(_copied_notes(inputs, copied))
         return Means(inputs, averaged)
 
@@ -73,7 +75,7 @@ def average(checkpoints: Sequence[Checkpoint], out: PathLike, *, force: bool, pr
     return Averaged(
         checkpoints=[checkpoint.path for checkpoint in checkpoints],
         out=written.out,
-        warnings=list(dict.fromkeys(warnings)) + _lora_warning(averaged),
+        warnings=list(dict.fromkeys(warnings)) + _lora_warning(averaged) + _mask_warning(last, averaged),
         out_bytes=written.out_bytes,
         averaged=[variable.name for variable in averaged],
         copied=[variable.name for variable in copied],
@@ -127,6 +129,17 @@ def _dropped_notes(last: Checkpoint, written: Stripped) -> list[str]:
     if written.dropped_by_name:
         notes.append(f"Dropped on the evidence of their names alone: {some_of(written.dropped_by_name)}.")
     return notes
+
+
+def _mask_warning(last: Checkpoint, averaged: Sequence[Variable]) -> list[str]:
+    labels = {last.naming.with_slashes(variable.label): variable.label for variable in averaged}
+    # PyTorch's pruning keeps `weight_orig` beside `weight_mask`.
+    masks = {name for name in labels if name.endswith("_mask") and name.removesuffix("mask") + "orig" in labels}
+    masks.update(name for name in pruning_state(labels) if "mask" in name)
+    if not masks:
+        return []
+    names = some_of(labels[name] for name in sorted(masks))
+    return [f"Pruning masks are averaged too, so where they changed they are no longer 0 or 1: {names}."]
 
 
 def _lora_warning(averaged: Sequence[Variable]) -> list[str]:

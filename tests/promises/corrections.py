@@ -64,6 +64,18 @@ CORRECTIONS = [
         fields=r"output\.(estimates|rows)\.\d+\.(style|exact|checkpoint_bytes|training_bytes|overhead)",
     ),
     Correction(
+        reason="An audit that reads no values now lists the newer rule `huge-weights` as skipped too.",
+        cases=r"^audit$",
+        fields=r"result\.results\.0\.skipped",
+        corrected=[
+            {"rule": rule, "reason": "<str>"}
+            for rule in (
+                *("damaged-tensor", "non-finite", "negative-variance", "stale-batch-norm", "constant-weights"),
+                *("huge-weights", "float16-overflow"),
+            )
+        ],
+    ),
+    Correction(
         reason="A failed report was true, like any tuple, so `assert audit(...)` could never fail.",
         cases=r"^bool of a failed",
         fields=r"result",

@@ -123,6 +123,7 @@ FULL_RESULTS = {
     "run": lambda: ckptinspect.run(FROZEN, {"x": np.load(f"{RUN}/input.npy")[:1]}),
     "show": lambda: ckptinspect.show(RUN, "head/weights"),
     "size": lambda: ckptinspect.size(ckptinspect.scan(RUN), by="scope"),
+    "stats": lambda: ckptinspect.stats(RUN, include="head/weights"),
     "strip": lambda: ckptinspect.strip(RUN, "out/model.ckpt", rename=["head=top"]),
     "verify": lambda: ckptinspect.verify("damaged/flipped", "fixtures/keras2/model.h5"),
 }

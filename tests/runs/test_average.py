@@ -221,3 +221,16 @@ def test_damage_in_an_earlier_checkpoint_writes_nothing(tmp_path):
     with pytest.raises(CkptError, match="checksum"):
         average(paths, tmp_path / "mean")
     assert not list(tmp_path.glob("mean*"))
+
+
+def test_damage_in_a_slot_is_refused_too(tmp_path):
+    paths = [save(tmp_path / name, dict.fromkeys(["w", "w/Adam", "w/Adam_1"], noise(9))) for name in "ab"]
+    flip(shard_of(paths[0]), 100)
+    with pytest.raises(CkptError, match="w/Adam_1"):
+        average(paths, tmp_path / "mean")
+
+
+def test_a_mean_of_pruning_masks_is_warned_of(tmp_path):
+    steps = [{"fc.weight_orig": noise(2, 2), "fc.weight_mask": mask} for mask in (np.ones((2, 2)), np.eye(2))]
+    (warning,) = average(npz_files(tmp_path, *steps), tmp_path / "mean.npz").warnings
+    assert "no longer 0 or 1: fc.weight_mask" in warning
