@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 from ckptinspect.analysis.groups import total
@@ -102,7 +103,7 @@ def read_run(saved: Sequence[Saved], progress: Progress | None) -> list[Reading]
                 carried = window[-1]
                 window = []
     meter.finish()
-    for before, reading in zip(readings, readings[1:], strict=False):
+    for before, reading in pairwise(readings):
         if before.damage:
             reading.changes = {}
     return readings

@@ -22,8 +22,8 @@ def test_each_checkpoint_is_read_at_most_twice(tmp_path, monkeypatch, most_open,
     read = Counter()
     stream = LocalPath.stream
 
-    def counted(self, *arguments):
-        for chunk in stream(self, *arguments):
+    def counted(self, *arguments, **options):
+        for chunk in stream(self, *arguments, **options):
             read[self.name] += len(chunk)
             yield chunk
 

@@ -10,7 +10,7 @@ from tests.runs.history_training import KerasTrainer, data, train, truth
     ("kind", "optimizer", "healthy_rate", "high_rate", "schedule"),
     [
         ("cnn", "sgd", 0.01, 30, "uneven"),
-        ("lora", "rmsprop", 0.01, 10, "warmup"),
+        ("lora", "sgd", 0.1, 3, "warmup"),
         ("embedding", "rmsprop", 0.01, 10, "uneven"),
     ],
 )
