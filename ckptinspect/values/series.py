@@ -22,10 +22,10 @@ from ckptinspect.values.norms import Norm, NormReducer, for_arithmetic, gap_norm
 from ckptinspect.values.reading import read_tensors
 
 if TYPE_CHECKING:
-    from ckptinspect.model.dtypes import Array
+    from ckptinspect.model.dtypes import Array, DType
 
 # Long enough that threads seldom wait for Python, and short enough that a float32 sum keeps six digits.
-_BLOCK_ELEMENTS = 1 << 17
+_BLOCK_ELEMENTS = 1 << 18
 # What one thread takes on at a time, of each checkpoint.
 _JOB_BYTES = 4 << 20
 _THREADS = 4
@@ -83,8 +83,12 @@ def _jobs(sizes: dict[str, int]) -> Iterator[list[str]]:
 class _Tensor:
     """One float tensor of one member, while it is read."""
 
-    def __init__(self, blocks: Iterator[Array], measures: Measures, earlier: _Tensor | None) -> None:
+    def __init__(
+        self, blocks: Iterator[Array], dtype: DType, buffer: Array, measures: Measures, earlier: _Tensor | None
+    ) -> None:
         self.blocks = blocks
+        self.dtype = dtype
+        self.buffer = buffer
         self.measures = measures
         self.earlier = earlier
         self.block: Array | None = None
@@ -98,7 +102,7 @@ class _Tensor:
         except DamagedError as error:
             self.measures.damage[name] = str(error)
             block = None
-        self.block = None if block is None else for_arithmetic(block)
+        self.block = None if block is None else for_arithmetic(block, self.dtype, self.buffer)
         if self.block is None:
             return False
         self.reducer.update(self.block)
@@ -130,10 +134,11 @@ class _Pass:
             read_tensors(member.source, [name for name in names if name in wanted])
             for member, wanted in zip(self.members, self.wanted, strict=True)
         ]
-        scratch = np.empty(_BLOCK_ELEMENTS, np.float32)
+        # A block is needed only until the next member's has been compared with it, so two buffers serve them all.
+        scratch, *buffers = np.empty((3, _BLOCK_ELEMENTS), np.float32)
         with np.errstate(all="ignore"):
             for name in names:
-                tensors = self._start(name, reads)
+                tensors = self._start(name, reads, buffers)
                 reading = tensors
                 while reading and not self.stopping.is_set():
                     reading = [tensor for tensor in reading if tensor.advance(name, scratch)]
@@ -142,7 +147,7 @@ class _Pass:
                 for tensor in tensors:
                     tensor.finish(name)
 
-    def _start(self, name: str, reads: list[Iterator[Iterable[bytes]]]) -> list[_Tensor]:
+    def _start(self, name: str, reads: list[Iterator[Iterable[bytes]]], buffers: list[Array]) -> list[_Tensor]:
         """The float tensors of this name. Tensors of other types are checked at once."""
         tensors: dict[int, _Tensor] = {}
         for place, member in enumerate(self.members):
@@ -157,7 +162,7 @@ class _Pass:
             if earlier is not None and self.members[place - 1].source.entries.shape(name) != shape:
                 earlier = None
             blocks = as_blocks(chunks, dtype, elements, length=_BLOCK_ELEMENTS)
-            tensors[place] = _Tensor(blocks, self.measures[place], earlier)
+            tensors[place] = _Tensor(blocks, dtype, buffers[place % 2], self.measures[place], earlier)
         return list(tensors.values())
 
     def _counted(self, chunks: Iterable[bytes]) -> Iterator[bytes]:

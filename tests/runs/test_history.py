@@ -7,7 +7,9 @@ from safetensors.numpy import save_file
 
 from ckptinspect import AccessError, CkptError, verify
 from ckptinspect.api.history import history
+from ckptinspect.model.dtypes import named
 from ckptinspect.runs import history_reading
+from ckptinspect.values.norms import for_arithmetic
 from tests.support import copied, flip, noise, save, shard_of
 
 
@@ -176,3 +178,12 @@ def test_a_step_that_may_be_sound_is_an_error(tmp_path, monkeypatch, error):
     monkeypatch.setattr(history_reading, "open_target", refuse)
     with pytest.raises(type(error)):
         history(write_run(tmp_path, [model()] * 2))
+
+
+@pytest.mark.parametrize("name", ["float16", "bfloat16", "float8_e4m3fn"])
+def test_every_narrow_float_is_widened_exactly(name):
+    dtype = named(name)
+    values = np.arange(256**dtype.width).astype(f"u{dtype.width}").view(dtype.numpy)
+    with np.errstate(all="ignore"):
+        for block in values.reshape(-1, 4):
+            assert np.array_equal(for_arithmetic(block, dtype, np.empty(8, "f")), block.astype("f"), equal_nan=True)
