@@ -32,7 +32,7 @@ _SMALL_MATRIX = 0.02
 _LOOK_BACK = 3
 # A kernel of this scale had diverged before it was first saved.
 _ABSURD = 1000.0
-# From this scale it may have. The largest in well-known models are T5's embeddings, at about 20.
+# From this scale it may have. Some healthy embeddings come near it, so it gives only a warning.
 _DOUBTFUL = 30.0
 
 _NAMED_LIKE_A_KERNEL = re.compile(r"(?i)(?:kernel|weights?|embeddings?|\bw\d*)(?::0)?$")

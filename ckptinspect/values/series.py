@@ -24,7 +24,7 @@ from ckptinspect.values.reading import read_tensors
 if TYPE_CHECKING:
     from ckptinspect.model.dtypes import Array, DType
 
-# Long enough that threads seldom wait for Python, and short enough that a float32 sum keeps six digits.
+# Long enough that threads seldom wait for Python, and short enough that a float32 sum keeps five digits.
 _BLOCK_ELEMENTS = 1 << 18
 # What one thread takes on at a time, of each checkpoint.
 _JOB_BYTES = 4 << 20

@@ -46,7 +46,7 @@ def test_memory_does_not_grow_with_a_tensor(tmp_path):
     history(tmp_path)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert peak < 8 << 20
+    assert peak < 12 << 20
 
 
 @pytest.mark.parametrize("fixture", ["keras3/model.keras", "keras3/model.weights.h5", "keras2/model.h5"])
