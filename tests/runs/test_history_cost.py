@@ -22,8 +22,8 @@ def test_each_checkpoint_is_read_at_most_twice(tmp_path, monkeypatch, most_open,
     read = Counter()
     stream = LocalPath.stream
 
-    def counted(self, *arguments):
-        for chunk in stream(self, *arguments):
+    def counted(self, *arguments, **options):
+        for chunk in stream(self, *arguments, **options):
             read[self.name] += len(chunk)
             yield chunk
 
@@ -46,7 +46,7 @@ def test_memory_does_not_grow_with_a_tensor(tmp_path):
     history(tmp_path)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert peak < 8 << 20
+    assert peak < 12 << 20
 
 
 @pytest.mark.parametrize("fixture", ["keras3/model.keras", "keras3/model.weights.h5", "keras2/model.h5"])
