@@ -2,6 +2,7 @@
 
 from ckptinspect.api.averaging import average
 from ckptinspect.api.checking import audit, verify
+from ckptinspect.api.history import history
 from ckptinspect.api.looking import diff, du, estimate, inspect_graph, report, show, size, stats
 from ckptinspect.api.opening import load_checkpoint, scan
 from ckptinspect.api.reader import CheckpointReader
@@ -36,6 +37,7 @@ __all__ = [
     "estimate",
     "export",
     "freeze",
+    "history",
     "inspect_graph",
     "load_checkpoint",
     "merge",
