@@ -1,7 +1,7 @@
 """A file in a training folder that names the latest checkpoint."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 from ckptinspect.formats.base import Target
@@ -37,3 +37,14 @@ class RunIndex(ABC):
     @abstractmethod
     def listed(self, file: Location) -> list[Target]:
         """The steps that it says are kept, for a folder that cannot be listed."""
+
+    @abstractmethod
+    def current_name(self, file: Location) -> str:
+        """The name of the checkpoint that it calls the latest. Raises `DamagedError` if it does not parse."""
+
+    @abstractmethod
+    def without(self, file: Location, names: Collection[str]) -> bytes | None:
+        """Its content once these checkpoints beside it are gone, or None if it does not list them.
+
+        Raises `DamagedError` if it cannot be rewritten faithfully.
+        """

@@ -254,6 +254,18 @@ class Source:
     def disk_bytes(self) -> int:
         return sum(file.size for file in self.files)
 
+    def was_saved_with_it(self, file: Location) -> bool:
+        """Whether the framework clearly wrote this file of `Part.OTHER` when it saved the checkpoint."""
+        return False
+
+    def optimizer_files(self) -> list[Location] | None:
+        """The files that hold the optimizer's state, if the format keeps that apart from everything else."""
+        return None
+
+    def best_of_run(self) -> str | None:
+        """The name of the checkpoint that training had judged best when it saved this one."""
+        return None
+
     def tensor_bytes_on_disk(self) -> int:
         sizes = {file.location.path: file.size for file in self.files}
         return self.entries.bytes_on_disk({n: sizes.get(file.path, 0) for n, file in enumerate(self.entries.files)})

@@ -28,6 +28,7 @@ from ckptinspect.text import decode_text, some_of
 _OTHER_WEIGHTS = re.compile(r"\.(?:bin|pt|pth|onnx|onnx_data|gguf|tflite|msgpack|ot)$")
 _ZIP_END = b"PK\x05\x06"
 _ZIP_END_BYTES = 1 << 16
+_CARD_HEAD_BYTES = 1 << 12
 
 
 class FolderPart(StrEnum):
@@ -208,6 +209,25 @@ class FolderSource(SafetensorsSource, layout.FolderMark):
             yield from texts_in(read_json(file), file.name)
 
     # Files
+
+    def was_saved_with_it(self, file: Location) -> bool:
+        """PEFT writes a blank model card beside each adapter."""
+        if file.path != self.location.child("README.md").path:
+            return False
+        card = file.read(0, _CARD_HEAD_BYTES)
+        return b"library_name: peft" in card and b"# Model Card for Model ID" in card
+
+    def optimizer_files(self) -> list[Location] | None:
+        if not self.is_trainer:
+            return None
+        return [member.source.location for name, member in self.training.items() if name in layout.OPTIMIZERS]
+
+    def best_of_run(self) -> str | None:
+        file = self.location.child(layout.TRAINER_STATE)
+        state = read_json(file) if file.is_file() else None
+        path = state.get("best_model_checkpoint") if isinstance(state, dict) else None
+        # The run may have been moved since, or copied from Windows.
+        return re.split(r"[/\\]", path.rstrip("/\\"))[-1] if isinstance(path, str) else None
 
     def tensor_bytes_on_disk(self) -> int:
         return sum(member.source.tensor_bytes_on_disk() for member in self.members)

@@ -151,6 +151,17 @@ class OrbaxSource(Source):
             if file.is_file():
                 self.files.append(StoredFile(file, file.size, _part_of(file)))
 
+    def was_saved_with_it(self, file: Location) -> bool:
+        """The files of an item that is not a tree, such as a config or a data iterator."""
+        item, _, rest = file.path_below(self.location).partition("/")
+        if not rest or item in self.items:
+            return False
+        record = self.location.child(names.CHECKPOINT_METADATA)
+        try:
+            return item in json.loads(record.read())["item_handlers"].keys()  # noqa: SIM118 - a lone tree has a string
+        except (NotFoundError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
+            return False
+
     def read_elements(self, entry: Entry, start: int, stop: int) -> Iterator[bytes]:
         is_partial = stop - start < entry.elements
         step = CHUNK_BYTES // entry.dtype.width

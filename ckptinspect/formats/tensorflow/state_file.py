@@ -1,7 +1,7 @@
 """The `checkpoint` state file of a training folder."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from ckptinspect.errors import DamagedError
@@ -80,6 +80,33 @@ class StateFile(RunIndex):
                 targets.append(Target(self._bundle, file.sibling(name)))
         return targets
 
+    def current_name(self, file: Location) -> str:
+        return _folder_and_name(latest_path(file.read(0, _LARGEST_BYTES)))[1]
+
+    def without(self, file: Location, names: Collection[str]) -> bytes | None:
+        from google.protobuf import text_format
+
+        from ckptinspect.protos.messages import parse_text
+        from ckptinspect.protos.tensorflow_pb2 import CheckpointState
+
+        raw = file.read()
+        state = parse_text(CheckpointState, raw)
+        if decode_name(state.model_checkpoint_path) != latest_path(raw):
+            raise DamagedError("its backslashes are not escaped")
+        # In a folder that was moved or copied, every path still starts with the folder's old place.
+        old_place = _folder_and_name(latest_path(raw))[0]
+        gone = []
+        for row, path in enumerate(map(decode_name, state.all_model_checkpoint_paths)):
+            folder, name = _folder_and_name(path)
+            place = _literal_place(file, path)
+            if name in names and (folder == old_place or (place is not None and place.parent.is_same(file.parent))):
+                gone.append(row)
+        for row in reversed(gone):
+            # `CheckpointManager` pairs the two lists by position.
+            del state.all_model_checkpoint_paths[row]
+            del state.all_model_checkpoint_timestamps[row : row + 1]
+        return text_format.MessageToString(state).encode() if gone else None
+
     def named_place(self, file: Location) -> Location | None:
         try:
             return _literal_place(file, latest_path(file.read(0, _LARGEST_BYTES)))
@@ -129,6 +156,11 @@ class StateFile(RunIndex):
             problem = _problem(file, f"leads out of its folder, to {outside.location}", "")
             return Followed(outside, (problem._replace(rule=Caveat.STATE_ELSEWHERE),))
         return Followed(None, (_stale(file, f"names {written}, which is not here", newest_name),))
+
+
+def _folder_and_name(written: str) -> tuple[str, str]:
+    folder, _, name = MEMBER_ENDING.sub("", written).replace("\\", "/").rpartition("/")
+    return folder, name
 
 
 def _literal_place(file: Location, written: str) -> Location | None:
