@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ckptinspect.discovery.opening import scan_target
+from ckptinspect.discovery.steps import place_of
 from ckptinspect.errors import AccessError, CkptError, DamagedError, TransferError
 from ckptinspect.formats.base import Target
 from ckptinspect.model.disk import Part
@@ -21,9 +22,10 @@ _DOUBTFUL_RULES = {
 
 
 class Candidate(NamedTuple):
-    """A checkpoint of the folder. `name` and the paths are relative to the folder.
+    """A checkpoint of the folder. Paths are relative to the folder.
 
     Attributes:
+        name: Its own name, or that of the step's folder that holds it.
         files: Its own files, starting with the one that opens it.
         others: What else lies in its folder, if it is one.
         roles: Those of its tensors.
@@ -82,9 +84,9 @@ def survey(target: Target, step: int | None, folder: Location) -> Candidate:
         if stamp := stamp_of(root / path):
             stamps[path] = stamp
             file.read(0, 1)
-    name = relative_path(target.location, folder)
+    name = relative_path(place_of(target), folder)
     others = []
-    if step is not None and not doubt and target.location.is_dir():
+    if step is not None and not doubt and place_of(target).is_dir():
         others = sorted({entry.relative_to(root).as_posix() for entry in entries_below(root / name)} - stamps.keys())
     return Candidate(target, name, step, stamps, others, roles, best, doubt)
 

@@ -91,7 +91,7 @@ def stripping_job(candidate: Candidate, stripping: Stripping, journal: Journal, 
     """Write and verify the copy, if one is needed. The original is not touched."""
     if stripping.files:
         return Job(candidate.name, candidate.step, False, {path: candidate.files[path] for path in stripping.files}, {})
-    out = journal.arriving / candidate.name
+    out = journal.arriving / relative_path(candidate.target.location, folder)
     with scan_target(candidate.target) as checkpoint:
         _strip(checkpoint, out, stripping.spared)
         source = checkpoint.source

@@ -157,10 +157,8 @@ class OrbaxSource(Source):
         if not rest or item in self.items:
             return False
         record = self.location.child(names.CHECKPOINT_METADATA)
-        try:
-            return item in json.loads(record.read())["item_handlers"].keys()  # noqa: SIM118 - a lone tree has a string
-        except (NotFoundError, ValueError, KeyError, TypeError, AttributeError, RecursionError):
-            return False
+        handlers = read_object(record).get("item_handlers") if record.is_file() else None
+        return isinstance(handlers, dict) and item in handlers
 
     def read_elements(self, entry: Entry, start: int, stop: int) -> Iterator[bytes]:
         is_partial = stop - start < entry.elements
