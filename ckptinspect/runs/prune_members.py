@@ -83,6 +83,7 @@ def survey(target: Target, step: int | None, folder: Location) -> Candidate:
             doubt = doubt or f"{path} is reached through a link, or lies outside the folder"
         if stamp := stamp_of(root / path):
             stamps[path] = stamp
+            # This raises if we may not read it.
             file.read(0, 1)
     name = relative_path(place_of(target), folder)
     others = []

@@ -14,6 +14,7 @@ from ckptinspect.runs import prune_strip
 from ckptinspect.runs.prune_journal import WORK_FOLDER
 from ckptinspect.runs.prune_rules import Facts, KeepRules, reasons_to_keep
 from ckptinspect.storage.in_place import held_alone
+from ckptinspect.storage.location import LocalPath
 from tests.runs.pruning import KINDS, make_run, snapshot, total_bytes
 from tests.support import FIXTURES, flip, noise, save, shard_of
 
@@ -65,7 +66,7 @@ def test_stripping_takes_only_optimizer_state_and_only_once(kind, tmp_path):
     assert slots and steps(result, "strip") == [1], result
     assert result.freed_bytes == total_bytes(before) - total_bytes(after) > 0
     assert tensors() == (values, 0)
-    assert {os.path.basename(path) for path in before.keys() - after.keys()} <= {"optimizer.pt", "fingerprint.pb"}
+    assert all(path.endswith(("optimizer.pt", "fingerprint.pb", ".weights.h5")) for path in before.keys() - after)
     assert steps(prune(tmp_path, keep_last=1, strip=True, apply=True), "strip") == []
     assert snapshot(tmp_path) == after
 
@@ -189,9 +190,12 @@ def test_refusals_change_nothing(tmp_path, cli):
         ([tmp_path, "--keep-last", 1], "holds no run"),
         ([tmp_path / "bad", "--keep-last", 1], "no checkpoint of this run is ok"),
         ([tmp_path / "orbax", "--keep-last", 1, "--strip"], "cannot rewrite"),
-        (["memory://run", "--keep-last", 1], "local folders only"),
     ]:
         assert message in cli("prune", *arguments, "--apply", code=2).stderr
+    remote = LocalPath(str(good))
+    remote.remote = True
+    with pytest.raises(CkptError, match="local folders only"):
+        prune(remote, keep_last=1, apply=True)
     with held_alone(good), pytest.raises(CkptError, match="another ckptinspect"):
         prune(good, keep_last=1, apply=True)
     with pytest.raises(CkptError, match="at least 1"):

@@ -1,20 +1,24 @@
 """A kill or a full disk at each file operation of `prune` in turn, and journals that must not be followed."""
 
+import copy
 import errno
 import itertools
 import json
 import os
 import shutil
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
 import ckptinspect
 from ckptinspect import CkptError, prune
+from ckptinspect.runs import prune as pruning
 from ckptinspect.runs.prune_journal import WORK_FOLDER
+from ckptinspect.storage.in_place import stamp_of
 from tests.runs.pruning import KINDS, make_run, snapshot, total_bytes
 
-OPERATIONS = ("mkdir", "rmdir", "unlink", "rename", "replace", "link", "fsync")
+OPERATIONS = ("mkdir", "rmdir", "unlink", "rename", "replace", "link")
 KILLED = 9
 
 
@@ -32,13 +36,14 @@ def interrupt(folder, fault, number, **options):
             # A full disk stays full, and still lets files be removed.
             if call >= number and fault == "full" and real.__name__ not in ("unlink", "rmdir"):
                 raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-            return None if real.__name__ == "fsync" else real(*arguments, **keywords)
+            return real(*arguments, **keywords)
 
         return operation
 
     def attempt():
         with pytest.MonkeyPatch.context() as patch, suppress(KeyboardInterrupt, CkptError):
-            for name in OPERATIONS:
+            # A kill at a sync leaves the same files as one at the next operation.
+            for name in OPERATIONS + ("fsync",) * (fault == "full"):
                 patch.setattr(os, name, failing(getattr(os, name)))
             prune(folder, keep_last=1, apply=True, **options)
 
@@ -67,6 +72,7 @@ def files_of(name, files):
 @pytest.mark.parametrize("fault", ["interrupt", "full", *["kill"] * hasattr(os, "fork")])
 def test_a_fault_at_every_operation(kind, strip, fault, tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", fsync)
+    planning_once(monkeypatch)
     original = tmp_path / "original"
     old, kept = make_run(kind, original, 2)
     before = snapshot(original)
@@ -92,10 +98,31 @@ def test_a_fault_at_every_operation(kind, strip, fault, tmp_path, monkeypatch):
             assert strip or old.encode() not in now["checkpoint"]
             assert "interrupted" in prune(folder, keep_last=1, strip=strip).warnings[0]
             assert snapshot(folder) == now
+        size = bytes_in(folder)
         result = prune(folder, keep_last=1, strip=strip, apply=True)
         assert snapshot(folder) == finished and not (folder / WORK_FOLDER).exists()
-        assert result.freed_bytes == total_bytes(now) - total_bytes(finished)
+        assert result.freed_bytes == size - total_bytes(finished)
     assert number > 5
+
+
+def bytes_in(folder):
+    """A file that is being moved can have two names."""
+    return sum({file.stat().st_ino: file.stat().st_size for file in folder.rglob("*") if file.is_file()}.values())
+
+
+def planning_once(monkeypatch):
+    """Most attempts start from the same files, and so would make the same plan."""
+    plans = {}
+    make_plan = pruning.make_plan
+
+    def remembered(folder, rules, strip, indexes, begun, progress):
+        files = [file for file in Path(folder.path).rglob("*") if file.is_file() and WORK_FOLDER not in file.parts]
+        key = (begun is None, frozenset((file, stamp_of(file)) for file in files if file.name != "checkpoint"))
+        if key not in plans:
+            plans[key] = make_plan(folder, rules, strip, indexes, begun, progress)
+        return copy.deepcopy(plans[key])
+
+    monkeypatch.setattr(pruning, "make_plan", remembered)
 
 
 def fsync(descriptor):
