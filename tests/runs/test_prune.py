@@ -119,6 +119,24 @@ def test_tensorflows_manager_carries_on(tmp_path, moved):
     assert sorted(file.stem for file in folder.glob("*.index")) == ["ckpt-6", "ckpt-7"]
 
 
+def test_tensorflow_restores_a_stripped_step(tmp_path):
+    import keras
+    import tensorflow as tf
+
+    weight, optimizer = keras.Variable(noise(8, 8)), keras.optimizers.Adam()
+    manager = tf.train.CheckpointManager(tf.train.Checkpoint(w=weight, optimizer=optimizer), str(tmp_path), None)
+    values = []
+    for _ in range(2):
+        optimizer.apply([tf.ones((8, 8))], [weight])
+        values.append(weight.numpy())
+        manager.save()
+    state = (tmp_path / "checkpoint").read_bytes()
+    assert steps(prune(tmp_path, keep_last=1, strip=True, apply=True), "strip") == [1]
+    fresh = keras.Variable(np.zeros((8, 8), np.float32))
+    tf.train.Checkpoint(w=fresh).restore(str(tmp_path / "ckpt-1")).expect_partial().assert_existing_objects_matched()
+    assert np.array_equal(fresh.numpy(), values[0]) and (tmp_path / "checkpoint").read_bytes() == state
+
+
 def test_what_a_state_file_or_a_link_names_stays(tmp_path):
     folder = tmp_path / "run"
     make_run("bundle", folder, 7)

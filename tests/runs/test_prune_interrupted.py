@@ -131,7 +131,9 @@ def fsync(descriptor):
 
 def half_pruned(tmp_path, **options):
     """A run whose first bundle has lost its index, and nothing else."""
-    for number in itertools.count():
+    number = 0
+    while True:
+        number += 1
         folder = tmp_path / f"run{number}"
         make_run("bundle", folder, 3)
         assert interrupt(folder, "interrupt", number, **options)
