@@ -5,6 +5,7 @@ from ckptinspect.api.checking import audit, verify
 from ckptinspect.api.history import history
 from ckptinspect.api.looking import diff, du, estimate, inspect_graph, report, show, size, stats
 from ckptinspect.api.opening import load_checkpoint, scan
+from ckptinspect.api.pruning import prune
 from ckptinspect.api.reader import CheckpointReader
 from ckptinspect.api.shipping import export, freeze, merge, run, strip
 from ckptinspect.errors import AccessError, CkptError, DamagedError, ForeignError, NotFoundError, TransferError
@@ -41,6 +42,7 @@ __all__ = [
     "inspect_graph",
     "load_checkpoint",
     "merge",
+    "prune",
     "report",
     "run",
     "scan",

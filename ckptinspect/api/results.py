@@ -20,5 +20,6 @@ from ckptinspect.discovery.passed_over import NotChecked as NotChecked
 from ckptinspect.rewrite.export import Exported as Exported
 from ckptinspect.rewrite.strip import Stripped as Stripped
 from ckptinspect.runs.averaging import Averaged as Averaged
+from ckptinspect.runs.prune_results import Pruned as Pruned
 from ckptinspect.runs.results import History as History
 from ckptinspect.runs.results import Status as Status

@@ -46,6 +46,8 @@ def _load(name: str) -> click.Command | None:
             from ckptinspect.cli.history import command
         case "diff":
             from ckptinspect.cli.diff import command
+        case "prune":
+            from ckptinspect.cli.prune import command
         case "graph":
             from ckptinspect.cli.graph import command
         case "report":
