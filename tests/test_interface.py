@@ -14,7 +14,7 @@ import ckptinspect
 from tests.conftest import commands
 from tests.promises.comparison import changes
 from tests.promises.interface import find_interface
-from tests.promises.python_calls import FULL_RESULTS
+from tests.promises.python_calls import EVERY_RESULT
 from tests.promises.workspace import RELEASED, fill_workspace
 
 PINNED = Path(__file__).with_name("interface.txt")
@@ -48,4 +48,4 @@ def test_what_is_added_to_a_released_function_or_command_is_optional(interface, 
 def test_the_result_of_every_function_is_pinned():
     functions = {name for name in ckptinspect.__all__ if inspect.isfunction(getattr(ckptinspect, name))}
     without_named_tuples = {"scan", "load_checkpoint", "report"}
-    assert functions - without_named_tuples == FULL_RESULTS.keys()
+    assert functions - without_named_tuples == EVERY_RESULT.keys()

@@ -20,7 +20,7 @@ from ckptinspect.runs.prune_members import Candidate, link_targets, link_to, rel
 from ckptinspect.runs.prune_results import Action
 from ckptinspect.runs.prune_rules import Facts, KeepRules, matches, reasons_to_keep, resumable
 from ckptinspect.runs.prune_strip import Stripping, plan_stripping, require_rewriter
-from ckptinspect.runs.results import Status
+from ckptinspect.runs.results import Status, Step
 from ckptinspect.storage.location import Location
 from ckptinspect.text import command_line, some_of, suggestion
 
@@ -64,6 +64,11 @@ def make_plan(
     for run in runs:
         history = history_of(run, progress)
         plan.warnings.extend(f"Step {save.step} is left alone. {save.error}" for save in run.unfinished)
+        if _look_unrelated(history.steps):
+            plan.warnings.append(
+                f"{run.path}: the weights of each step are unlike those of the step before. "
+                "If these are separate models, such as an ensemble, do not prune them."
+            )
         members = [candidates[target.location.path] for target in run.steps + run.others]
         statuses |= {member.name: step.status for member, step in zip(members, history.steps, strict=True)}
         facts = [Facts(c.name, c.step, statuses[c.name] is Status.OK, c.roles, c.best) for c in members]
@@ -88,6 +93,12 @@ def make_plan(
         in_use = _files_in_use(everyone, reasons, root)
         plan.items.extend(_deleted(c, statuses.get(c.name), reasons, in_use, root) for c in everyone)
     return plan
+
+
+def _look_unrelated(steps: Sequence[Step]) -> bool:
+    """Two independent sets of weights differ by about 1.4 times their norm, and two steps by much less."""
+    moves = [step.moved for step in steps if step.status is Status.OK and step.moved is not None]
+    return bool(moves) and min(moves) > 1
 
 
 def _is_part_of(target: Target, job: Job | None, folder: Location) -> bool:

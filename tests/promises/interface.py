@@ -15,7 +15,7 @@ from click.testing import CliRunner
 
 import ckptinspect
 from tests.promises.comparison import is_named_tuple
-from tests.promises.python_calls import FULL_RESULTS, RUN
+from tests.promises.python_calls import EVERY_RESULT, RUN
 from tests.promises.workspace import working_in
 
 CHECKPOINT_MEMBERS = [
@@ -65,7 +65,7 @@ class Interface:
 
 def find_interface(commands: click.Group, workspace: Path) -> Interface:
     fields = {"Variable": ckptinspect.Variable._fields}
-    for function, call in FULL_RESULTS.items():
+    for function, call in EVERY_RESULT.items():
         with working_in(workspace):
             fields.update(_nested_fields(f"{function}()", call()))
     context = click.Context(commands)

@@ -123,9 +123,15 @@ FULL_RESULTS = {
     "run": lambda: ckptinspect.run(FROZEN, {"x": np.load(f"{RUN}/input.npy")[:1]}),
     "show": lambda: ckptinspect.show(RUN, "head/weights"),
     "size": lambda: ckptinspect.size(ckptinspect.scan(RUN), by="scope"),
-    "stats": lambda: ckptinspect.stats(RUN, include="head/weights"),
     "strip": lambda: ckptinspect.strip(RUN, "out/model.ckpt", rename=["head=top"]),
     "verify": lambda: ckptinspect.verify("damaged/flipped", "fixtures/keras2/model.h5"),
+}
+# The release has no answers for the calls that came after it, so only their fields are pinned.
+EVERY_RESULT = FULL_RESULTS | {
+    "average": lambda: ckptinspect.average(RUN, "out/mean.ckpt", last=2),
+    "history": lambda: ckptinspect.history(RUN),
+    "prune": lambda: ckptinspect.prune(RUN, keep_last=1),
+    "stats": lambda: ckptinspect.stats(RUN, include="head/weights"),
 }
 PYTHON_CALLS = FULL_RESULTS | {
     "members of a Checkpoint": checkpoint_members,

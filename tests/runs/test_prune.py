@@ -265,3 +265,10 @@ def test_the_keep_rules(seed):
         assert set(kept) == {"best", *(f"m-{n}" for n in expected)}
         # So a second call, as after a kill, deletes no more than the first would have.
         assert set(reasons_to_keep([facts for facts in run if facts.name in kept], rules)) == set(kept)
+
+
+@pytest.mark.parametrize("shared", [0, 10], ids=["an ensemble", "a run"])
+def test_separate_models_with_numbered_names_are_warned_of(tmp_path, shared):
+    for number in (1, 2, 3):
+        np.savez(tmp_path / f"model_{number}.npz", kernel=shared * noise(20, 20) + noise(20, 20, seed=number))
+    assert any("separate models" in warning for warning in prune(tmp_path, keep_last=1).warnings) == (not shared)

@@ -167,10 +167,13 @@ def test_proxy_variables(serve, monkeypatch, tmp_path, kind, url):
     monkeypatch.setenv("http_proxy", store.url)
     assert verify(file).ok
     assert all(request.startswith("http://") for request in store.requests)
-    store.requests.clear()
+    # A new server, since a request that the client gave up on can still reach the first one.
+    store = serve(kind, tmp_path)
+    file = f"{url or store.url + '/org/repo/resolve/main'}/m.safetensors"
+    monkeypatch.setenv("http_proxy", store.url)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     assert verify(file).ok
-    assert all(request.startswith("/") for request in store.requests)
+    assert store.requests and all(request.startswith("/") for request in store.requests)
 
 
 def test_a_proxy_setting_that_is_not_valid(serve, monkeypatch, cli):
