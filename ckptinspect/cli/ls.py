@@ -84,7 +84,7 @@ def command(
     if not chosen and any(filters.values()):
         warn([NOTHING_PASSES])
     # A table shows labels first, and the other forms keys.
-    if form == "table":
+    if form in ("table", "markdown"):
         chosen.sort(key=lambda variable: natural_key(variable.label))
     else:
         chosen.sort(key=lambda variable: natural_key(variable.name))

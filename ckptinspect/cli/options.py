@@ -73,7 +73,7 @@ def cast(literal: object) -> Callable[[Command], Command]:
 
 
 def form(*more: str) -> Callable[[Command], Command]:
-    choices = click.Choice(["table", "csv", "json", *more])
+    choices = click.Choice(["table", "csv", "json", "markdown", *more])
     return click.option("--format", "form", type=choices, default="table", help="How to print the result.")
 
 

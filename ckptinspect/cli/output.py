@@ -25,12 +25,20 @@ CHECK_FAILED = 1
 # The key under which a command leaves its exit code, in case the reader closes the pipe.
 EXIT_STATUS = "ckptinspect.status"
 NOTHING_PASSES = "No variable passes the filters."
+# The key under which a command's warnings are kept, because Markdown repeats them.
+_WARNINGS = "ckptinspect.warnings"
 _QUIET_SECONDS = 0.3
 
 
 def warn(warnings: Iterable[str]) -> None:
     for warning in warnings:
         _print_to_stderr("warning: ", "yellow", warning)
+        _warnings_so_far().append(warning)
+
+
+def _warnings_so_far() -> list[str]:
+    context = click.get_current_context(silent=True)
+    return context.meta.setdefault(_WARNINGS, []) if context else []
 
 
 def print_error(message: str) -> None:
@@ -61,10 +69,15 @@ def emit(view: View, form: str, out: str | None = None, force: bool = False, inp
 
             view.draw(Screen(file))
             return
-        from ckptinspect.render.data import write_csv, write_json
-
         if isinstance(file, io.TextIOWrapper):
             file.reconfigure(encoding="utf-8")
+        if form == "markdown":
+            from ckptinspect.render.markdown import write_markdown
+
+            write_markdown(view, _warnings_so_far(), file)
+            return
+        from ckptinspect.render.data import write_csv, write_json
+
         if form == "json":
             write_json(view.document(), file)
         else:

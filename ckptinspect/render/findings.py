@@ -1,4 +1,4 @@
-"""`verify` and `audit`, as a table, CSV or JSON."""
+"""`verify` and `audit`, as a table, Markdown, CSV or JSON."""
 
 from __future__ import annotations
 
@@ -33,7 +33,11 @@ def findings_view(report: Report) -> View:
                 yield own | {"rule": skip.rule, "severity": "skipped", "message": skip.reason}
 
     def draw(screen: Screen) -> None:
-        for result in report.results:
+        results = report.results
+        if screen.puts_verdict_first:
+            # The end of a long report may be left out.
+            results = sorted(results, key=lambda result: result.ok)
+        for result in results:
             _draw_result(screen, result)
         for entry in report.not_checked:
             screen.say((_label("skipped"), "yellow"), (entry.path, "bold"))
@@ -44,7 +48,7 @@ def findings_view(report: Report) -> View:
             summary = f"{plural(len(report.results), 'checkpoint')} checked, {failed:,} failed."
             if report.not_checked:
                 summary += f" Not checked: {plural(len(report.not_checked), 'other file')}."
-            screen.say((summary, "bold"))
+            screen.verdict((summary, "bold"))
 
     return View(lambda: report, _FIELDS, rows, draw)
 

@@ -32,8 +32,8 @@ class Layout:
     def __init__(self, columns: Sequence[Column], rows: Iterable[Row], footer: Row | None, room: int) -> None:
         self.columns = list(columns)
         self.head = [column.title for column in columns]
-        self.body = [_cells(columns, row) for row in rows]
-        self.foot = _cells(columns, footer) if footer else []
+        self.body = [cells_of(columns, row) for row in rows]
+        self.foot = cells_of(columns, footer) if footer else []
         self.widths = [_widest(cells) for cells in zip(*self._lines(), strict=True)]
         for place in reversed(range(len(columns))):
             if columns[place].spare and self.width > room:
@@ -118,7 +118,7 @@ def _start_of(name: str, room: int, separator: str) -> str:
     return name[:last]
 
 
-def _cells(columns: Sequence[Column], row: Row) -> Cells:
+def cells_of(columns: Sequence[Column], row: Row) -> Cells:
     cells = []
     for column in columns:
         if column.key not in row:

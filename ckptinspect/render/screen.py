@@ -29,6 +29,8 @@ Styled = str | tuple[str, str]
 class Screen:
     """A terminal, or a pipe or file, which gets no colour and has no right edge."""
 
+    puts_verdict_first = False
+
     def __init__(self, file: IO[str]) -> None:
         self._terminal = _terminal_of(file)
         self.is_terminal = self._terminal is not None
@@ -48,6 +50,10 @@ class Screen:
             self._terminal.paragraph(styled, indent, wrap)
         else:
             self._file.write(" " * indent + "".join(words for words, _ in styled) + "\n")
+
+    def verdict(self, *parts: Styled) -> None:
+        """The paragraph that sums up the result. Markdown moves it to the top."""
+        self.say(*parts)
 
     def lines(self, text: str) -> None:
         """Text that is laid out already."""

@@ -69,7 +69,7 @@ def _draw_summary(screen: Screen, sizes: Sizes) -> None:
     screen.say()
     if sizes.overhead is not None:
         shares = [f"{role} {share:.2f}" for role, share in sizes.overhead_by_role.items() if share >= _SMALLEST_SHARE]
-        screen.say((f"Overhead {sizes.overhead:.2f}x", "bold"), f" = {' + '.join(shares)}")
+        screen.verdict((f"Overhead {sizes.overhead:.2f}x", "bold"), f" = {' + '.join(shares)}")
     for sentence in sizes.summary:
         screen.say(sentence)
 

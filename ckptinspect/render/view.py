@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 class View(NamedTuple):
-    """The JSON object, the CSV's columns and rows, and the drawing for a terminal. Only one of them is ever made."""
+    """The JSON object, the CSV's columns and rows, and the drawing for a terminal or Markdown. Only one is made."""
 
     document: Callable[[], Any]
     fields: Sequence[str]
