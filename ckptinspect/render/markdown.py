@@ -15,7 +15,7 @@ from ckptinspect.text import printable
 _WIDEST_PADDING = 48
 _NARROWEST_COLUMN = 3
 _CODE_WIDTH = 100
-_TREE_GUIDES = str.maketrans("─├└│", "-||:")
+_TREE_GUIDES = frozenset("├└│")
 
 
 def write_markdown(view: View, warnings: Iterable[str], file: IO[str]) -> None:
@@ -52,7 +52,9 @@ class MarkdownScreen(Screen):
         return fitted([*blocks[:1], Block(items, "warning"), *blocks[1:]])
 
     def glyphs(self, text: str) -> str:
-        return text.translate(_TREE_GUIDES)
+        """A dot for each level of a tree, whose guides are two characters wide."""
+        is_guide = not _TREE_GUIDES.isdisjoint(text)
+        return "· " * (len(text) // 2) if is_guide else text
 
     def verdict(self, *parts: Styled) -> None:
         self._verdicts.append(Block([_paragraph(_styled(parts))]))

@@ -22,6 +22,10 @@ _MARKUP = re.compile(
 )
 # At the start of a line, these begin a list or a rule.
 _BLOCK_MARK = re.compile(r"[-+]+|\d+[.)]")
+# A quoted command or a shape reads best in one piece. Two spaces have an empty word between them.
+_WORD = re.compile(r"((?:`[^`]+`|\[[\d, ?]*\]|[^ ])*) ")
+# Brackets with nothing after them make no link, since no line that we write defines one.
+_TYPE_AND_SHAPE = re.compile(r"([a-z]+\d* )?\[([\d?]+(, [\d?]+)*)?\]")
 _BACKTICKS = re.compile("`+")
 # GitHub's parser gives up on a long delimiter, which only a text with such runs would need.
 _TOO_MANY_BACKTICKS = re.compile("`{32,}")
@@ -58,6 +62,8 @@ def prose(text: str) -> str:
 def cell(text: str) -> str:
     """The content of a table's cell. Only code keeps its spaces."""
     text = printable(text)
+    if _TYPE_AND_SHAPE.fullmatch(text):
+        return text
     has_loose_spaces = text != text.strip(" ") or "  " in text
     written = code(text) if has_loose_spaces else _words(text)
     return written.replace("|", r"\|")
@@ -67,7 +73,7 @@ def _words(text: str) -> str:
     if not _MARKUP.search(text):
         return text
     pieces = []
-    for is_markup, words in groupby(text.split(" "), lambda word: bool(_MARKUP.search(word))):
+    for is_markup, words in groupby(_WORD.findall(text + " "), lambda word: bool(_MARKUP.search(word))):
         piece = " ".join(words)
         if is_markup:
             name = piece.rstrip(".,;")

@@ -20,13 +20,13 @@ RUN = FIXTURES / "run"
 LIMIT = 65_536
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 # What GitHub looks for after parsing, in all text that is not code.
-GITHUB_EXTRAS = re.compile(r"@\w|#\d|\bGH-\d|:[\w+-]+:|\$|://|www\.|\[[ x^!]|\bdeadbeef1\b")
+GITHUB_EXTRAS = re.compile(r"@\w|#\d|\bGH-\d|:[\w+-]+:|\$|://|www\.|\[[x^!]|\bdeadbeef1\b")
 PIECES = [
     *"|`*_[]()<>&$@#~\\!:-+=.,;/ \n\r\t\0\x1b\u202e\u2066\u2028\xa0\udcffaé1层",
     *["``", "```", "~~~", "**", "__", "~~", "\\|", "  ", "    ", "---", "# ", "- ", "+ ", "> ", "1. ", "2) ", "[x] "],
     *["[a](b)", "![a](b)", "[a]: b", "[^1]", "<b>", "</td>", "<!--", "<http://a.b>", "&amp;", "&#35;", "$x$", "_a_"],
     *["@octocat", "#123", "GH-1", ":smile:", ":+1:", "https://a.example", "www.a.example", "a@b.example", "deadbeef1"],
-    *["fc1/kernel", "dense_1"],
+    *["fc1/kernel", "dense_1", "[3, 3, 8]", "`ckptinspect ls x`"],
 ]
 
 
@@ -64,7 +64,7 @@ def drawn(view):
 
 @pytest.mark.parametrize("seed", range(10))
 def test_cells_keep_their_text(seed):
-    title, total, *cells = names(seed, 200)
+    title, *cells = names(seed, 200)
     table = [columns.text("a", title), columns.count("n")]
     screen = MarkdownScreen()
     screen.table(table, [{"a": name, "n": 1000} for name in cells])
@@ -118,6 +118,14 @@ def test_ordinary_names_stay_plain_and_numbers_align():
         "| fc1/kernel:0 |     5 |",
         "| dense_1      | 1,200 |",
     ]
+
+
+def test_shapes_and_quoted_commands_stay_in_one_piece():
+    screen = MarkdownScreen()
+    screen.say("It is [3, 3, 8]. Run `ckptinspect ls x` next.")
+    screen.table([columns.text("a")], [{"a": "float32 [3, 3, 8]"}])
+    assert "It is `[3, 3, 8]`. Run `` `ckptinspect ls x` `` next." in screen.document()
+    assert "| float32 [3, 3, 8] |" in screen.document()
 
 
 def test_long_tables_share_the_limit_and_keep_their_totals():
