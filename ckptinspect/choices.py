@@ -14,6 +14,8 @@ DiffOrder = Literal["name", "change"]
 ExportFormat = Literal["safetensors", "npz", "npy"]
 ExportCast = Literal["float16", "bfloat16", "float32", "float64"]
 EstimateCast = Literal["float16", "bfloat16", "int8", "float32", "float64"]
+FloatType = Literal["float16", "bfloat16", "float32", "float64"]
+Sharding = Literal["none", "zero1", "zero2", "zero3", "fsdp"]
 StyleName = Literal["tf1", "keras2-legacy", "keras2", "keras3", "pytorch", "optax"]
 
 NATIVE_ENGINE: Engine = "native"

@@ -1,9 +1,11 @@
-"""What a checkpoint would weigh under each optimizer."""
+"""What a checkpoint would weigh under each optimizer, and whether its training would fit."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
+from ckptinspect.analysis.devices import MOST_DEVICES, Setup, cheapest_fit
+from ckptinspect.analysis.estimate_notes import notes_on
 from ckptinspect.analysis.optimizer_choice import OptimizerChoice, parse_choice
+from ckptinspect.analysis.scenario import Scenario as Scenario
 from ckptinspect.analysis.training_state import TrainingState
 from ckptinspect.classify.optimizers import LOSS_SCALE
 from ckptinspect.classify.state_table import STATES
@@ -11,13 +13,12 @@ from ckptinspect.discovery.opening import format_of
 from ckptinspect.model import limits
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.model.evidence import Evidence
-from ckptinspect.model.roles import Role
+from ckptinspect.model.naming import DOTS
 from ckptinspect.model.style import Style
-from ckptinspect.text import format_bytes, plural
+from ckptinspect.text import format_bytes
 
 _COMMON_OPTIMIZERS = ("sgd", "momentum", "adam", "adamw", "rmsprop", "adagrad", "adafactor", "lion")
 _DEFAULT_STYLE = Style.KERAS3
-_FLOAT16_BYTES = 2
 
 
 class Estimate(NamedTuple):
@@ -32,6 +33,20 @@ class Estimate(NamedTuple):
     training_bytes: int
     overhead: float | None
     run_bytes: int | None
+    # Training memory on one device, whether that fits, and its five parts.
+    device_bytes: int = 0
+    fits: bool | None = None
+    weight_bytes: int = 0
+    master_bytes: int = 0
+    gradient_bytes: int = 0
+    slot_bytes: int = 0
+    average_bytes: int = 0
+    # What is left for activations. Negative if it does not fit.
+    free_bytes: int | None = None
+    # If it does not fit, the flags to add so that it would.
+    change: str | None = None
+    # LoRA's adapters with the optimizer's state, and no base weights.
+    adapter_checkpoint_bytes: int | None = None
 
 
 class Estimates(NamedTuple):
@@ -46,44 +61,42 @@ class Estimates(NamedTuple):
     estimates: list[Estimate]
     # The model was converted for inference, so every estimate is rough.
     converted: bool = False
-
-
-class Scenario(NamedTuple):
-    """How the model would be trained. The fields are the arguments of `estimate`."""
-
-    optimizers: Sequence[str] = ()
-    style: Style | None = None
-    with_ema: bool = False
-    cast: str | None = None
-    mixed_precision: bool = False
-    frozen: Sequence[str] = ()
-    max_to_keep: int | None = None
+    # All the model's parameters, without adapters.
+    elements: int = 0
+    adapter_bytes: int | None = None
+    devices: int = 1
+    sharding: str = "none"
+    device_memory: int | None = None
+    # Whether any row fits, and what to do if none does.
+    fits: bool | None = None
+    advice: str | None = None
 
 
 def predict(model: Checkpoint | int, scenario: Scenario) -> Estimates:
-    """From a checkpoint's weights, or from a count of float32 parameters."""
-    return _Estimator(model, scenario).result()
+    """From a checkpoint's weights, or from a count of parameters."""
+    return Estimator(model, scenario).result()
 
 
-class _Estimator:
+class Estimator:
     """One model in one scenario."""
 
     def __init__(self, model: Checkpoint | int, scenario: Scenario) -> None:
         self.checkpoint = model if isinstance(model, Checkpoint) else None
         self.scenario = scenario
-        frozen: set[str] = set()
-        self.style = scenario.style or _DEFAULT_STYLE
-        if self.checkpoint is not None:
-            frozen = {variable.name for pattern in scenario.frozen for variable in self.checkpoint.find(pattern)}
-            self.style = scenario.style or self.checkpoint.style
-        # Where the framework is unknown, the newest layout serves.
-        self.layout = _DEFAULT_STYLE if self.style is Style.UNKNOWN else self.style
+        self.style = scenario.style or (self.checkpoint.style if self.checkpoint else _DEFAULT_STYLE)
+        self.layout = self.style
+        if self.style is Style.UNKNOWN and self.checkpoint is not None:
+            self.layout = _likely_layout(self.checkpoint)
         self.is_converted = self.checkpoint is not None and format_of(self.checkpoint.source).is_converted
-        self.state = TrainingState(model, frozen, scenario.with_ema, self.is_converted)
+        self.state = TrainingState(model, scenario, self.is_converted)
         self.in_use = self.state.optimizers_in_use(self.layout)
         self.served_bytes = self.state.served_bytes(scenario.cast)
         self.trained = sum(weight.elements for weight in self.state.trained)
         self.assumed = sum(weight.elements for weight in self.state.trained if weight.evidence is Evidence.ASSUMED)
+        self.setup = Setup(scenario.devices or 1, "", scenario.sharding or "none")
+        # bfloat16 has the range of float32, and so needs no loss scale.
+        computes_in_float16 = scenario.mixed_precision and self.state.half_dtype == "float16"
+        self.has_loss_scale = computes_in_float16 or LOSS_SCALE in self.state.optimizers
 
     def result(self) -> Estimates:
         choices = [parse_choice(text, self.layout) for text in self.scenario.optimizers or _COMMON_OPTIMIZERS]
@@ -93,110 +106,91 @@ class _Estimator:
             choices += [choice for choice in self.in_use if choice not in choices]
         rows = [self._row(choice) for choice in choices]
         warnings = self.checkpoint.warnings if self.checkpoint else []
-        can_be_frozen = self.layout not in STATES and not self.is_converted
-        if can_be_frozen and self.served_bytes > limits.MESSAGE_BYTES:
+        if self._can_be_frozen() and self.served_bytes > limits.MESSAGE_BYTES:
             size = format_bytes(self.served_bytes)
             warnings.append(f"A frozen graph would hold {size}, which exceeds the 2 GB limit of a protobuf.")
+        fits = None if self.scenario.device_memory is None else any(row.fits for row in rows)
         return Estimates(
             checkpoint=self.checkpoint.path if self.checkpoint else None,
             warnings=warnings,
             style=self.style,
             trainable_elements=self.trained,
             assumed_elements=self.assumed,
-            notes=[*self._difference_from_now(rows), self._layout_note(rows), *self._assumptions(rows)],
+            notes=notes_on(self, rows),
             estimates=rows,
             converted=self.is_converted,
+            elements=sum(weight.elements for weight in self.state.weights),
+            adapter_bytes=self.state.adapter_bytes or None,
+            devices=self.setup.devices,
+            sharding=self.setup.sharding,
+            device_memory=self.scenario.device_memory,
+            fits=fits,
+            advice=self._advice(choices) if fits is False else None,
         )
+
+    def _can_be_frozen(self) -> bool:
+        """Only TensorFlow freezes graphs, so the file or the user must say that the model is one of its own."""
+        style = self.style if self.checkpoint else self.scenario.style
+        return style is not None and (style is Style.TF1 or style.is_keras) and not self.is_converted
 
     def _row(self, choice: OptimizerChoice) -> Estimate:
         state = self.state
         scenario = self.scenario
-        is_in_use = choice in self.in_use
-        kept = state.weight_bytes + state.average_bytes + state.optimizer_bytes(choice)
-        saved = kept + state.bookkeeping_bytes
-        training = kept + state.adapter_bytes + state.gradient_bytes
-        if scenario.mixed_precision or (is_in_use and LOSS_SCALE in state.optimizers):
-            saved += state.loss_scale_bytes(choice)
-        if scenario.mixed_precision:
-            training += _FLOAT16_BYTES * state.float32_elements
+        memory = state.memory(choice, scenario.gradient_dtype)
+        optimizer_state = memory.slots + memory.averages
+        if self.has_loss_scale:
+            optimizer_state += state.loss_scale_bytes(choice)
+        saved = state.weight_bytes + optimizer_state + state.bookkeeping_bytes
+        if scenario.lora_rank and not self.layout.is_keras:  # Keras saves each adapter merged into its kernel
+            saved += state.adapter_bytes
+        device = memory.on_one_of(self.setup.devices, self.setup.sharding)
+        free = None if scenario.device_memory is None else scenario.device_memory - device.total
+        change = self._cheapest_fit(choice)
         return Estimate(
             optimizer=choice.label,
             style=choice.style,
-            in_use=is_in_use,
+            in_use=choice in self.in_use,
             exact=state.is_exact(choice) and not self.is_converted,
             checkpoint_bytes=saved,
             inference_bytes=self.served_bytes,
-            training_bytes=training,
+            training_bytes=memory.total,
             overhead=saved / self.served_bytes if self.served_bytes else None,
             run_bytes=saved * scenario.max_to_keep if scenario.max_to_keep else None,
+            device_bytes=device.total,
+            fits=None if free is None else free >= 0,
+            weight_bytes=device.weights,
+            master_bytes=device.master,
+            gradient_bytes=device.gradients,
+            slot_bytes=device.slots,
+            average_bytes=device.averages,
+            free_bytes=free,
+            change=None if change is None or change == self.setup else change.flags_from(self.setup),
+            adapter_checkpoint_bytes=state.adapter_bytes + optimizer_state if state.adapter_bytes else None,
         )
 
-    def _difference_from_now(self, rows: list[Estimate]) -> list[str]:
+    def _cheapest_fit(self, choice: OptimizerChoice) -> Setup | None:
         scenario = self.scenario
-        changes_training = scenario.frozen or scenario.with_ema or scenario.mixed_precision
-        row = next((row for row in rows if row.in_use), None)
-        if self.checkpoint is None or row is None or len(self.in_use) != 1 or changes_training:
-            return []
-        now = self.checkpoint.bytes_of(self.checkpoint.rows_in_set("global"))
-        if row.checkpoint_bytes == now:
-            return []
-        return [
-            f"The checkpoint holds {now:,} bytes now; a stock {row.optimizer} would make it {row.checkpoint_bytes:,}."
-        ]
+        if scenario.device_memory is None:
+            return None
+        memories = {"": self.state.memory(choice, scenario.gradient_dtype)}
+        if scenario.mixed_precision:  # otherwise gradients must have their weights' type
+            memories[self.state.half_dtype] = self.state.memory(choice, self.state.half_dtype)
+        return cheapest_fit(memories, self.setup, scenario.device_memory)
 
-    def _layout_note(self, rows: list[Estimate]) -> str:
-        note = f"Optimizers are laid out as in {self.layout.framework}."
-        if self.style is Style.UNKNOWN:
-            note = f"The file does not say which framework wrote it. {note[:-1]}; --style picks another."
-        for other in dict.fromkeys(row.style for row in rows if row.style is not self.layout):
-            names = ", ".join(row.optimizer for row in rows if row.style is other)
-            note += f" It has no {names}; {other.framework} stands in."
-        return note
+    def _advice(self, choices: list[OptimizerChoice]) -> str:
+        options = [(setup, choice) for choice in choices if (setup := self._cheapest_fit(choice))]
+        if not options:
+            return (
+                f"Nothing fits, and no sharding on up to {max(MOST_DEVICES, self.setup.devices):,} devices would. "
+                "Check the unit of --device-memory, or train a smaller model."
+            )
+        setup, choice = min(options, key=lambda option: option[0])
+        return f"Nothing fits. The cheapest change that fits {choice.label} is to add: {setup.flags_from(self.setup)}"
 
-    def _assumptions(self, rows: list[Estimate]) -> list[str]:
-        scenario = self.scenario
-        everything = sum(weight.elements for weight in self.state.weights)
-        share = "all" if self.trained == everything else f"{self.trained:,} of"
-        counted = f"Slots are counted for {share} {everything:,} parameters"
-        if self.assumed and self.checkpoint is not None:
-            assumed = "all" if self.assumed == self.trained else f"{self.assumed:,}"
-            counted += f"; {assumed} of them are only assumed to train"
-        if self.state.adapter_bytes:
-            counted = f"Slots are counted for the {self.trained:,} parameters that train with LoRA, of {everything:,}"
-        notes = [f"{counted}."]
-        rough = [row.optimizer for row in rows if not row.exact]
-        if self.is_converted:
-            notes += self._conversion_notes()
-        elif rough and self.checkpoint is not None:
-            notes.append(f"The weights do not decide all the state of {' and '.join(rough)}, so that is a lower bound.")
-        elif rough:
-            notes.append(f"The slots of {' and '.join(rough)} depend on shapes, so a count gives only a lower bound.")
-        notes += self._untrained_note()
-        if self.state.average_bytes:
-            notes.append(f"Moving averages take {format_bytes(self.state.average_bytes)} of each checkpoint.")
-        if scenario.cast:
-            scales = ", before the scales that quantizing adds" if scenario.cast == "int8" else ""
-            notes.append(f"Inference is with floats cast to {scenario.cast}{scales}; training keeps their own types.")
-        if scenario.mixed_precision:
-            notes.append("Mixed precision saves float32 weights and a loss scale, and trains with a float16 copy.")
-        notes.append("Training memory is weights, gradients and slots. Activations come on top.")
-        return notes
 
-    def _untrained_note(self) -> list[str]:
-        if self.checkpoint is None:
-            return []
-        source = self.checkpoint.source
-        count = sum(1 for v in self.state.weights if v.role is Role.STATE and source.quantization_of(v.name))
-        if not count:
-            return []
-        return [f"No slots are counted for {plural(count, 'quantized tensor')}, as integers do not train."]
-
-    def _conversion_notes(self) -> list[str]:
-        notes = [
-            "This model was converted for inference, which can fold layers, narrow types and hide which weights were "
-            "frozen. So these sizes are rough; estimate from the checkpoint that it was made from."
-        ]
-        if self.state.quantized:
-            count = plural(len(self.state.quantized), "quantized weight")
-            notes.append(f"Training needs floats, so checkpoint and training count {count} as float32.")
-        return notes
+def _likely_layout(checkpoint: Checkpoint) -> Style:
+    """For a file that does not name its framework: PyTorch if it names weights as PyTorch does."""
+    leaves = {checkpoint.naming.leaf_of(label) for label in checkpoint.columns.labels}
+    if checkpoint.naming == DOTS and "kernel" not in leaves and leaves & {"weight", "bias"}:
+        return Style.PYTORCH
+    return _DEFAULT_STYLE

@@ -2,12 +2,15 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
 from typing import NamedTuple
 
+from ckptinspect.analysis.devices import Memory
+from ckptinspect.analysis.lora import plan_adapters
 from ckptinspect.analysis.optimizer_choice import OptimizerChoice, parse_choice
+from ckptinspect.analysis.scenario import Scenario
 from ckptinspect.analysis.state_bytes import state_bytes
 from ckptinspect.classify import optimizers
 from ckptinspect.classify.optimizer_table import OPTIMIZERS
@@ -36,56 +39,71 @@ class _WeightKind(NamedTuple):
 
 
 class TrainingState:
-    """Made from a checkpoint, or from a count of float32 parameters.
+    """Made from a checkpoint, or from a count of parameters.
 
     Args:
-        frozen: The keys of weights that will not train.
-        with_ema: Whether each trained weight will have a moving average.
         is_converted: Whether it is a copy for inference, whose quantized weights were floats in training.
 
     Attributes:
+        trained: What gets gradients and slots, in the type that the optimizer updates.
         quantized: The trained weights that are stored quantized. They train, and are saved, as float32.
+        weight_bytes: The weights as a checkpoint of this training would hold them.
+        half_dtype: The type that mixed precision would compute in.
     """
 
-    def __init__(
-        self, model: Checkpoint | int, frozen: Collection[str], with_ema: bool, is_converted: bool = False
-    ) -> None:
+    def __init__(self, model: Checkpoint | int, scenario: Scenario, is_converted: bool = False) -> None:
         self.has_shapes = isinstance(model, Checkpoint)
+        self._is_mixed = scenario.mixed_precision
+        frozen: set[str] = set()
         if isinstance(model, Checkpoint):
             variables: Sequence[Variable] = model.distinct(model.variables)
             self.weights = model.distinct(model.with_role(*INFERENCE_ROLES))
-            frozen = model.with_tied(frozen)
+            frozen = model.with_tied(v.name for pattern in scenario.frozen for v in model.find(pattern))
             self.optimizers = model.optimizers
             self._storage = model.source.optimizer_storage
             self._naming = model.naming
-            adapters = [adapter for adapter in model.columns.adapters if adapter.kernel not in frozen]
+            self.adapters = [adapter for adapter in model.columns.adapters if adapter.kernel not in frozen]
+            if scenario.lora_rank:
+                self.adapters = plan_adapters(model, scenario.lora_rank, scenario.lora_targets, frozen)
+                frozen = {weight.name for weight in self.weights}
         else:
-            variables = self.weights = [_unstored_weight((model,), Evidence.ASSUMED)]
-            adapters = []
+            variables = self.weights = _counted_weights(model, scenario)
+            self.adapters = []
             self.optimizers = ()
-            self._storage = OptimizerStorage()
+            # Keras 3 saves only .keras and .weights.h5 files.
+            self._storage = OptimizerStorage(repeats_inner=scenario.style is Style.KERAS3)
             self._naming = SLASHES
         trained = [v for v in self.weights if v.role is Role.TRAINABLE and v.name not in frozen]
+        self._untrained_bytes = total_bytes(self.weights) - total_bytes(trained)
         self.quantized = [v for v in trained if is_converted and not dtypes.named(v.dtype).is_real_or_complex]
-        widened = {v.name: _as_float32(v) for v in self.quantized}
-        self.trained = [widened.get(v.name, v) for v in trained]
-        training_weights = [widened.get(v.name, v) for v in self.weights]
+        widened = {v.name for v in self.quantized}
+        if self._is_mixed:
+            widened |= {v.name for v in trained if _is_float(v) and dtypes.named(v.dtype).width < dtypes.FLOAT32.width}
+        self.trained = [_as_float32(v) if v.name in widened else v for v in trained]
+        self.weight_bytes = self._untrained_bytes + total_bytes(self.trained)
+        has_bfloat16 = scenario.gradient_dtype == "bfloat16" or any(v.dtype == "bfloat16" for v in self.weights)
+        self.half_dtype = "bfloat16" if has_bfloat16 else "float16"
+
         slots = [v for v in variables if v.role is Role.SLOT]
         self._slots = [slot for slot in slots if not optimizers.is_placeholder(slot.label)]
         # LoRA's adapters get slots and gradients, and take memory in training, though no checkpoint holds them.
-        unstored = [_unstored_weight(shape, Evidence.LORA) for adapter in adapters for shape in adapter.trained_shapes]
+        shapes = [shape for adapter in self.adapters for shape in adapter.trained_shapes]
+        unstored = [_unstored_weight(shape, Evidence.LORA) for shape in shapes]
         self.trained += unstored
         self.adapter_bytes = total_bytes(unstored)
-        self.weight_bytes = total_bytes(training_weights)
-        self.gradient_bytes = total_bytes(self.trained)
+        # New adapters say nothing about the slots that the file holds.
+        self._slots_are_adapters = bool(unstored) and not scenario.lora_rank
+        self._trained_bytes = total_bytes(self.trained)
+        floats = [weight for weight in self.trained if _is_float(weight)]
+        self._float_bytes = total_bytes(floats)
+        self._float_elements = sum(weight.elements for weight in floats)
         self.bookkeeping_bytes = total_bytes(v for v in variables if v.role is Role.BOOKKEEPING)
-        self.float32_elements = sum(v.elements for v in training_weights if v.dtype == dtypes.FLOAT32.name)
 
         averages = [v for v in variables if v.role is Role.AVERAGE and v.slot_of not in frozen]
         averaged = {average.slot_of for average in averages}
         self.average_bytes = total_bytes(averages)
         # An average without an owner could be any weight's.
-        if with_ema and None not in averaged:
+        if scenario.with_ema and None not in averaged:
             self.average_bytes += total_bytes(v for v in self.trained if v.name not in averaged)
 
         self._kinds: Counter[_WeightKind] = Counter()
@@ -95,11 +113,25 @@ class TrainingState:
                 width = dtypes.named(weight.dtype).width or dtypes.FLOAT32.width
                 self._kinds[_WeightKind(weight.shape, width, optimizers.is_embedding(weight.label))] += 1
 
+    def memory(self, choice: OptimizerChoice, gradient_dtype: str | None) -> Memory:
+        return Memory(
+            weights=self._untrained_bytes + self._trained_bytes_as(self.half_dtype if self._is_mixed else None),
+            master=self._float_bytes if self._is_mixed else 0,
+            gradients=self._trained_bytes_as(gradient_dtype),
+            slots=self.optimizer_bytes(choice),
+            averages=self.average_bytes,
+        )
+
+    def _trained_bytes_as(self, dtype: str | None) -> int:
+        if dtype is None:
+            return self._trained_bytes
+        return self._trained_bytes - self._float_bytes + dtypes.named(dtype).bytes_for(self._float_elements)
+
     def served_bytes(self, cast: str | None) -> int:
         stored = total_bytes(self.weights)
         if cast is None:
             return stored
-        floats = [weight for weight in self.weights if dtypes.named(weight.dtype).kind is Kind.FLOAT]
+        floats = [weight for weight in self.weights if _is_float(weight)]
         cast_bytes = dtypes.named(cast).bytes_for(sum(weight.elements for weight in floats))
         return stored - total_bytes(floats) + cast_bytes
 
@@ -133,13 +165,13 @@ class TrainingState:
             own *= 2
         elif self._saves_list_only(choice.style):
             own = 0
-        return own + self.optimizer_bytes(choice) if self._repeats_inner(choice.style) else own
+        return own + self.optimizer_bytes(choice) if self.repeats_inner(choice.style) else own
 
     def _saves_list_only(self, style: Style) -> bool:
         """Keras 2 writes only the optimizer's list of weights to HDF5, without its settings and stubs."""
         return self._storage.list_only and style in (Style.KERAS2, Style.KERAS2_LEGACY)
 
-    def _repeats_inner(self, style: Style) -> bool:
+    def repeats_inner(self, style: Style) -> bool:
         return self._storage.repeats_inner and style in (Style.KERAS2, Style.KERAS3)
 
     def _slot_bytes(self, choice: OptimizerChoice) -> int:
@@ -148,7 +180,7 @@ class TrainingState:
             # Large matrices are nearly all of a large model, and what they need is a lower bound.
             if any(slot in optimizers.FACTORED_SLOTS for slot in slots):
                 return 0
-            return self.gradient_bytes * sum(1 for slot in slots if slot != optimizers.MUON_VELOCITY)
+            return self._trained_bytes * sum(1 for slot in slots if slot != optimizers.MUON_VELOCITY)
         has_stubs = not self._saves_list_only(choice.style)
         size = 0
         for kind, count in self._kinds.items():
@@ -191,25 +223,37 @@ class TrainingState:
             return 0
         slots_by_owner = Counter(slot.slot_of for slot in self._slots)
         [(count, _)] = Counter(slots_by_owner.values()).most_common(1)
-        if self.adapter_bytes:
+        if self._slots_are_adapters:
             count = len(self._slots) // len(self.trained)
-        is_doubled = optimizers.LOSS_SCALE in self.optimizers and self._repeats_inner(style)
+        is_doubled = optimizers.LOSS_SCALE in self.optimizers and self.repeats_inner(style)
         return count // 2 if is_doubled else count
+
+
+def _is_float(weight: Variable) -> bool:
+    return dtypes.named(weight.dtype).kind is Kind.FLOAT
+
+
+def _counted_weights(count: int, scenario: Scenario) -> list[Variable]:
+    """One weight for the parameters that train, and one for the rest."""
+    dtype = dtypes.named(scenario.dtype or dtypes.FLOAT32.name)
+    trained = scenario.trainable or count
+    rest = _unstored_weight((count - trained,), Evidence.ASSUMED, dtype)._replace(role=Role.STATE)
+    return [_unstored_weight((trained,), Evidence.ASSUMED, dtype), rest]
 
 
 def _as_float32(weight: Variable) -> Variable:
     return weight._replace(dtype=dtypes.FLOAT32.name, bytes=dtypes.FLOAT32.bytes_for(weight.elements))
 
 
-def _unstored_weight(shape: Shape, evidence: Evidence) -> Variable:
+def _unstored_weight(shape: Shape, evidence: Evidence, dtype: dtypes.DType = dtypes.FLOAT32) -> Variable:
     count = prod(shape)
     return Variable(
         name="",
         label="",
-        dtype=dtypes.FLOAT32.name,
+        dtype=dtype.name,
         shape=shape,
         elements=count,
-        bytes=dtypes.FLOAT32.bytes_for(count),
+        bytes=dtype.bytes_for(count),
         stored_bytes=None,
         role=Role.TRAINABLE,
         sets=(),

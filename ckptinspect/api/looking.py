@@ -15,19 +15,17 @@ from ckptinspect.api.arguments import (
     require_choice,
     require_positive,
 )
-from ckptinspect.choices import DiffOrder, Ema, EstimateCast, Grouping, NodeGrouping, StyleName
+from ckptinspect.choices import DiffOrder, Ema, Grouping, NodeGrouping
 from ckptinspect.errors import CkptError
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.model.selector import as_list, filters_of
-from ckptinspect.model.style import Style
 from ckptinspect.progress import Progress
 from ckptinspect.storage.changes import unchanged
 from ckptinspect.storage.location import PathLike
-from ckptinspect.text import parse_count
 
 if TYPE_CHECKING:
     from ckptinspect.analysis.stats import Stats
-    from ckptinspect.api.results import Difference, Estimates, GraphSummary, Sizes, Tensor, Usage
+    from ckptinspect.api.results import Difference, GraphSummary, Sizes, Tensor, Usage
 
 
 def size(
@@ -206,64 +204,6 @@ def du(*folders: CheckpointOrPath, progress: Progress | None = None) -> Usage:
     from ckptinspect.analysis.usage import disk_usage
 
     return disk_usage([as_path(folder) for folder in folders or ["."]], progress)
-
-
-def estimate(
-    checkpoint: CheckpointOrPath | None = None,
-    *,
-    params: int | str | None = None,
-    optimizers: Strings = (),
-    style: StyleName | None = None,
-    with_ema: bool = False,
-    cast: EstimateCast | None = None,
-    mixed_precision: bool = False,
-    frozen: Strings = (),
-    max_to_keep: int | None = None,
-    step: int | None = None,
-) -> Estimates:
-    """Predict the size of a checkpoint, and of training, under each optimizer.
-
-    Args:
-        checkpoint: A `Checkpoint` or a path, whose weights are taken. Default: the current folder.
-        params: A count of float32 parameters, such as `"7B"`, in place of a checkpoint.
-        optimizers: Names with any variants, such as `"adam+amsgrad"`. Default: the common ones, and the one in use.
-        style: Whose layout of optimizers to assume. Default: the checkpoint's own, or else Keras 3's.
-        with_ema: Add a moving average of each trained weight.
-        cast: The type that floats are cast to for inference.
-        mixed_precision: Train in mixed float16, with a loss scale.
-        frozen: Keys, labels or globs of weights that will not train.
-        max_to_keep: Also give the disk that this many checkpoints take.
-        step: The step to take, if the path is a run.
-
-    Raises:
-        CkptError: The checkpoint cannot be opened, or an argument is invalid.
-
-    Example:
-        (adam,) = estimate(params="7B", optimizers="adam").estimates
-    """
-    from ckptinspect.analysis.estimates import Scenario, predict
-
-    require_choice(cast, EstimateCast, "dtype to cast to")
-    require_choice(style, StyleName, "style")
-    require_positive(max_to_keep=max_to_keep)
-    scenario = Scenario(
-        optimizers=as_list(optimizers),
-        style=None if style is None else Style(style),
-        with_ema=with_ema,
-        cast=cast,
-        mixed_precision=mixed_precision,
-        frozen=as_list(frozen),
-        max_to_keep=max_to_keep,
-    )
-    if params is None:
-        with opened(checkpoint or ".", step) as scanned:
-            return predict(scanned, scenario)
-    if checkpoint is not None or scenario.frozen:
-        raise CkptError("--params takes the place of a checkpoint, and has no names for --frozen. Give one of them.")
-    count = parse_count(params) if isinstance(params, str) else params
-    if count < 1:
-        raise CkptError(f"'{params}' is not a count of parameters. Give one such as 125M or 7B.")
-    return predict(count, scenario)
 
 
 def inspect_graph(

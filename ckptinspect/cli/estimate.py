@@ -2,16 +2,21 @@ from typing import Any
 
 import click
 
-from ckptinspect.api.looking import estimate
 from ckptinspect.api.opening import scan
-from ckptinspect.choices import Engine, EstimateCast, StyleName
+from ckptinspect.api.planning import estimate
+from ckptinspect.choices import Engine, EstimateCast, FloatType, Sharding, StyleName
 from ckptinspect.cli import options
-from ckptinspect.cli.output import emit, warn
+from ckptinspect.cli.output import emit, verdict, warn
+
+# Any of these asks for the table of memory per device.
+_ABOUT_MEMORY = ("gradient_dtype", "lora_rank", "trainable", "devices", "sharding", "device_memory", "mixed_precision")
 
 
 @click.command("estimate")
 @click.argument("path", type=options.ANY_PATH, required=False)
-@click.option("--params", metavar="COUNT", help="A count of float32 parameters, such as 7B, in place of PATH.")
+@click.option("--params", metavar="COUNT", help="A count of parameters, such as 7B, in place of PATH.")
+@click.option("--dtype", type=options.choice(FloatType), help="The weights' type, with --params. Default: float32.")
+@click.option("--trainable", metavar="COUNT", help="How many of --params train. Default: all.")
 @click.option(
     "--optimizer",
     "optimizers",
@@ -26,19 +31,36 @@ from ckptinspect.cli.output import emit, warn
 )
 @click.option("--with-ema", is_flag=True, help="Keep a moving average of each trained weight.")
 @options.cast(EstimateCast)
-@click.option("--mixed-precision", is_flag=True, help="Train in mixed float16, with a loss scale.")
+@click.option("--mixed-precision", is_flag=True, help="Compute in 16 bits, with a float32 master copy and slots.")
+@click.option(
+    "--gradient-dtype",
+    type=options.choice(FloatType),
+    help="The gradients' type. Default: that of the weights, or of their master copy.",
+)
 @click.option("--frozen", multiple=True, metavar="GLOB", help="Weights that will not train.")
+@click.option("--lora-rank", type=options.POSITIVE, metavar="R", help="Freeze the weights, and train LoRA adapters.")
+@click.option(
+    "--lora-target",
+    "lora_targets",
+    multiple=True,
+    metavar="GLOB",
+    help="Layers to adapt, such as q_proj or 'encoder/*'. Default: the linear ones.",
+)
+@click.option("--devices", type=options.POSITIVE, metavar="N", help="The number of devices that train together.")
+@click.option("--sharding", type=options.choice(Sharding), help="How they divide the memory. fsdp means zero3.")
+@click.option("--device-memory", metavar="SIZE", help="One device's memory, as 80GB or 80GiB. Exit 1 if no row fits.")
 @click.option("--max-to-keep", type=options.POSITIVE, metavar="N", help="Add the disk that N checkpoints take.")
 @options.opening
 @options.printing()
 def command(
     path: str | None, step: int | None, engine: Engine, form: str, out: str | None, force: bool, **arguments: Any
 ) -> None:
-    """Predict the size under each optimizer, with nothing trained.
+    """Predict the size under each optimizer, and whether training fits.
 
     \b
     Examples:
       ckptinspect estimate --params 7B --max-to-keep 5
+      ckptinspect estimate --params 7B --mixed-precision --devices 8 --device-memory 80GB
       ckptinspect estimate params.txt --optimizer adam --frozen 'bert/embeddings/*'
     """
     from ckptinspect.render.estimates import estimates_view
@@ -49,4 +71,7 @@ def command(
     result = estimate(checkpoint, **arguments)
     warn(result.warnings)
     inputs = checkpoint.source.inputs if checkpoint else ()
-    emit(estimates_view(result, arguments["max_to_keep"]), form, out, force, inputs)
+    with_memory = any(arguments[name] for name in _ABOUT_MEMORY)
+    view = estimates_view(result, arguments["max_to_keep"], arguments["dtype"] or "float32", with_memory)
+    with verdict(result.fits is not False):
+        emit(view, form, out, force, inputs)
