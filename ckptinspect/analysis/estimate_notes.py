@@ -69,7 +69,8 @@ def _what_trains(estimator: Estimator) -> list[str]:
         kernels = some_of(by_name[adapter.kernel].label for adapter in state.adapters if adapter.kernel)
         notes = [
             f"LoRA of rank {scenario.lora_rank} trains {trained:,} float32 parameters on "
-            f"{plural(len(state.adapters), 'layer')}: {kernels}. All {everything:,} of the base are frozen, biases too.",
+            f"{plural(len(state.adapters), 'layer')}: {kernels}.",
+            f"All {everything:,} parameters of the base model are frozen, biases included.",
             f"The adapters alone take {format_bytes(state.adapter_bytes)}; an adapter checkpoint adds their slots.",
         ]
         if not scenario.lora_targets:
@@ -127,9 +128,7 @@ def _types(estimator: Estimator) -> list[str]:
     if scenario.gradient_dtype:
         notes.append(f"Gradients are {scenario.gradient_dtype}.")
     if any(weight.dtype in ("float16", "bfloat16") for weight in state.trained):
-        notes.append(
-            "Slots have their weights' 16-bit type. --mixed-precision keeps them in float32, with a master copy."
-        )
+        notes.append("Slots have their weights' 16-bit type; --mixed-precision makes them float32.")
     return notes
 
 

@@ -55,7 +55,12 @@ def test_a_count_of_parameters(cli_json):
     (row,) = result["estimates"]
     assert (row["checkpoint_bytes"], row["inference_bytes"]) == (84 * 10**9 + 12, 7 * 10**9)
     assert (row["training_bytes"], row["run_bytes"]) == (112 * 10**9 + 12, 5 * row["checkpoint_bytes"])
-    assert "2 GB limit" in result["warnings"][0]
+    assert (row["device_bytes"], row["fits"]) == (row["training_bytes"], None)
+
+
+@pytest.mark.parametrize(("style", "warns"), [(None, False), ("pytorch", False), ("tf1", True), ("keras2", True)])
+def test_only_a_model_that_could_be_frozen_is_warned_about_protobuf(style, warns):
+    assert any("2 GB limit" in warning for warning in estimate(params="7B", style=style).warnings) == warns
 
 
 def test_the_checkpoints_own_style_is_followed():

@@ -64,6 +64,11 @@ CORRECTIONS = [
         fields=r"output\.(estimates|rows)\.\d+\.(style|exact|checkpoint_bytes|training_bytes|overhead)",
     ),
     Correction(
+        reason="Mixed precision counted a second copy of weights that do not train, such as moving statistics.",
+        cases=r"^estimate fixtures/keras3/model\.keras .*--mixed-precision",
+        fields=r"output\.(estimates|rows)\.\d+\.training_bytes",
+    ),
+    Correction(
         reason="An audit that reads no values now lists the newer rule `huge-weights` as skipped too.",
         cases=r"^audit$",
         fields=r"result\.results\.0\.skipped",
