@@ -1,16 +1,10 @@
 """The assumptions behind a table of estimates, each stated once."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
+from ckptinspect.analysis.estimator import Estimate, Estimator
 from ckptinspect.classify.optimizers import LOSS_SCALE
 from ckptinspect.model.roles import Role
 from ckptinspect.model.style import Style
 from ckptinspect.text import format_bytes, plural, some_of
-
-if TYPE_CHECKING:
-    from ckptinspect.analysis.estimates import Estimate, Estimator
 
 _DIVIDED = {
     "none": "Without sharding, each device holds everything.",

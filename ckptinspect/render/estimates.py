@@ -73,6 +73,11 @@ def _draw_memory(screen: Screen, result: Estimates) -> None:
     screen.say()
     screen.table(table, rows)
     screen.say()
+    changes = [estimate for estimate in result.estimates if estimate.change]
+    if changes and len(rows) > 1:  # for a single row, the advice at the end says it
+        for estimate in changes:
+            screen.say(f"{estimate.optimizer} would fit with {estimate.change}", wrap=False)
+        screen.say()
 
 
 def _draw_shardings(screen: Screen, result: Estimates) -> None:
@@ -100,7 +105,7 @@ def _room(free: int) -> str:
 def _verdict(estimate: Estimate) -> str:
     if estimate.fits:
         return "yes" if estimate.exact else "yes, roughly"
-    return f"no; add {estimate.change}" if estimate.change else "no"
+    return "no"
 
 
 def _row(estimate: Estimate, is_rough: bool) -> dict[str, Any]:
