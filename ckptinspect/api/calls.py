@@ -3,8 +3,9 @@
 from ckptinspect.api.averaging import average
 from ckptinspect.api.checking import audit, verify
 from ckptinspect.api.history import history
-from ckptinspect.api.looking import diff, du, estimate, inspect_graph, report, show, size, stats
+from ckptinspect.api.looking import diff, du, inspect_graph, report, show, size, stats
 from ckptinspect.api.opening import load_checkpoint, scan
+from ckptinspect.api.planning import estimate
 from ckptinspect.api.pruning import prune
 from ckptinspect.api.reader import CheckpointReader
 from ckptinspect.api.shipping import export, freeze, merge, run, strip
