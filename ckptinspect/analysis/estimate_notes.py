@@ -133,7 +133,7 @@ def _loss_scale(estimator: Estimator) -> list[str]:
     if LOSS_SCALE in estimator.state.optimizers and not estimator.scenario.mixed_precision:
         note += ", as the checkpoint does; --mixed-precision adds the 16-bit weights to training memory"
     if estimator.state.repeats_inner(estimator.layout):
-        return [f"{note}. With one, Keras writes the slots twice in .keras and .weights.h5 files, and that is counted."]
-    if estimator.checkpoint is None and estimator.scenario.style is None:
-        return [f"{note}. With one, .keras and .weights.h5 files hold the slots twice; --style keras3 counts that."]
+        note += ". With one, Keras writes the slots twice in .keras and .weights.h5 files, and that is counted"
+        if estimator.checkpoint is None:
+            note += "; other frameworks write them once, as --style pytorch shows"
     return [f"{note}."]

@@ -55,12 +55,15 @@ class TrainingState:
         self.has_shapes = isinstance(model, Checkpoint)
         self._is_mixed = scenario.mixed_precision
         frozen: set[str] = set()
+        # Keras 3, which is the default, saves only .keras and .weights.h5 files.
+        self._storage = OptimizerStorage(repeats_inner=scenario.style in (None, Style.KERAS3))
         if isinstance(model, Checkpoint):
             variables: Sequence[Variable] = model.distinct(model.variables)
             self.weights = model.distinct(model.with_role(*INFERENCE_ROLES))
             frozen = model.with_tied(v.name for pattern in scenario.frozen for v in model.find(pattern))
             self.optimizers = model.optimizers
-            self._storage = model.source.optimizer_storage
+            if model.style is not Style.UNKNOWN or model.source.optimizer_storage.repeats_inner:
+                self._storage = model.source.optimizer_storage
             self._naming = model.naming
             self.adapters = [adapter for adapter in model.columns.adapters if adapter.kernel not in frozen]
             if scenario.lora_rank:
@@ -70,8 +73,6 @@ class TrainingState:
             variables = self.weights = _counted_weights(model, scenario)
             self.adapters = []
             self.optimizers = ()
-            # Keras 3 saves only .keras and .weights.h5 files.
-            self._storage = OptimizerStorage(repeats_inner=scenario.style is Style.KERAS3)
             self._naming = SLASHES
         trained = [v for v in self.weights if v.role is Role.TRAINABLE and v.name not in frozen]
         self._untrained_bytes = total_bytes(self.weights) - total_bytes(trained)

@@ -13,6 +13,8 @@ from ckptinspect.text import format_bytes, plural
 if TYPE_CHECKING:
     from ckptinspect.render.screen import Screen
 
+_GIGABYTES_FROM = 10**8
+
 
 def estimates_view(result: Estimates, max_to_keep: int | None, dtype: str, with_memory: bool) -> View:
     def rows() -> list[dict[str, Any]]:
@@ -61,9 +63,13 @@ def _draw_memory(screen: Screen, result: Estimates) -> None:
     ]
     if any(estimate.average_bytes for estimate in result.estimates):
         table.append(columns.size("average_bytes", "averages"))
-    table += [columns.size("device_bytes", "total"), columns.number("decimal", "in GB", _gigabytes)]
+    table.append(columns.size("device_bytes", "total"))
+    if any(estimate.device_bytes >= _GIGABYTES_FROM for estimate in result.estimates):
+        table.append(columns.number("decimal", "in GB", _gigabytes))
     if result.device_memory is not None:
-        title += f", out of {format_bytes(result.device_memory)} ({_gigabytes(result.device_memory)})"
+        title += f", out of {format_bytes(result.device_memory)}"
+        if result.device_memory >= _GIGABYTES_FROM:
+            title += f" ({_gigabytes(result.device_memory)})"
         table += [columns.number("free_bytes", "for activations", _room), columns.text("verdict", "fits")]
     rows = [
         estimate._asdict() | {"decimal": estimate.device_bytes, "verdict": _verdict(estimate)}
@@ -95,7 +101,7 @@ def _draw_shardings(screen: Screen, result: Estimates) -> None:
 
 def _gigabytes(size: int) -> str:
     """Decimal, as papers and data sheets give them."""
-    return f"{size / 1e9:,.1f} GB" if size >= 10**8 else "<0.1 GB"
+    return f"{size / 1e9:,.1f} GB" if size >= _GIGABYTES_FROM else format_bytes(size)
 
 
 def _room(free: int) -> str:
