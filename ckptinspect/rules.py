@@ -93,7 +93,18 @@ class Rule(StrEnum):
     ACCESS_TOKEN = "access-token", Severity.WARNING, "An access token or password is saved."
     HOME_PATH = "home-path", Severity.NOTE, "A path in a home folder is saved."
 
+    # What changed since the baseline
+    GROWTH = "growth", Severity.ERROR, "What inference needs grew by more than the limit."
+    SIZE_CHANGE = "size-change", Severity.NOTE, "What inference needs has another size than in the baseline."
+    ADDED_WEIGHTS = "added-weights", Severity.NOTE, "Weights were added since the baseline."
+    REMOVED_WEIGHTS = "removed-weights", Severity.NOTE, "Weights were removed since the baseline."
+    RENAMED_WEIGHTS = "renamed-weights", Severity.NOTE, "Weights have other keys than in the baseline."
+    RETYPED_WEIGHTS = "retyped-weights", Severity.NOTE, "Weights have another dtype or shape than in the baseline."
+    CHANGED_SIGNATURE = "changed-signature", Severity.NOTE, "A serving signature differs from the baseline's."
 
+
+# The rules that need a baseline.
+BASELINE_RULES = frozenset(list(Rule)[list(Rule).index(Rule.GROWTH) :])
 # The rules of `verify`.
 INTEGRITY_RULES = frozenset(list(Rule)[: list(Rule).index(Rule.NON_FINITE)])
 # The rules which mean that some of the checkpoint's values are not in its files.

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ckptinspect.api.arguments import CheckpointOrPath, refuse_step, require_choice
 from ckptinspect.choices import Engine
+from ckptinspect.errors import CkptError
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.progress import Progress
 from ckptinspect.storage.location import PathLike
@@ -14,7 +15,9 @@ from ckptinspect.storage.location import PathLike
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
+    from ckptinspect.analysis.growth import Release
     from ckptinspect.api.results import Report
+    from ckptinspect.checks.policy import Policy
 
 
 def verify(
@@ -59,6 +62,9 @@ def audit(
     *paths: CheckpointOrPath,
     policy: Mapping[str, Any] | PathLike | None = None,
     strict: bool = False,
+    baseline: CheckpointOrPath | None = None,
+    max_growth: str | int | None = None,
+    scope_growth: Mapping[str, str | int] | None = None,
     quick: bool = False,
     recursive: bool = False,
     step: int | None = None,
@@ -71,25 +77,43 @@ def audit(
     Args:
         policy: A TOML file, or its settings as a dict. None is searched for.
         strict: Fail on warnings and on skipped rules too.
+        baseline: The last release, or its saved `ls --format json`. Each checkpoint is compared with it.
+        max_growth: The most by which what inference needs may exceed the baseline's, such as `"5%"` or `"20MB"`.
+        scope_growth: The same kind of limit for some scopes. These three replace the policy's own.
         paths, quick, recursive, step, engine, executor, progress: As for `verify`.
 
     Returns:
         A `Report`, which is true only if every checkpoint passed.
 
     Raises:
-        CkptError: The policy is invalid, or as for `verify`.
+        CkptError: The policy or a limit is invalid, the baseline cannot be used, or as for `verify`.
 
     Example:
         assert audit("export", policy={"max-bytes": "500MB"}, strict=True)
     """
     from ckptinspect.checks.batch import check_all
     from ckptinspect.checks.examine import Options
+    from ckptinspect.checks.policy import growth_limit
     from ckptinspect.checks.policy_files import policy_of
 
     _check_arguments(paths, step, engine)
     settings = policy_of(policy)
-    options = Options(settings._replace(strict=strict or settings.strict), quick, engine)
+    given = [] if max_growth is None else [growth_limit("", max_growth)]
+    given += [growth_limit(scope, limit) for scope, limit in (scope_growth or {}).items()]
+    limits = {limit.scope: limit for limit in (*settings.growth_limits, *given)}
+    settings = settings._replace(strict=strict or settings.strict, growth_limits=tuple(limits.values()))
+    options = Options(settings, quick, engine, _baseline(settings.baseline if baseline is None else baseline, settings))
     return check_all(paths or ["."], options, recursive=recursive, step=step, executor=executor, progress=progress)
+
+
+def _baseline(given: CheckpointOrPath | None, policy: Policy) -> Release | None:
+    from ckptinspect.checks.baseline import open_baseline
+
+    if given == "":
+        raise CkptError("The baseline's path is empty", hint="Name the last release, or its saved listing.")
+    if given is None and policy.growth_limits:
+        raise CkptError("max-growth needs a baseline", hint="Pass --baseline, or set `baseline` in the policy.")
+    return None if given is None else open_baseline(given)
 
 
 def _check_arguments(paths: tuple[CheckpointOrPath, ...], step: int | None, engine: str) -> None:

@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator, Mapping
 
+from ckptinspect.analysis.growth import Release
+
 # Importing these registers their checks.
 from ckptinspect.checks import (  # noqa: F401
+    baseline_rules,
     code_rules,
     content_rules,
     graph_rules,
@@ -30,9 +33,9 @@ def reducer_for(dtype: DType) -> ExtremesReducer | None:
 
 
 def run_checks(
-    checkpoint: Checkpoint, extremes: Mapping[str, Extremes] | None, policy: Policy
+    checkpoint: Checkpoint, extremes: Mapping[str, Extremes] | None, policy: Policy, baseline: Release | None = None
 ) -> Iterator[tuple[Rule, Hits | Skip]]:
-    context = Context(checkpoint, extremes, policy)
+    context = Context(checkpoint, extremes, policy, baseline)
     for rule in Rule:
         for check in CHECKS.get(rule, []):
             try:

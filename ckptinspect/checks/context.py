@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import NamedTuple
 
+from ckptinspect.analysis.growth import Growth, Release
+from ckptinspect.analysis.serving import serving_of
 from ckptinspect.checks.hits import Hits, Skip
 from ckptinspect.checks.policy import Policy
 from ckptinspect.discovery.opening import format_of
@@ -46,11 +48,25 @@ class Texts(NamedTuple):
 class Context:
     """One checkpoint under audit. `extremes` are by key, and None if no values were read."""
 
-    def __init__(self, checkpoint: Checkpoint, extremes: Mapping[str, Extremes] | None, policy: Policy) -> None:
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        extremes: Mapping[str, Extremes] | None,
+        policy: Policy,
+        baseline: Release | None = None,
+    ) -> None:
         self.checkpoint = checkpoint
         self.source = checkpoint.source
         self.policy = policy
         self._extremes = extremes
+        self._baseline = baseline
+
+    @cached_property
+    def growth(self) -> Growth | None:
+        """None without a baseline."""
+        if self._baseline is None:
+            return None
+        return Growth(self._baseline, Release(self.checkpoint, serving_of(self.checkpoint)))
 
     @cached_property
     def weights(self) -> list[Variable]:

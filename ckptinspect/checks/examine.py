@@ -1,9 +1,11 @@
 """One checkpoint against the rules. These are the jobs that an executor's workers run."""
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ckptinspect.checks.findings import Result, failure
 from ckptinspect.checks.hits import Skip
@@ -21,6 +23,9 @@ from ckptinspect.rules import Rule
 from ckptinspect.storage.changes import unchanged
 from ckptinspect.values.sweep import Swept, readable_names, sweep
 
+if TYPE_CHECKING:
+    from ckptinspect.analysis.growth import Release
+
 # A checkpoint that is still to be opened, or one that the caller has open.
 Checkable = Target | Checkpoint
 
@@ -31,6 +36,7 @@ class Options(NamedTuple):
     policy: Policy | None
     quick: bool = False
     engine: str = NATIVE_ENGINE
+    baseline: Release | None = None
 
 
 class Shards(NamedTuple):
@@ -133,5 +139,9 @@ def _examine(
     # Classifying can meet damage too, so it comes first.
     checkpoint = item if isinstance(item, Checkpoint) else classified(source)
     outcomes = list(check_integrity(source, damage))
-    outcomes += run_checks(checkpoint, None if swept is None else swept.statistics, options.policy)
-    return verdict(source, outcomes, options.policy, checkpoint)._replace(bytes_read=size)
+    outcomes += run_checks(checkpoint, None if swept is None else swept.statistics, options.policy, options.baseline)
+    result = verdict(source, outcomes, options.policy, checkpoint)._replace(bytes_read=size)
+    if options.baseline is None:
+        return result
+    warnings = (f"In the baseline: {warning}" for warning in options.baseline.checkpoint.warnings)
+    return result._replace(warnings=(*result.warnings, *warnings))

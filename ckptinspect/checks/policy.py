@@ -1,7 +1,10 @@
 """A team's own limits, and checking the settings that they come from."""
 
+import os
+import re
 from collections.abc import Collection, Mapping
-from math import isfinite
+from fractions import Fraction
+from math import floor, isfinite
 from typing import Any, NamedTuple
 
 from ckptinspect.errors import CkptError
@@ -9,9 +12,10 @@ from ckptinspect.model import dtypes
 from ckptinspect.rules import Rule, Severity
 from ckptinspect.text import parse_bytes, parse_count, suggestion
 
-LIMIT_KEYS = ("max-bytes", "max-params", "max-overhead")
-_KEYS = (*LIMIT_KEYS, "scopes", "allowed-dtypes", "require", "forbid", "severity", "ignore", "strict")
+LIMIT_KEYS = ("max-bytes", "max-params", "max-overhead", "max-growth")
+_KEYS = (*LIMIT_KEYS, "baseline", "scopes", "allowed-dtypes", "require", "forbid", "severity", "ignore", "strict")
 _EVERY_RULE = "*"
+_PERCENTAGE = re.compile(r"([0-9]{1,18}(?:\.[0-9]{1,18})?|\.[0-9]{1,18})\s*%")
 
 
 class Budget(NamedTuple):
@@ -25,6 +29,18 @@ class Budget(NamedTuple):
     @property
     def sets_a_limit(self) -> bool:
         return self.max_bytes is not None or self.max_params is not None or self.max_overhead is not None
+
+
+class GrowthLimit(NamedTuple):
+    """A share of the baseline's size if `percent` is set, and otherwise `size` bytes. `scope` is as for a budget."""
+
+    scope: str
+    percent: Fraction | None
+    size: int = 0
+
+    def allowance(self, before: int) -> int:
+        """The bytes that may be added."""
+        return self.size if self.percent is None else floor(before * self.percent / 100)
 
 
 class Ignore(NamedTuple):
@@ -44,6 +60,8 @@ class Policy(NamedTuple):
     severity: Mapping[Rule, Severity] = {}
     ignore: tuple[Ignore, ...] = ()
     strict: bool = False
+    baseline: str | None = None
+    growth_limits: tuple[GrowthLimit, ...] = ()
 
     def severity_of(self, rule: Rule) -> Severity:
         return self.severity.get(rule, rule.severity)
@@ -62,9 +80,10 @@ def normalised(document: Any) -> dict[str, Any]:
 
 def parse_policy(document: Any) -> Policy:
     settings = normalised(document)
-    budgets = [_budget("", settings)]
+    tables = [("", settings)]
     for scope, limits in _table(settings.get("scopes", {}), None, "scope").items():
-        budgets.append(_budget(scope.strip().rstrip("/"), _table(limits, LIMIT_KEYS, "key")))
+        tables.append((scope, _table(limits, LIMIT_KEYS, "key")))
+    budgets = [_budget(_scope_name(scope), limits) for scope, limits in tables]
     levels = _table(settings.get("severity", {}), list(Rule), "rule")
     strict = settings.get("strict", False)
     if not isinstance(strict, bool):
@@ -79,7 +98,36 @@ def parse_policy(document: Any) -> Policy:
         severity={Rule(rule): Severity(_known(level, list(Severity), "severity")) for rule, level in levels.items()},
         ignore=tuple(map(_ignore, _strings(settings, "ignore"))),
         strict=strict,
+        baseline=_baseline(settings),
+        growth_limits=tuple(
+            growth_limit(scope, limits["max-growth"])
+            for scope, limits in tables
+            if limits.get("max-growth") is not None
+        ),
     )
+
+
+def _scope_name(text: str) -> str:
+    return text.strip().rstrip("/")
+
+
+def _baseline(settings: Mapping[str, Any]) -> str | None:
+    path = settings.get("baseline")
+    if path is None:
+        return None
+    if not isinstance(path, str | os.PathLike) or not str(path).strip():
+        raise CkptError(f"baseline must be a path, not {path!r}.")
+    return str(path)
+
+
+def growth_limit(scope: str, value: Any) -> GrowthLimit:
+    text = str(value).strip()
+    if percentage := _PERCENTAGE.fullmatch(text):
+        return GrowthLimit(_scope_name(scope), Fraction(percentage[1]))
+    try:
+        return GrowthLimit(_scope_name(scope), None, parse_bytes(text))
+    except CkptError:
+        raise CkptError(f"max-growth: '{text}' is not a limit of zero or more, such as 5% or 20MB.") from None
 
 
 def _known(word: Any, known: Collection[str], what: str) -> str:

@@ -31,7 +31,17 @@ def settings_in(path: PathLike) -> dict[str, Any]:
     settings = _read_settings(location)
     if settings is None:
         raise CkptError("has no [tool.ckptinspect] table", where=location, hint="Add one, or name another file.")
+    if "baseline" in settings:
+        settings["baseline"] = _beside(location, settings["baseline"])
     return settings
+
+
+def _beside(file: Location, path: str) -> str:
+    """A relative path in a policy starts at the policy's folder."""
+    path = os.path.expanduser(path)
+    if "://" in path or os.path.isabs(path) or file.is_pipe():
+        return path
+    return str(file.parent.child(path))
 
 
 def find_policy(start: Path) -> Path | None:

@@ -21,7 +21,7 @@ def budget(context: Context) -> Iterator[Hits]:
 
 def _check_budget(context: Context, limits: Budget) -> Iterator[Hits]:
     scope = limits.scope
-    members = _in_scope(context.checkpoint, scope)
+    members = in_scope(context.checkpoint, scope)
     if scope and not members:
         hint = suggestion(scope, set(context.checkpoint.columns.scopes))
         yield single(f"The budget's scope {scope} matches no variable.{hint}", "Fix the policy.", scope)
@@ -36,7 +36,7 @@ def _check_budget(context: Context, limits: Budget) -> Iterator[Hits]:
     counted = size if scope else max(size, context.source.disk_bytes)
     if limits.max_bytes is not None and counted > limits.max_bytes:
         stripping_is_enough = needed <= limits.max_bytes < size
-        message = f"{subject} takes {_exactly(counted)}, over the budget of {_exactly(limits.max_bytes)}."
+        message = f"{subject} takes {exactly(counted)}, over the budget of {exactly(limits.max_bytes)}."
         yield single(message, strip if stripping_is_enough else break_down, scope)
 
     parameters = sum(weight.parameters or weight.elements for weight in weights)
@@ -50,11 +50,11 @@ def _check_budget(context: Context, limits: Budget) -> Iterator[Hits]:
         yield single(message, strip, scope)
 
 
-def _exactly(size: int) -> str:
+def exactly(size: int) -> str:
     return f"{format_bytes(size)} ({size:,} bytes)"
 
 
-def _in_scope(checkpoint: Checkpoint, scope: str) -> list[Variable]:
+def in_scope(checkpoint: Checkpoint, scope: str) -> list[Variable]:
     """`scope` is a scope, a label, or a glob of either. Nothing stands for the whole checkpoint."""
     saved = checkpoint.select("global")
     if not scope:

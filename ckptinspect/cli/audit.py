@@ -19,6 +19,11 @@ from ckptinspect.model.selector import as_list
     "--max-overhead", metavar="RATIO", help="The most that it may hold for each byte of weights, such as 1.05."
 )
 @options.pairs("--scope-budget", metavar="SCOPE=SIZE", help="The most that one scope may take.")
+@click.option(
+    "--baseline", type=options.ANY_PATH, metavar="OLD", help="Compare with this release, or its `ls --format json`."
+)
+@click.option("--max-growth", metavar="LIMIT", help="The most that it may grow from the baseline, such as 5% or 20MB.")
+@options.pairs("--scope-growth", metavar="SCOPE=LIMIT", help="The most that one scope may grow.")
 @click.option("--allow-dtype", multiple=True, metavar="DTYPE", help="Weights may have only these dtypes.")
 @click.option("--require", multiple=True, metavar="GLOB", help="A name that must be there.")
 @click.option("--forbid", multiple=True, metavar="GLOB", help="A name that must not be there.")
@@ -31,6 +36,8 @@ def command(
     max_params: str | None,
     max_overhead: str | None,
     scope_budget: options.Pairs,
+    baseline: str | None,
+    scope_growth: options.Pairs,
     allow_dtype: Sequence[str],
     require: Sequence[str],
     forbid: Sequence[str],
@@ -46,6 +53,7 @@ def command(
     \b
     Examples:
       ckptinspect audit export/ --strict --max-bytes 500MB
+      ckptinspect audit export/ --baseline last-release.json --max-growth 5%
       ckptinspect audit model.keras --format sarif -o audit.sarif
     """
     from ckptinspect.checks.policy_files import find_policy, settings_in
@@ -65,4 +73,6 @@ def command(
         limits = settings.setdefault("scopes", {}).setdefault(scope, {})
         limits.pop("max_bytes", None)  # the file may spell it this way
         limits["max-bytes"] = size
-    check(audit, policy=settings, policy_file=file, **arguments)
+    other_inputs = [path for path in (file, baseline, settings.get("baseline")) if path]
+    arguments |= {"baseline": baseline, "scope_growth": dict(scope_growth)}
+    check(audit, policy=settings, other_inputs=other_inputs, **arguments)

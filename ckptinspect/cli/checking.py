@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
@@ -47,7 +47,7 @@ def check(
     form: str,
     out: str | None,
     force: bool,
-    policy_file: PathLike | None = None,
+    other_inputs: Sequence[PathLike] = (),
     **arguments: Any,
 ) -> None:
     if jobs is None:
@@ -55,12 +55,12 @@ def check(
     counts_checkpoints = recursive or len(paths) > 1 or jobs > 1 or scheduler is not None
     with _executor(jobs, scheduler) as executor, progress_bar("Checking", in_bytes=not counts_checkpoints) as progress:
         report = call(*paths, recursive=recursive, executor=executor, progress=progress, **arguments)
-    warn(warning for result in report.results for warning in result.warnings)
+    warn(dict.fromkeys(warning for result in report.results for warning in result.warnings))
     if form == "csv":
         # Its rows are about checkpoints, each of which passed or failed.
         warn(f"{entry.path} was not checked. {entry.reason}" for entry in report.not_checked)
     with verdict(report.ok):
-        _print(report, form, out, force, _inputs(report, paths, policy_file, out))
+        _print(report, form, out, force, _inputs(report, [*paths, *other_inputs], out))
         unchecked = [result.checkpoint for result in report.results if not result.was_checked]
         # In a store, one checkpoint that cannot be read is a failed check. A path given by name is a mistake.
         if recursive:
@@ -70,15 +70,13 @@ def check(
             raise CkptError("could not be checked", where=unchecked[0], hint="See its finding.")
 
 
-def _inputs(report: Report, paths: tuple[str, ...], policy_file: PathLike | None, out: str | None) -> list[Location]:
+def _inputs(report: Report, paths: Sequence[PathLike], out: str | None) -> list[Location]:
     if out is None:
         return []
     from ckptinspect.discovery.protected import protected_files
 
     inputs = protected_files(out, [*paths, *(result.checkpoint for result in report.results)])
     inputs += [location_of(file) for result in report.results for file in result.files]
-    if policy_file is not None:
-        inputs.append(location_of(policy_file))
     return inputs
 
 

@@ -33,18 +33,32 @@ def open_target(target: Target, engine: str = NATIVE_ENGINE) -> Source:
 
 def open_source(path: PathLike | Location, step: int | None = None, engine: str = NATIVE_ENGINE) -> Source:
     location = location_of(path)
-    return _read_piped(location) if _is_piped(location) else open_target(locate(location, step), engine)
+    if _is_piped(location):
+        return _piped_source(*_read_pipe(location))
+    return open_target(locate(location, step), engine)
 
 
 def _is_piped(location: Location) -> bool:
     return location.path == _STDIN or location.is_pipe()
 
 
-def _read_piped(location: Location) -> Source:
+def _read_pipe(location: Location) -> tuple[Location, bytes]:
     if location.path == _STDIN:
-        return registry.read_piped(LocalPath("<stdin>"), sys.stdin.buffer.read())
+        return LocalPath("<stdin>"), sys.stdin.buffer.read()
     with location.open() as pipe:
-        return registry.read_piped(location, pipe.read())
+        return location, pipe.read()
+
+
+def _piped_source(location: Location, raw: bytes) -> Source:
+    source = registry.read_piped(location, raw)
+    source.was_piped = True
+    return source
+
+
+def _scan_piped(location: Location, raw: bytes) -> Checkpoint:
+    checkpoint = classified(_piped_source(location, raw))
+    checkpoint.reopen = partial(_scan_piped, location, raw)
+    return checkpoint
 
 
 def format_of(source: Source) -> Format[Any]:
@@ -64,4 +78,4 @@ def scan_target(target: Target, engine: str = NATIVE_ENGINE) -> Checkpoint:
 
 def scan(path: PathLike | Location, step: int | None = None, engine: str = NATIVE_ENGINE) -> Checkpoint:
     location = location_of(path)
-    return classified(_read_piped(location)) if _is_piped(location) else scan_target(locate(location, step), engine)
+    return _scan_piped(*_read_pipe(location)) if _is_piped(location) else scan_target(locate(location, step), engine)

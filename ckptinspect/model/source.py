@@ -15,6 +15,7 @@ from ckptinspect.model.naming import Naming, naming_of
 from ckptinspect.model.problem import Problem
 from ckptinspect.model.quantization import Quantization
 from ckptinspect.model.recorded import PickledGlobal, RecordedText
+from ckptinspect.model.serving import Serving
 from ckptinspect.model.style import Style
 from ckptinspect.model.table import Entry, TensorTable
 from ckptinspect.rules import Rule
@@ -53,6 +54,10 @@ class Source:
     style = Style.UNKNOWN
     optimizer_storage = OptimizerStorage()
     has_values = True
+    # What a listing records in place of its checkpoint's graph and files.
+    listed_serving: Serving | None = None
+    # It came from a pipe, so its path cannot be opened again.
+    was_piped = False
     # Its tensors are a graph's constants, so shapes, axes and bounds lie among the weights.
     holds_constants = False
     # Loaders find a tensor by its place in the model, so a renamed key would not be found.

@@ -65,6 +65,7 @@ def listing_view(
     constants = constants_of(checkpoint)
 
     def document() -> dict[str, Any]:
+        from ckptinspect.analysis.serving import listing_keys
         from ckptinspect.render.data import variable_lines
 
         return {
@@ -76,6 +77,7 @@ def listing_view(
             "variables": variable_lines(shown) if stats is None else stats_parts.json_lines(shown, stats),
             "constants": constants,
             "sparsity": None if stats is None else stats.sparsity,
+            **listing_keys(checkpoint, len(shown)),
         }
 
     def draw(screen: Screen) -> None:

@@ -9,7 +9,7 @@ from typing import IO, Any
 from urllib.parse import quote
 
 from ckptinspect.checks.findings import Report, Result, with_fix
-from ckptinspect.rules import Rule, Severity
+from ckptinspect.rules import BASELINE_RULES, Rule, Severity
 from ckptinspect.text import plural, printable
 from ckptinspect.version import VERSION
 
@@ -41,11 +41,18 @@ def write_sarif(report: Report, file: IO[str]) -> None:
         notifications.append({"level": "warning", "message": _message(text)})
         results = sorted(results, key=lambda entry: list(Severity).index(entry["level"]))[:MOST_RESULTS]
     run = {
-        "tool": {"driver": {"name": "ckptinspect", "version": VERSION, "rules": [_rule(rule) for rule in Rule]}},
+        "tool": {"driver": {"name": "ckptinspect", "version": VERSION, "rules": list(map(_rule, _rules_of(report)))}},
         "invocations": [{"executionSuccessful": report.complete, "toolExecutionNotifications": notifications}],
         "results": results,
     }
     file.write(json.dumps({"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}, indent=2) + "\n")
+
+
+def _rules_of(report: Report) -> list[Rule]:
+    """Those that need a baseline are listed only where the report names one of them."""
+    named = {finding.rule for result in report.results for finding in result.findings}
+    named |= {skip.rule for result in report.results for skip in result.skipped}
+    return [rule for rule in Rule if rule not in BASELINE_RULES or named & BASELINE_RULES]
 
 
 def _rule(rule: Rule) -> dict[str, Any]:

@@ -5,17 +5,19 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ckptinspect import spreadsheet
-from ckptinspect.errors import DamagedError, ForeignError
+from ckptinspect.errors import CkptError, DamagedError, ForeignError
 from ckptinspect.formats.keras.names import optimizer_storage_of
 from ckptinspect.formats.listing.printed import printed_rows, sliced_rows
 from ckptinspect.formats.listing.rows import Row, bad_row
 from ckptinspect.formats.listing.saved import csv_rows, json_document, json_rows
+from ckptinspect.formats.listing.serving import read_serving
 from ckptinspect.formats.tensorflow.file_names import OBJECT_GRAPH_KEY
 from ckptinspect.model import dtypes
 from ckptinspect.model.dtypes import DType, Shape
 from ckptinspect.model.naming import DOTS
 from ckptinspect.model.problem import Problem
 from ckptinspect.model.roles import Role
+from ckptinspect.model.serving import Serving
 from ckptinspect.model.source import Source
 from ckptinspect.model.style import Style
 from ckptinspect.protos.dtype_numbers import enum_name
@@ -73,7 +75,17 @@ class ListingSource(Source):
         if self.saved_rows:
             self.optimizer_storage = optimizer_storage_of(self.entries.names[0])
         self._warn_of_assumptions()
-        self._check_total(text)
+        self.holds_constants = self.header.get("holds_constants") is True
+        self.listed_serving = self._serving(lacks_lines=self._check_total(text))
+
+    def _serving(self, *, lacks_lines: bool) -> Serving:
+        try:
+            serving = read_serving(self.header, self.entries)
+        except DamagedError as error:
+            raise CkptError(error.cause, where=self.location, hint="Save the listing again.") from None
+        owners = {row.get("slot_of") for row in self.saved_rows.values()}
+        lacks_owners = serving.is_complete is None and any(owner and owner not in self.entries for owner in owners)
+        return serving._replace(is_complete=False) if lacks_lines or lacks_owners else serving
 
     def _may_be_of_tensorflow(self) -> bool:
         """The printed forms are TensorFlow's own, but people also list other frameworks' tensors that way."""
@@ -129,11 +141,14 @@ class ListingSource(Source):
         if unsized:
             self._warn(f"a listing cannot tell the size of {some_of(unsized)}, so the totals leave it out.")
 
-    def _check_total(self, text: str) -> None:
+    def _check_total(self, text: str) -> bool:
+        """Returns whether lines are missing."""
         total = _TOTAL.search(text)
         counted = sum(tensor_type.elements for tensor_type in self.entries.types)
         if total and int(total[1]) > counted:
             self._warn(f"its total is {int(total[1]):,} parameters, but its lines hold {counted:,}: some are missing.")
+            return True
+        return False
 
 
 def _dtype_of(row: Row) -> DType:
