@@ -13,7 +13,7 @@ import tf_keras
 
 from ckptinspect import audit, strip
 from ckptinspect.model import dtypes, limits
-from ckptinspect.rules import INTEGRITY_RULES, Rule
+from ckptinspect.rules import BASELINE_RULES, INTEGRITY_RULES, Rule
 from fixtures.make import dense, tf1_graph, v1
 from tests.checks.pickles import naming, with_pickle
 from tests.support import EVERY_FIXTURE, FIXTURES, RUN, copied, noise, save, save_graph, shard_of
@@ -377,7 +377,8 @@ def test_rule(tmp_path, monkeypatch, name, bad):
 
 
 def test_every_rule_has_a_case():
-    assert {rule for rule, _, _ in CASES.values()} == set(Rule) - INTEGRITY_RULES
+    # test_baseline.py has those that compare two checkpoints.
+    assert {rule for rule, _, _ in CASES.values()} == set(Rule) - INTEGRITY_RULES - BASELINE_RULES
 
 
 @pytest.mark.parametrize("fixture", EVERY_FIXTURE)
