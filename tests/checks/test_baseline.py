@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from ckptinspect import CkptError, audit, export, scan, size, strip
+from ckptinspect import CkptError, audit, export, size, strip
 from ckptinspect.rules import BASELINE_RULES
 from tests.formats.samples import SAMPLES
 from tests.support import FIXTURES, ROOT, RUN, copied, noise, save, shard_of
@@ -46,7 +46,7 @@ def pair(tmp_path):
 def assert_like_its_listing(path, listed):
     assert compared(path, listed, max_growth=0) == ({}, set())
     assert compared(listed, path, max_growth=0) == ({}, set())
-    assert scan(listed).source.entries.sizes and size(listed).inference_bytes == size(path).inference_bytes
+    assert size(listed).sets["inference"].bytes == size(path).sets["inference"].bytes
 
 
 @pytest.mark.parametrize("sample", [s for s in SAMPLES if s.has_values], ids=lambda sample: sample.name)
@@ -70,7 +70,7 @@ def test_every_format_equals_its_own_listing(tmp_path, listing, sample):
 def test_shared_and_packed_tensors_equal_their_listing(listing, name):
     path, listed = FIXTURES / name, listing(FIXTURES / name)
     assert compared(path, listed, max_growth=0)[0] == compared(listed, path, max_growth=0)[0] == {}
-    assert size(listed).inference_bytes == size(path).inference_bytes
+    assert size(listed).sets["inference"].bytes == size(path).sets["inference"].bytes
 
 
 @pytest.mark.parametrize(
@@ -183,7 +183,9 @@ def test_what_a_listing_does_not_record_is_skipped(tmp_path, listing):
 )
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_listings_of_the_last_release(tmp_path, name, fixture, encoding):
-    for form, skipped in (("json", set()), ("csv", {"changed-signature"})):
+    # HDF5 can give one tensor two names, which a CSV would not show.
+    unknown_in_csv = {"changed-signature", "growth"} if name == "keras3" else {"changed-signature"}
+    for form, skipped in (("json", set()), ("csv", unknown_in_csv)):
         text = (RELEASED / f"listings/{name}.{form}").read_text()
         (tmp_path / "old").write_text(text, encoding, newline="\r\n")
         assert compared(FIXTURES / fixture, tmp_path / "old", max_growth=0) == ({}, skipped)

@@ -38,7 +38,6 @@ _SHAPE = re.compile(r"[\[(]\s*+(?:\d{1,19}L?(?:\s*+[,;]\s*+|\s++|(?=[\])])))*+[\
 _CI_STAMP = re.compile(r"(?m)^\d{4}-\d\d-\d\dT[\d:.]+Z ")
 _TOTAL = re.compile(r"^# Total number of params: (\d{1,19})\s*$", re.MULTILINE)
 _ROLES = frozenset(Role)
-_OF_ONE_FORMAT = re.compile(r"(?:[it]?q|mxfp|nvfp)\d\w*|\w+\(\w+\)")
 # Some formats pack several of these into a byte, and others do not.
 _NARROW = re.compile(r"u?int([24])|float(4)_e2m1fn")
 
@@ -157,11 +156,9 @@ class ListingSource(Source):
 def _dtype_of(row: Row) -> DType:
     spelling = (row.dtype or "float32").strip().lower().removesuffix("_ref")
     size = spreadsheet.whole_number(row.columns.get("bytes"))
-    # A block type such as q4_0 or a sparse one belongs to its format. Our own rows say how many bytes it takes.
-    is_sized = "evidence" in row.columns and size is not None
-    if spelling.startswith("unknown("):
-        return dtypes.named(spelling)
-    if spelling not in _DTYPES and _OF_ONE_FORMAT.fullmatch(spelling) and (is_sized or "(" in spelling):
+    # A type such as q4_0 belongs to one format. Our own rows say how many bytes it takes.
+    is_ours = "evidence" in row.columns and (size is not None or "(" in spelling)
+    if spelling.startswith("unknown(") or (is_ours and spelling not in _DTYPES):
         return dtypes.named(spelling)
     if bits := _NARROW.fullmatch(spelling):
         packed = dtypes.packed(spelling, int(bits[1] or bits[2]))
