@@ -5,17 +5,19 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ckptinspect import spreadsheet
-from ckptinspect.errors import DamagedError, ForeignError
+from ckptinspect.errors import CkptError, DamagedError, ForeignError
 from ckptinspect.formats.keras.names import optimizer_storage_of
 from ckptinspect.formats.listing.printed import printed_rows, sliced_rows
 from ckptinspect.formats.listing.rows import Row, bad_row
 from ckptinspect.formats.listing.saved import csv_rows, json_document, json_rows
+from ckptinspect.formats.listing.serving import read_serving
 from ckptinspect.formats.tensorflow.file_names import OBJECT_GRAPH_KEY
 from ckptinspect.model import dtypes
 from ckptinspect.model.dtypes import DType, Shape
 from ckptinspect.model.naming import DOTS
 from ckptinspect.model.problem import Problem
 from ckptinspect.model.roles import Role
+from ckptinspect.model.serving import Serving
 from ckptinspect.model.source import Source
 from ckptinspect.model.style import Style
 from ckptinspect.protos.dtype_numbers import enum_name
@@ -36,6 +38,8 @@ _SHAPE = re.compile(r"[\[(]\s*+(?:\d{1,19}L?(?:\s*+[,;]\s*+|\s++|(?=[\])])))*+[\
 _CI_STAMP = re.compile(r"(?m)^\d{4}-\d\d-\d\dT[\d:.]+Z ")
 _TOTAL = re.compile(r"^# Total number of params: (\d{1,19})\s*$", re.MULTILINE)
 _ROLES = frozenset(Role)
+# Some formats pack several of these into a byte, and others do not.
+_NARROW = re.compile(r"u?int([24])|float(4)_e2m1fn")
 
 
 class ListingSource(Source):
@@ -73,7 +77,17 @@ class ListingSource(Source):
         if self.saved_rows:
             self.optimizer_storage = optimizer_storage_of(self.entries.names[0])
         self._warn_of_assumptions()
-        self._check_total(text)
+        self.holds_constants = self.header.get("holds_constants") is True
+        self.listed_serving = self._serving(lacks_lines=self._check_total(text))
+
+    def _serving(self, *, lacks_lines: bool) -> Serving:
+        try:
+            serving = read_serving(self.header, self.entries)
+        except DamagedError as error:
+            raise CkptError(error.cause, where=self.location, hint="Save the listing again.") from None
+        owners = {row.get("slot_of") for row in self.saved_rows.values()}
+        lacks_owners = serving.is_complete is None and any(owner and owner not in self.entries for owner in owners)
+        return serving._replace(is_complete=False) if lacks_lines or lacks_owners else serving
 
     def _may_be_of_tensorflow(self) -> bool:
         """The printed forms are TensorFlow's own, but people also list other frameworks' tensors that way."""
@@ -129,17 +143,27 @@ class ListingSource(Source):
         if unsized:
             self._warn(f"a listing cannot tell the size of {some_of(unsized)}, so the totals leave it out.")
 
-    def _check_total(self, text: str) -> None:
+    def _check_total(self, text: str) -> bool:
+        """Returns whether lines are missing."""
         total = _TOTAL.search(text)
         counted = sum(tensor_type.elements for tensor_type in self.entries.types)
         if total and int(total[1]) > counted:
             self._warn(f"its total is {int(total[1]):,} parameters, but its lines hold {counted:,}: some are missing.")
+            return True
+        return False
 
 
 def _dtype_of(row: Row) -> DType:
     spelling = (row.dtype or "float32").strip().lower().removesuffix("_ref")
-    if spelling.startswith("unknown("):
+    size = spreadsheet.whole_number(row.columns.get("bytes"))
+    # A type such as q4_0 belongs to one format. Our own rows say how many bytes it takes.
+    is_ours = "evidence" in row.columns and (size is not None or "(" in spelling)
+    if spelling.startswith("unknown(") or (is_ours and spelling not in _DTYPES):
         return dtypes.named(spelling)
+    if bits := _NARROW.fullmatch(spelling):
+        packed = dtypes.packed(spelling, int(bits[1] or bits[2]))
+        if size == packed.size_of(_shape_of(row)):
+            return packed
     if spelling not in _DTYPES:
         raise DamagedError(f"the dtype '{row.dtype}' is not one of {', '.join(dtypes.BY_NAME)}")
     return _DTYPES[spelling]
