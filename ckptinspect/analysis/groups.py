@@ -75,7 +75,7 @@ def group(
     checkpoint: Checkpoint, rows: Sequence[int], by: Grouping, depth: int | None = None, top: int | None = None
 ) -> list[Group]:
     """The largest first. Past `top`, one last row holds the rest, so that the total stands."""
-    members = _by_scope(checkpoint, rows, depth) if by == "scope" else _by_column(checkpoint, rows, by)
+    members = rows_by_scope(checkpoint, rows, depth) if by == "scope" else _by_column(checkpoint, rows, by)
     repeats = checkpoint.repeats(rows)
     groups = [total(checkpoint, key, inside, repeats) for key, inside in members.items() if inside]
     groups.sort(key=lambda found: (-found.bytes, natural_key(found.key)))
@@ -103,7 +103,7 @@ def _by_column(checkpoint: Checkpoint, rows: Sequence[int], by: Grouping) -> dic
     return members
 
 
-def _by_scope(checkpoint: Checkpoint, rows: Sequence[int], depth: int | None) -> dict[str, list[int]]:
+def rows_by_scope(checkpoint: Checkpoint, rows: Sequence[int], depth: int | None) -> dict[str, list[int]]:
     """With scopes cut to `depth`, or to where the model branches."""
     in_model = []
     optimizers_own = []

@@ -55,6 +55,14 @@ def sweep(
 
     `reducer_for` makes a new reducer for a tensor of that type, or returns None where only the checksum matters.
     """
+    dtype_of = source.entries.dtype
+    return sweep_by_name(source, names, lambda name: reducer_for(dtype_of(name)) if reducer_for else None, meter)
+
+
+def sweep_by_name(
+    source: Source, names: Sequence[str], reducer_for: Callable[[str], Reducer[Statistic] | None], meter: Meter
+) -> Swept[Statistic]:
+    """As `sweep`, for reducers that depend on which tensor it is."""
     work = _Sweep(source, reducer_for, meter)
     swept: Swept[Statistic] = Swept()
     pool = ThreadPoolExecutor(_thread_count(source, names))
@@ -71,9 +79,7 @@ def sweep(
 class _Sweep(Generic[Statistic]):
     """What the threads of one pass share."""
 
-    def __init__(
-        self, source: Source, reducer_for: Callable[[DType], Reducer[Statistic] | None] | None, meter: Meter
-    ) -> None:
+    def __init__(self, source: Source, reducer_for: Callable[[str], Reducer[Statistic] | None], meter: Meter) -> None:
         self.source = source
         self.reducer_for = reducer_for
         self.meter = meter
@@ -97,9 +103,7 @@ class _Sweep(Generic[Statistic]):
         return swept
 
     def _read_numbers(self, name: str, dtype: DType, chunks: Iterable[bytes], swept: Swept[Statistic]) -> None:
-        reducer = None
-        if self.reducer_for is not None and dtype.has_numbers:
-            reducer = self.reducer_for(dtype)
+        reducer = self.reducer_for(name) if dtype.has_numbers else None
         for chunk in chunks:
             if self.stopping.is_set():
                 return
