@@ -11,6 +11,7 @@ from ckptinspect.discovery.opening import format_of
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.progress import Meter, Progress
 from ckptinspect.text import format_bytes, natural_key, plural, some_of
+from ckptinspect.values.quantizers import Quantizer
 from ckptinspect.values.quantizing_error import ErrorReducer, Squares
 from ckptinspect.values.sweep import readable_names, sweep_by_name
 
@@ -118,6 +119,11 @@ class _Trial:
 
     def _notes(self, scheme: str) -> list[str]:
         notes = [SCHEMES[scheme].note]
+        matrices = [name for name, weight in self.weights.items() if weight.is_matrix]
+        kept = [name for name in matrices if not isinstance(self.stored[scheme][name].change, Quantizer)]
+        if kept and SCHEMES[scheme].depends_on_layers:
+            kept.sort(key=self.source.entries.size, reverse=True)
+            notes.append(f"{scheme} does not quantize {some_of(self.weights[name].variable.label for name in kept)}.")
         guessed = [weight.variable.label for weight in self.weights.values() if weight.is_guess]
         if guessed and SCHEMES[scheme].depends_on_layers:
             notes.append(
@@ -143,6 +149,9 @@ class _Trial:
                 "This model was converted for inference, which can rename and transpose weights, so the quantized "
                 "figures are rough. Estimate from the checkpoint that it was made from."
             )
+        unsized = [weight.variable.label for weight in self.weights.values() if weight.variable.bytes is None]
+        if unsized:
+            warnings.append(f"The quantized sizes leave out {some_of(unsized)}, whose size is unknown.")
         constants = self.source.constants
         if constants is not None and len(constants.entries):
             size = format_bytes(sum(map(constants.entries.size, constants.entries.names)))

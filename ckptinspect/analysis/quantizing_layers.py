@@ -16,6 +16,7 @@ from ckptinspect.values.quantizers import Grid
 # Keras 3 stores a listed layer under the name of its class.
 _LAYER_CLASS = re.compile(r"(?:^|/)layers/([a-z0-9_]+?)(?:_\d+)?/(?:(?:forward|backward)_layer/)?(?:cell/)?vars/\d+$")
 _EMBEDDING = re.compile(r"embed(?!_out)|embd|(?:^|[/_])(?:emb|wte|wpe|shared)(?:$|[/_])")
+_POSITIONS = re.compile(r"pos(?:ition(?:al)?)?_?(?:emb|enc)[^/]*(?:/embeddings)?$")
 _RECURRENT = re.compile(r"lstm|rnn|(?:^|[/_])gru|(?:^|/)cell/|recurrent_kernel|weight_[ih]h")
 _PROJECTION = re.compile(r"dense|attention|attn|query|key|value|proj|expert|ffw|mlp")
 _BATCH_NORM_MEANS = ("moving_mean", "running_mean")
@@ -52,8 +53,10 @@ class Weight(NamedTuple):
     use: Use
     # For a matrix: its length is the inputs, and there is a scale for each output, or each row of an embedding.
     grid: Grid = Grid(1, 1, 1)
-    # The file does not name its layer's class.
+    # Its key does not name a class of layer that we know.
     is_guess: bool = False
+    # Its rows are looked up, by an Embedding or by some other layer.
+    is_table: bool = False
 
     @property
     def is_float(self) -> bool:
@@ -98,14 +101,20 @@ def _describe(checkpoint: Checkpoint, variable: Variable, path: str, layer: Mapp
         is_own_weight = checkpoint.style.is_keras and leaf not in ("kernel", "_kernel", "embeddings", "_embeddings")
         if use in (Use.DENSE, Use.EMBEDDING) and is_own_weight and not leaf.isdecimal():
             use = Use.OTHER_MATRIX
+    is_table = use is Use.EMBEDDING
+    if use is Use.OTHER_MATRIX:
+        if _POSITIONS.search(path):
+            # A layer of its own adds such a table to its input.
+            return Weight(variable, dtype, Use.VECTOR, is_guess=True)
+        is_table = _use_by_name(path, path, variable.shape) is Use.EMBEDDING
     bias = layer["bias"].shape if "bias" in layer else None
-    if use is Use.EMBEDDING or _has_outputs_first(checkpoint.style, leaf, variable.shape, bias):
+    if is_table or _has_outputs_first(checkpoint.style, leaf, variable.shape, bias):
         grid = _outputs_first(use, variable.shape)
     elif use is Use.CONVOLUTION:
         grid = _convolution(listed[1] + path if listed else path, variable.shape, bias)
     else:
         grid = _projection(path, variable.shape, bias)
-    return Weight(variable, dtype, use, grid, is_guess=not listed)
+    return Weight(variable, dtype, use, grid, is_guess=not listed or use is Use.OTHER_MATRIX, is_table=is_table)
 
 
 def _holds_codes(checkpoint: Checkpoint, variable: Variable) -> bool:
@@ -132,7 +141,7 @@ def _use_by_name(key_and_path: str, path: str, shape: Shape) -> Use:
     if len(shape) > 2:
         if "conv" in layer or len(shape) > 3:
             return Use.CONVOLUTION
-        if shape[0] == 1 and "kernel" not in leaf:
+        if shape[0] == 1 and "kernel" not in leaf and leaf not in ("w", "weight", "weights"):
             # Such as a class token or a table of positions, which is added and not multiplied.
             return Use.VECTOR
         has_window = min(shape[0], shape[-1]) <= _WIDEST_WINDOW

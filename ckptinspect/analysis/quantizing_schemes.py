@@ -78,7 +78,7 @@ def _tflite_int8(weight: Weight) -> Stored:
         return Stored(0)
     if not weight.is_matrix or elements < _TFLITE_FEWEST_ELEMENTS:
         return unchanged(weight)
-    grid = Grid(1, elements, 1) if weight.use is Use.EMBEDDING else weight.grid
+    grid = Grid(1, elements, 1) if weight.is_table else weight.grid
     return Stored(elements + grid.scales * _TFLITE_SCALE_BYTES, Quantizer(quantizers.tflite_int8, grid))
 
 
