@@ -8,6 +8,7 @@ from ckptinspect.analysis.quantized import Quantized, QuantizedScope, QuantizedV
 from ckptinspect.analysis.quantizing_layers import Use, describe_weights
 from ckptinspect.analysis.quantizing_schemes import SCHEMES, Stored, unchanged
 from ckptinspect.discovery.opening import format_of
+from ckptinspect.model import dtypes
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.progress import Meter, Progress
 from ckptinspect.text import format_bytes, natural_key, plural, some_of
@@ -18,8 +19,9 @@ from ckptinspect.values.sweep import readable_names, sweep_by_name
 _NOT_ACCURACY = "Weight error is not accuracy. Evaluate the quantized model on your own data before you ship it."
 
 
-def quantize_count(parameters: int, original_bytes: int, schemes: Sequence[str]) -> list[Quantized]:
+def quantize_count(parameters: int, dtype_name: str, schemes: Sequence[str]) -> list[Quantized]:
     """Bytes alone, as if every parameter were in a large matrix."""
+    original_bytes = dtypes.named(dtype_name).bytes_for(parameters)
     results = []
     for name in dict.fromkeys(schemes):
         scheme = SCHEMES[name]

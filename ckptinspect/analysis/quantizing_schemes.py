@@ -92,7 +92,7 @@ def _gguf(round_trip: "quantizers.RoundTrip", block_bytes: int, weight: Weight) 
     return Stored(grid.scales * block_bytes, Quantizer(round_trip, grid))
 
 
-_CAST_NOTE = "A cast changes every float."
+_CAST_NOTE = "A cast changes every float, and leaves integers alone."
 _KERAS_NOTE = (
     "Keras quantizes Dense, EinsumDense and Embedding layers. Convolutions and recurrent layers stay as they are."
 )

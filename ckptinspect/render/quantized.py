@@ -5,22 +5,40 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from ckptinspect.analysis.estimates import Estimates
 from ckptinspect.analysis.quantized import Quantized
 from ckptinspect.render import columns
+from ckptinspect.render.view import View
 
 if TYPE_CHECKING:
     from ckptinspect.render.screen import Screen
 
-FIELDS = ("scheme", "tensor_bytes", "original_bytes", "relative_error")
+_FIELDS = ("scheme", "tensor_bytes", "original_bytes", "relative_error")
 _WORST_ROWS = 5
 _ERROR = columns.number("relative_error", "error", lambda error: f"{100 * error:.3g}%")
 
 
-def scheme_rows(results: Sequence[Quantized]) -> list[dict[str, Any]]:
-    return [{field: getattr(result, field) for field in FIELDS} for result in results]
+def quantized_view(result: Estimates, training: View | None) -> View:
+    """The drawing starts with that of `training`, if there is one. The CSV has a row for each scheme."""
+
+    def draw(screen: Screen) -> None:
+        if training is not None:
+            training.draw(screen)
+            screen.say()
+            screen.say(("Quantized for inference. The figures above are without quantizing.", "bold"))
+        else:
+            screen.say((result.checkpoint or f"{result.elements:,} parameters", "bold"))
+        screen.say()
+        _draw_schemes(screen, result.quantized)
+
+    return View(lambda: result, _FIELDS, lambda: _scheme_rows(result.quantized), draw)
 
 
-def draw_quantized(screen: Screen, results: Sequence[Quantized]) -> None:
+def _scheme_rows(results: Sequence[Quantized]) -> list[dict[str, Any]]:
+    return [{field: getattr(result, field) for field in _FIELDS} for result in results]
+
+
+def _draw_schemes(screen: Screen, results: Sequence[Quantized]) -> None:
     """The schemes side by side, then each by scope and with its worst weights."""
     table = [
         columns.text("scheme"),
@@ -29,7 +47,7 @@ def draw_quantized(screen: Screen, results: Sequence[Quantized]) -> None:
         columns.number("share", "of now", "{:.1%}".format),
         _ERROR,
     ]
-    rows = scheme_rows(results)
+    rows = _scheme_rows(results)
     for row in rows:
         row["share"] = row["tensor_bytes"] / row["original_bytes"] if row["original_bytes"] else None
     screen.table(table, rows)
