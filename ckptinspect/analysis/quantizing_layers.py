@@ -17,7 +17,7 @@ from ckptinspect.values.quantizers import Grid
 _LAYER_CLASS = re.compile(r"(?:^|/)layers/([a-z0-9_]+?)(?:_\d+)?/(?:(?:forward|backward)_layer/)?(?:cell/)?vars/\d+$")
 _EMBEDDING = re.compile(r"embed(?!_out)|embd|(?:^|[/_])(?:emb|wte|wpe|shared)(?:$|[/_])")
 _POSITIONS = re.compile(r"pos(?:ition(?:al)?)?_?(?:emb|enc)[^/]*(?:/embeddings)?$")
-_RECURRENT = re.compile(r"lstm|rnn|(?:^|[/_])gru|(?:^|/)cell/|recurrent_kernel|weight_[ih]h")
+_RECURRENT = re.compile(r"(?:^|[/_])cell(?:_\d+)?/[^/]+$|recurrent_kernel|weight_[ih]h")
 _PROJECTION = re.compile(r"dense|attention|attn|query|key|value|proj|expert|ffw|mlp")
 _BATCH_NORM_MEANS = ("moving_mean", "running_mean")
 _BATCH_NORM_OTHERS = ("moving_variance", "running_var", "gamma", "beta", "weight", "bias")
@@ -98,6 +98,8 @@ def _describe(checkpoint: Checkpoint, variable: Variable, path: str, layer: Mapp
         use = _use_by_class(listed[1], leaf)
     else:
         use = _use_by_name(f"{checkpoint.naming.with_slashes(variable.name).lower()}/{path}", path, variable.shape)
+        if use is Use.DENSE and "recurrent_kernel" in layer:
+            use = Use.RECURRENT
         is_own_weight = checkpoint.style.is_keras and leaf not in ("kernel", "_kernel", "embeddings", "_embeddings")
         if use in (Use.DENSE, Use.EMBEDDING) and is_own_weight and not leaf.isdecimal():
             use = Use.OTHER_MATRIX
@@ -133,7 +135,8 @@ def _use_by_class(layer_class: str, leaf: str) -> Use:
         return Use.REVERSE_EMBEDDING if leaf in ("reverse_embeddings", "1") else Use.EMBEDDING
     if "conv" in layer_class:
         return Use.CONVOLUTION
-    return Use.RECURRENT if _RECURRENT.search(layer_class) else Use.OTHER_MATRIX
+    is_recurrent = any(word in layer_class for word in ("lstm", "gru", "rnn", "bidirectional"))
+    return Use.RECURRENT if is_recurrent else Use.OTHER_MATRIX
 
 
 def _use_by_name(key_and_path: str, path: str, shape: Shape) -> Use:
@@ -150,7 +153,7 @@ def _use_by_name(key_and_path: str, path: str, shape: Shape) -> Use:
         return Use.REVERSE_EMBEDDING
     if "kernel" not in leaf and _EMBEDDING.search(f"{layer}/{leaf}"):
         return Use.EMBEDDING
-    is_recurrent = _RECURRENT.search(f"{layer}/{leaf}") or "/cell/" in key_and_path
+    is_recurrent = _RECURRENT.search(path) or "/cell/" in key_and_path
     return Use.RECURRENT if is_recurrent else Use.DENSE
 
 

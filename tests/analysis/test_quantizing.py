@@ -18,6 +18,7 @@ from tests.analysis import real_quantizers as real
 from tests.support import FIXTURES, noise, save
 
 ALL = list(SCHEMES)
+pytestmark = pytest.mark.filterwarnings("ignore:`model.quantize")
 
 
 def predict(path, *schemes):
