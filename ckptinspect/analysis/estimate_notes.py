@@ -1,16 +1,10 @@
 """The assumptions behind a table of estimates, each stated once."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
+from ckptinspect.analysis.estimator import Estimate, Estimator
 from ckptinspect.classify.optimizers import LOSS_SCALE
 from ckptinspect.model.roles import Role
 from ckptinspect.model.style import Style
 from ckptinspect.text import format_bytes, plural, some_of
-
-if TYPE_CHECKING:
-    from ckptinspect.analysis.estimates import Estimate, Estimator
 
 _DIVIDED = {
     "none": "Without sharding, each device holds everything.",
@@ -69,7 +63,8 @@ def _what_trains(estimator: Estimator) -> list[str]:
         kernels = some_of(by_name[adapter.kernel].label for adapter in state.adapters if adapter.kernel)
         notes = [
             f"LoRA of rank {scenario.lora_rank} trains {trained:,} float32 parameters on "
-            f"{plural(len(state.adapters), 'layer')}: {kernels}. All {everything:,} of the base are frozen, biases too.",
+            f"{plural(len(state.adapters), 'layer')}: {kernels}.",
+            f"All {everything:,} parameters of the base model are frozen, biases included.",
             f"The adapters alone take {format_bytes(state.adapter_bytes)}; an adapter checkpoint adds their slots.",
         ]
         if not scenario.lora_targets:
@@ -127,9 +122,7 @@ def _types(estimator: Estimator) -> list[str]:
     if scenario.gradient_dtype:
         notes.append(f"Gradients are {scenario.gradient_dtype}.")
     if any(weight.dtype in ("float16", "bfloat16") for weight in state.trained):
-        notes.append(
-            "Slots have their weights' 16-bit type. --mixed-precision keeps them in float32, with a master copy."
-        )
+        notes.append("Slots have their weights' 16-bit type; --mixed-precision makes them float32.")
     return notes
 
 
