@@ -16,6 +16,7 @@ ExportCast = Literal["float16", "bfloat16", "float32", "float64"]
 EstimateCast = Literal["float16", "bfloat16", "int8", "float32", "float64"]
 FloatType = Literal["float16", "bfloat16", "float32", "float64"]
 Sharding = Literal["none", "zero1", "zero2", "zero3", "fsdp"]
+QuantizeScheme = Literal["float16", "bfloat16", "keras-int8", "keras-int4", "tflite-int8", "q8_0", "q4_0"]
 StyleName = Literal["tf1", "keras2-legacy", "keras2", "keras3", "pytorch", "optax"]
 
 NATIVE_ENGINE: Engine = "native"

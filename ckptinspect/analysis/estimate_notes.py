@@ -110,7 +110,7 @@ def _types(estimator: Estimator) -> list[str]:
     if state.average_bytes:
         notes.append(f"Moving averages take {format_bytes(state.average_bytes)} of each checkpoint.")
     if scenario.cast:
-        scales = ", before the scales that quantizing adds" if scenario.cast == "int8" else ""
+        scales = ", which is rough (see --quantize)" if scenario.cast == "int8" else ""
         notes.append(f"Inference is with floats cast to {scenario.cast}{scales}; training keeps their own types.")
     if scenario.mixed_precision:
         notes.append(

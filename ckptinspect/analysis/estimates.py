@@ -1,10 +1,12 @@
 """What a checkpoint would weigh under each optimizer, and whether its training would fit."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ckptinspect.analysis.estimate_notes import notes_on
 from ckptinspect.analysis.estimator import Estimate as Estimate
 from ckptinspect.analysis.estimator import Estimator
+from ckptinspect.analysis.quantized import Quantized
 from ckptinspect.analysis.scenario import Scenario as Scenario
 from ckptinspect.model import limits
 from ckptinspect.model.checkpoint import Checkpoint
@@ -33,6 +35,8 @@ class Estimates(NamedTuple):
     # Whether any row fits, and what to do if none does.
     fits: bool | None = None
     advice: str | None = None
+    # One for each scheme that was asked for.
+    quantized: Sequence[Quantized] = ()
 
 
 def predict(model: Checkpoint | int, scenario: Scenario) -> Estimates:

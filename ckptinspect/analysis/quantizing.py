@@ -146,7 +146,7 @@ class _Trial:
                 f"Already quantized, and so counted as stored with no further error: {some_of(quantized)}. "
                 "To compare schemes, estimate from the float model."
             )
-        elif format_of(self.source).is_converted:
+        if format_of(self.source).is_converted:
             warnings.append(
                 "This model was converted for inference, which can rename and transpose weights, so the quantized "
                 "figures are rough. Estimate from the checkpoint that it was made from."

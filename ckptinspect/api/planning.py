@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ckptinspect.api.arguments import CheckpointOrPath, Strings, opened, require_choice, require_positive
-from ckptinspect.choices import EstimateCast, FloatType, Sharding, StyleName
+from ckptinspect.choices import EstimateCast, FloatType, QuantizeScheme, Sharding, StyleName
 from ckptinspect.errors import CkptError
 from ckptinspect.model.selector import as_list
 from ckptinspect.model.style import Style
@@ -13,6 +13,7 @@ from ckptinspect.text import parse_bytes, parse_count
 
 if TYPE_CHECKING:
     from ckptinspect.api.results import Estimates
+    from ckptinspect.progress import Progress
 
 
 def estimate(
@@ -35,6 +36,8 @@ def estimate(
     devices: int | None = None,
     sharding: Sharding | None = None,
     device_memory: int | str | None = None,
+    quantize: Strings = (),
+    progress: Progress | None = None,
 ) -> Estimates:
     """Predict the size of a checkpoint, and of training, under each optimizer.
 
@@ -57,6 +60,8 @@ def estimate(
         devices: The number of devices that train together. Default: 1.
         sharding: The stage of ZeRO that divides memory among the devices. `"fsdp"` means `"zero3"`.
         device_memory: One device's memory, in bytes or as `"80GB"`. It decides `fits`.
+        quantize: Schemes such as `"keras-int8"`. `quantized` then has each one's bytes and error. It reads the values.
+        progress: Called with the bytes read so far and the total, while values are read.
 
     Returns:
         `Estimates`, with an `Estimate` for each optimizer. Its `fits` says whether any of them fits.
@@ -75,6 +80,11 @@ def estimate(
     require_choice(dtype, FloatType, "dtype")
     require_choice(gradient_dtype, FloatType, "gradient dtype")
     require_choice(sharding, Sharding, "sharding")
+    schemes = as_list(quantize)
+    for scheme in schemes:
+        require_choice(scheme, QuantizeScheme, "scheme")
+    if schemes and cast:
+        raise CkptError("--cast and --quantize both say how the deployed weights are stored. Give one of them.")
     memory = parse_bytes(device_memory) if isinstance(device_memory, str) else device_memory
     require_positive(max_to_keep=max_to_keep, lora_rank=lora_rank, devices=devices, device_memory=memory)
     scenario = Scenario(
@@ -97,12 +107,23 @@ def estimate(
     if params is None:
         scenario.check(None)
         with opened(checkpoint or ".", step) as scanned:
-            return predict(scanned, scenario)
+            result = predict(scanned, scenario)
+            if not schemes:
+                return result
+            from ckptinspect.analysis.quantizing import quantize_weights
+
+            quantized, warnings = quantize_weights(scanned, schemes, progress)
+            return result._replace(quantized=quantized, warnings=result.warnings + warnings)
     if checkpoint is not None or scenario.frozen:
         raise CkptError("--params takes the place of a checkpoint, and has no names for --frozen. Give one of them.")
     count = _count_of(params)
     scenario.check(count)
-    return predict(count, scenario)
+    result = predict(count, scenario)
+    if not schemes:
+        return result
+    from ckptinspect.analysis.quantizing import quantize_count
+
+    return result._replace(quantized=quantize_count(count, dtype or "float32", schemes))
 
 
 def _count_of(params: int | str) -> int:

@@ -4,12 +4,14 @@ import click
 
 from ckptinspect.api.opening import scan
 from ckptinspect.api.planning import estimate
-from ckptinspect.choices import Engine, EstimateCast, FloatType, Sharding, StyleName
+from ckptinspect.choices import Engine, EstimateCast, FloatType, QuantizeScheme, Sharding, StyleName
 from ckptinspect.cli import options
-from ckptinspect.cli.output import emit, verdict, warn
+from ckptinspect.cli.output import emit, progress_bar, verdict, warn
 
 # Any of these asks for the table of memory per device.
 _ABOUT_MEMORY = ("gradient_dtype", "lora_rank", "trainable", "devices", "sharding", "device_memory", "mixed_precision")
+# With --quantize, the tables about training are shown only if one of these is given, or one of those above.
+_ABOUT_TRAINING = ("optimizers", "style", "with_ema", "frozen", "max_to_keep")
 
 
 @click.command("estimate")
@@ -50,28 +52,40 @@ _ABOUT_MEMORY = ("gradient_dtype", "lora_rank", "trainable", "devices", "shardin
 @click.option("--sharding", type=options.choice(Sharding), help="How they divide the memory. fsdp means zero3.")
 @click.option("--device-memory", metavar="SIZE", help="One device's memory, as 80GB or 80GiB. Exit 1 if no row fits.")
 @click.option("--max-to-keep", type=options.POSITIVE, metavar="N", help="Add the disk that N checkpoints take.")
+@click.option(
+    "--quantize",
+    type=options.choice(QuantizeScheme),
+    multiple=True,
+    help="Give the size and the weight error after quantizing. This reads the values.",
+)
 @options.opening
 @options.printing()
 def command(
     path: str | None, step: int | None, engine: Engine, form: str, out: str | None, force: bool, **arguments: Any
 ) -> None:
-    """Predict the size under each optimizer, and whether training fits.
+    """Predict the size under each optimizer, whether training fits, and what quantizing costs.
 
     \b
     Examples:
       ckptinspect estimate --params 7B --max-to-keep 5
       ckptinspect estimate --params 7B --mixed-precision --devices 8 --device-memory 80GB
+      ckptinspect estimate model.keras --quantize keras-int8 --quantize tflite-int8
       ckptinspect estimate params.txt --optimizer adam --frozen 'bert/embeddings/*'
     """
     from ckptinspect.render.estimates import estimates_view
+    from ckptinspect.render.quantized import quantized_view
 
     checkpoint = None
     if path or arguments["params"] is None:
         checkpoint = scan(path or ".", step=step, engine=engine)
-    result = estimate(checkpoint, **arguments)
+    with progress_bar("Reading") as progress:
+        result = estimate(checkpoint, progress=progress, **arguments)
     warn(result.warnings)
     inputs = checkpoint.source.inputs if checkpoint else ()
     with_memory = any(arguments[name] for name in _ABOUT_MEMORY)
     view = estimates_view(result, arguments["max_to_keep"], arguments["dtype"] or "float32", with_memory)
+    if result.quantized:
+        with_training = with_memory or any(arguments[name] for name in _ABOUT_TRAINING)
+        view = quantized_view(result, view if with_training else None)
     with verdict(result.fits is not False):
         emit(view, form, out, force, inputs)

@@ -200,3 +200,16 @@ def test_keras_leaves_a_custom_layer_alone(tmp_path):
     model = keras.Sequential([keras.Input((32,)), keras.layers.Dense(64), Mixer()])
     model.save_weights(tmp_path / "m.weights.h5")
     assert_near(*predict(tmp_path / "m.weights.h5", "keras-int8"), real.by_keras(model, "int8"))
+
+
+def test_tied_weights_count_once():
+    checkpoint = ckptinspect.scan(FIXTURES / "torch/tied.pt")
+    [result] = predict(checkpoint, "float16")
+    assert len(result.variables) < len(checkpoint.select("inference"))
+    assert result.original_bytes == ckptinspect.size(checkpoint).sets["inference"].bytes
+
+
+def test_a_cast_contradicts_a_scheme():
+    result = run("estimate", FIXTURES / "run", "--quantize", "q8_0", "--cast", "float16")
+    assert result.exit_code == 2
+    assert "Give one of them" in result.stderr
