@@ -41,6 +41,11 @@ def renamed(names: Sequence[str], rules: Sequence[str], where: str) -> list[str]
     return new_names
 
 
+def renamed_by(rule: str, names: Sequence[str], where: str) -> list[str | None]:
+    """Each name under one rule, or None where the rule does not fit. A rule that fits none is an error."""
+    return list(map(_renamer(rule, names, where), names))
+
+
 def _first_fit(renamers: Sequence[_Renamer], name: str) -> str:
     for rename in renamers:
         new = rename(name)

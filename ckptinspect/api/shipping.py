@@ -62,6 +62,7 @@ def export(
     checkpoint: CheckpointOrPath,
     out: PathLike,
     *,
+    like: CheckpointOrPath | None = None,
     to: ExportFormat | None = None,
     keys: bool = False,
     sets: Strings = (),
@@ -76,11 +77,13 @@ def export(
     progress: Progress | None = None,
     step: int | None = None,
 ) -> Exported:
-    """Write the weights as plain arrays.
+    """Write the weights as plain arrays, or in the layout of another file.
 
     Args:
         checkpoint: A `Checkpoint`, or a path for `scan`.
-        out: A `.safetensors` or `.npz` file, or a folder for `.npy` files.
+        out: A `.safetensors` or `.npz` file, or a folder for `.npy` files. With `like`, a name that suits its format.
+        like: A template, such as the file that a new model saves. The result is a copy of it with these weights, and
+            without optimizer state. `exclude` then applies to both sides, and `rename` leads to the template's labels.
         to: The format, where the name of `out` does not tell.
         keys: Name the tensors by their stored keys, and not by their labels.
         sets, roles, include, exclude: What to write, as in `Checkpoint.select`. Default: the `inference` set.
@@ -105,6 +108,12 @@ def export(
     require_choice(cast, ExportCast, "dtype to cast to")
     filters = filters_of(sets, roles, include, exclude)
     options = rewrite.ExportOptions(to, keys, filters, ema, as_list(rename), cast, skip_unsupported)
+    if like is not None:
+        from ckptinspect.rewrite.like import export_like, require_compatible
+
+        require_compatible(options)
+        with opened(checkpoint, step) as scanned, opened(like) as template:
+            return export_like(scanned, template, out, options, force=force, progress=progress)
     with opened(checkpoint, step) as scanned:
         return rewrite.export(scanned, out, options, force=force, progress=progress)
 

@@ -11,7 +11,10 @@ from ckptinspect.cli.output import emit, progress_bar, warn
 
 @click.command("export")
 @options.path
-@options.making("A .safetensors or .npz file, or a folder for .npy files.")
+@options.making("A .safetensors or .npz file, or a folder for .npy files. With --like, the template's kind of file.")
+@click.option(
+    "--like", metavar="TEMPLATE", help="Write a copy of this file with PATH's weights, and print the pairing."
+)
 @click.option("--to", type=options.choice(ExportFormat), help="The format, where OUT's name does not tell.")
 @click.option("--keys", is_flag=True, help="Name the tensors by their stored keys, not their labels.")
 @options.filters
@@ -22,7 +25,7 @@ from ckptinspect.cli.output import emit, progress_bar, warn
 @options.opening
 @options.form()
 def command(path: str, step: int | None, engine: Engine, form: str, **arguments: Any) -> None:
-    """Write the weights as safetensors, .npz or .npy files.
+    """Write the weights as safetensors, .npz or .npy files, or like another file.
 
     The inference set is taken, unless --set or --role chooses another.
 
@@ -30,6 +33,7 @@ def command(path: str, step: int | None, engine: Engine, form: str, **arguments:
     Examples:
       ckptinspect export runs/bert -o bert.safetensors --cast float16
       ckptinspect export model.keras -o weights/ --include 'head/*'
+      ckptinspect export old/cp.ckpt --like fresh.weights.h5 -o new.weights.h5
     """
     from ckptinspect.render.rewritten import exported_view
 

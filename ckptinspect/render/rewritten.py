@@ -89,6 +89,9 @@ def _change_notes(result: Stripped) -> Iterator[str]:
 
 
 def exported_view(result: Exported) -> View:
+    if result.pairs:
+        return _paired_view(result)
+
     def rows() -> list[dict[str, str]]:
         return [{"name": key, "to": name} for key, name in result.names.items()]
 
@@ -97,6 +100,22 @@ def exported_view(result: Exported) -> View:
         screen.say((f"Wrote {result.out}: {size}.", "bold"))
 
     return View(lambda: result, ["name", "to"], rows, draw)
+
+
+def _paired_view(result: Exported) -> View:
+    def rows() -> list[dict[str, str]]:
+        return [pair._asdict() for pair in result.pairs]
+
+    def draw(screen: Screen) -> None:
+        table = [columns.text("label", "weight", folds=True), columns.text("to_label", "in the template", folds=True)]
+        screen.table([*table, columns.text("paired_by", "paired by")], rows())
+        screen.say()
+        if result.from_template:
+            screen.say(f"These keep the template's values: {some_of(result.from_template)}.")
+        size = f"{plural(len(result.pairs), 'weight')}, {format_bytes(result.disk_bytes)}"
+        screen.say((f"Wrote {result.out}: {size}.", "bold"))
+
+    return View(lambda: result, ["name", "to", "label", "to_label", "paired_by", "dtype", "to_dtype"], rows, draw)
 
 
 def averaged_view(result: Averaged) -> View:

@@ -35,8 +35,23 @@ _MEAN = "running_mean"
 _COUNTER = "num_batches_tracked"
 
 
+class Paired(NamedTuple):
+    """A weight of the checkpoint, and the template's weight that got its values. `name` and `to` are their keys."""
+
+    name: str
+    label: str
+    to: str
+    to_label: str
+    paired_by: str
+    dtype: str
+    to_dtype: str
+
+
 class Exported(NamedTuple):
-    """The result of `export`. `names` leads from each stored key to its name in the result."""
+    """The result of `export`. `names` leads from each stored key to its name in the result.
+
+    With `like`, `pairs` has the pairing, and `from_template` the keys that keep the template's values.
+    """
 
     checkpoint: str
     out: str
@@ -45,6 +60,8 @@ class Exported(NamedTuple):
     disk_bytes: int
     names: dict[str, str]
     skipped: list[str]
+    pairs: Sequence[Paired] = ()
+    from_template: Sequence[str] = ()
 
 
 class ExportOptions(NamedTuple):
@@ -112,6 +129,8 @@ def export(
         disk_bytes=sum(file.stat().st_size for file in (target, *target.rglob("*")) if file.is_file()),
         names={item.variable.name: item.name for item in written},
         skipped=[item.name for item in skipped],
+        pairs=[],
+        from_template=[],
     )
 
 
@@ -170,4 +189,5 @@ def _format_for(out: PathLike) -> str:
         if name.endswith(format_named(candidate).suffixes):
             return candidate
     hint = f"End it in .safetensors, .npz or /, or pass --to {'|'.join(words_of(ExportFormat))}."
+    hint += " For another format, pass --like with a file that the new model saved."
     raise CkptError("the name does not tell the format", where=os.fsdecode(out), hint=hint)

@@ -124,14 +124,20 @@ def _bytes_saved(checkpoint: Checkpoint, items: Sequence[Item], dropped: Sequenc
     return total_bytes(v for v in dropped if holder(v) == table.row_of[v.name] and holder(v) not in needed)
 
 
-def _target(rewriter: Rewriter, out: PathLike) -> Path:
-    """Loaders go by a name's ending, so the copy must not have that of another format."""
-    target = rewriter.target(out)
+def foreign_suffix(rewriter: Rewriter, out: PathLike) -> str:
+    """The ending of `out` if it is that of another format. Loaders go by it, so the copy must not have it."""
     source = rewriter.checkpoint.source
     format = format_of(source)
-    suffix = _model_suffix(target.name)
+    suffix = _model_suffix(rewriter.target(out).name)
     fitting = (*format.suffixes, *format.weak_suffixes, *rewriter.other_suffixes(), _model_suffix(source.location.name))
-    if suffix and suffix not in fitting and not names_a_folder(out):
+    return "" if suffix in fitting or names_a_folder(out) else suffix
+
+
+def _target(rewriter: Rewriter, out: PathLike) -> Path:
+    target = rewriter.target(out)
+    format = format_of(rewriter.checkpoint.source)
+    suffix = foreign_suffix(rewriter, out)
+    if suffix:
         raise CkptError(
             f"{suffix} is the suffix of another format, and `strip` keeps the input's, which is {format.name}",
             where=target,

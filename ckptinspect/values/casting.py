@@ -9,6 +9,7 @@ from ckptinspect.errors import CkptError
 from ckptinspect.model import dtypes
 from ckptinspect.model.dtypes import DType, Kind
 from ckptinspect.model.plan import Item
+from ckptinspect.model.source import Source
 from ckptinspect.text import format_shape
 from ckptinspect.values.output import OutputValues
 
@@ -32,23 +33,18 @@ class CastValues(OutputValues):
     def read(self, items: Sequence[Item]) -> Iterator[tuple[Item, Iterator[bytes]]]:
         """Each item with its chunks."""
         for item, chunks in super().read(items):
-            yield item, self._converted(item, chunks)
+            hint = "Cast to a wider type, such as bfloat16, or leave it out."
+            yield item, cast_chunks(self.source, item, chunks, self.dtype(item), hint)
 
-    def _converted(self, item: Item, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        stored = self.source.entries.dtype(item.key)
-        wanted = self.dtype(item)
-        needs_cast = stored.kind in (Kind.FLOAT, Kind.QUANTIZED) and wanted != stored
-        position = 0
-        for chunk in chunks:
-            if needs_cast:
-                yield self._cast(item, chunk, stored, position)
-                position += len(chunk) // stored.block_bytes * stored.block_elements
-            else:
-                yield chunk
 
-    def _cast(self, item: Item, chunk: bytes, stored: DType, position: int) -> bytes:
-        """`position` is that of the chunk's first element in the tensor."""
-        wanted = self.dtype(item)
+def cast_chunks(source: Source, item: Item, chunks: Iterable[bytes], wanted: DType, hint: str) -> Iterator[bytes]:
+    """The chunks of a float tensor in another type, and any others as they are. `hint` goes with an overflow."""
+    stored = source.entries.dtype(item.key)
+    if stored.kind not in (Kind.FLOAT, Kind.QUANTIZED) or wanted == stored:
+        yield from chunks
+        return
+    position = 0
+    for chunk in chunks:
         values = stored.to_array(chunk)
         with np.errstate(all="ignore"):
             if values.itemsize < 4:
@@ -58,9 +54,7 @@ class CastValues(OutputValues):
         if overflows.any():
             first = int(overflows.argmax())
             index = [int(number) for number in np.unravel_index(position + first, item.variable.shape)]
-            raise CkptError(
-                f"{item.variable.label} holds {values[first]:g} at {format_shape(index)}, which overflows {wanted}",
-                where=self.source.location,
-                hint="Cast to a wider type, such as bfloat16, or leave it out.",
-            )
-        return converted.tobytes()
+            cause = f"{item.variable.label} holds {values[first]:g} at {format_shape(index)}, which overflows {wanted}"
+            raise CkptError(cause, where=source.location, hint=hint)
+        yield converted.tobytes()
+        position += len(chunk) // stored.block_bytes * stored.block_elements
