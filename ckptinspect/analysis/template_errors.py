@@ -31,10 +31,11 @@ def require_complete(pairing: Pairing, where: str) -> None:
     if misfits:
         causes.append(f"The shapes differ: {some_of(map(_misfit, misfits), _MOST_NAMED)}")
     if guesses:
-        causes.append(f"Names and shapes do not settle which of {_listed(ours)} is which of {_listed(theirs)}")
-        rules = [rule for one, other in guesses for rule in _rules(one, other)]
-        hints.append(f"If both models have them in the same order, add: {_options('--rename', rules)} ;")
-        hints.append("check that first, since it is a guess.")
+        causes.append(f"Names and shapes do not settle which of {_scopes(ours)} is which of {_scopes(theirs)}")
+        # The first rule that fits counts, so a layer's rule must come after those of the layers inside it.
+        guesses.sort(key=lambda guess: -len(guess[0][0].parts))
+        rules = _options("--rename", [rule for one, other in guesses for rule in _rules(one, other)])
+        hints.append(f"This guess goes by their order. If it is right, put it before any other --rename: `{rules}`.")
     if our_rest:
         causes.append(f"No partner in the template: {_listed(our_rest)}")
     if their_rest:
@@ -48,9 +49,7 @@ def require_complete(pairing: Pairing, where: str) -> None:
     if our_rest or their_rest:
         keys = list(dict.fromkeys(glob.escape(weight.key) for weight in our_rest + their_rest))
         options = _options("--exclude", keys) if len(keys) <= _MOST_NAMED else "--exclude GLOB"
-        hints.append(
-            f"An excluded weight of the template keeps the template's values. To exclude these, add: {options}"
-        )
+        hints.append(f"`{options}` excludes them, and those of the template then keep its values.")
     raise CkptError(". ".join(["does not fit the template", *causes]), where=where, hint=" ".join(hints))
 
 
@@ -93,6 +92,11 @@ def _has_transposes(ours: Sequence[Weight], theirs: Sequence[Weight]) -> bool:
 
 def _misfit(pair: Pair) -> str:
     return f"{_listed([pair.ours])} against {_listed([pair.theirs])}"
+
+
+def _scopes(weights: Sequence[Weight]) -> str:
+    scopes = (weight.item.label.removesuffix(weight.parts[-1])[:-1] or weight.item.label for weight in weights)
+    return some_of(dict.fromkeys(scopes), _MOST_NAMED)
 
 
 def _listed(weights: Sequence[Weight]) -> str:
