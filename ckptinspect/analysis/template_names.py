@@ -73,10 +73,14 @@ def shifted_families(
 
 def labels_are_positions(weights: Iterable[Weight]) -> bool:
     """Whether the file may record no names, so that `dense_1` only means the second dense layer."""
-    return all(
-        _POSITIONAL_KEY.search(weight.key) and weight.item.label.partition("/")[0] in weight.key.split("/")
-        for weight in weights
-    )
+    return all(map(_is_labelled_by_position, weights))
+
+
+def _is_labelled_by_position(weight: Weight) -> bool:
+    if not _POSITIONAL_KEY.search(weight.key):
+        return False
+    places = {part.lstrip("_") for part in weight.key.split("/")}
+    return places.issuperset(part.lstrip("_") for part in weight.item.label.split("/")[:-1])
 
 
 def _census(weights: Iterable[Weight]) -> _Census:
@@ -91,8 +95,10 @@ def _out_of_order(weights: Iterable[Weight]) -> set[str]:
     """The families whose layers were made in another order than that of their places in the model."""
     numbers = defaultdict(list)
     for weight in sorted(weights, key=lambda weight: natural_key(weight.key)):
-        numbers[families(weight.parts)[0]].append(_number(weight.parts[0]))
-    return {family for family, found in numbers.items() if found != sorted(found)}
+        parts = weight.parts
+        for depth, family in enumerate(families(parts)):
+            numbers[parts[:depth], family].append(_number(parts[depth]))
+    return {family for (_, family), found in numbers.items() if found != sorted(found)}
 
 
 def _number(part: str) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from ckptinspect import CkptError, export
+from ckptinspect import CkptError, export, scan
 from tests.support import FIXTURES, noise, reference_values
 
 
@@ -223,8 +223,10 @@ def test_averages_can_be_used(tmp_path):
     export(FIXTURES / "averaged", tmp_path / "raw.npz", ema="drop")
     export(FIXTURES / "averaged", tmp_path / "out.npz", like=tmp_path / "raw.npz", ema="use")
     stored = reference_values(FIXTURES / "averaged/model.ckpt")
-    with np.load(tmp_path / "out.npz") as arrays:
-        assert arrays["fc1/weights"].tobytes() == stored["fc1/weights/ExponentialMovingAverage"]
+    with np.load(tmp_path / "out.npz") as arrays, scan(FIXTURES / "averaged") as checkpoint:
+        averages = checkpoint.select(roles="average")
+        assert averages
+        assert all(arrays[average.slot_of].tobytes() == stored[average.name] for average in averages)
 
 
 def test_the_pairing_is_printed(cli, files):
