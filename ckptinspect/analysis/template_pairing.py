@@ -75,19 +75,12 @@ def pair_with_template(source: Side, template: Side, rules: Sequence[str], where
         if len(one) == len(other) == 1 and is_reliable(one[0].parts)
     )
 
-    def is_same_name(one: Layer, other: Layer) -> bool:
-        short, long = sorted((_scope(one), _scope(other)), key=len)
-        return is_reliable(short) and _is_within(short, long)
-
-    def is_same_but_for_numbers(one: Layer, other: Layer) -> bool:
-        short, long = sorted((_without(shifted, _scope(one)), _without(shifted, _scope(other))), key=len)
-        return _is_within(short, long)
-
     def weights_of(layers: Iterable[tuple[Layer, Layer]], by: PairedBy) -> list[Pair]:
         return [pair for one, other in layers for pair in _pair_inside(one, other, shifted, by)]
 
     # One file may name the model around a layer, or the cell inside it, where the other does not.
-    named = [match for group in layers_by_shapes(pairing) for match in _only_matches(*group, is_same_name)]
+    named = [match for group in layers_by_shapes(pairing) for match in _only_matches(*group, frozenset())]
+    named = [match for match in named if is_reliable(min(map(_scope, match), key=len))]
     pairing = pairing.plus(weights_of(named, PairedBy.LABEL))
 
     forced = []
@@ -95,7 +88,7 @@ def pair_with_template(source: Side, template: Side, rules: Sequence[str], where
         if len(our_layers) == len(their_layers) == 1:
             forced.append((our_layers[0], their_layers[0]))
             continue
-        matches = _only_matches(our_layers, their_layers, is_same_but_for_numbers)
+        matches = _only_matches(our_layers, their_layers, shifted)
         # A layer that is left over could be the true partner of any of these.
         if len(matches) == len(our_layers) == len(their_layers):
             forced += matches
@@ -185,11 +178,10 @@ def _may_be_one_kind(one: str, other: str) -> bool:
     return not short or long == short or long.endswith(f"_{short}")
 
 
-def _only_matches(
-    ours: list[Layer], theirs: list[Layer], fits: Callable[[Layer, Layer], bool]
-) -> list[tuple[Layer, Layer]]:
-    """The layers that fit each other and no other."""
-    found = [(i, j) for i, one in enumerate(ours) for j, other in enumerate(theirs) if fits(one, other)]
+def _only_matches(ours: list[Layer], theirs: list[Layer], ignored: Set[str]) -> list[tuple[Layer, Layer]]:
+    """The layers whose names fit each other and no other, apart from the numbers of the `ignored` families."""
+    our_names, their_names = ([_without(ignored, _scope(layer)) for layer in side] for side in (ours, theirs))
+    found = [(i, j) for i, one in enumerate(our_names) for j, other in enumerate(their_names) if _nests(one, other)]
     our_counts = Counter(i for i, _ in found)
     their_counts = Counter(j for _, j in found)
     return [(ours[i], theirs[j]) for i, j in found if our_counts[i] == their_counts[j] == 1]
@@ -203,6 +195,8 @@ def _without(shifted: Set[str], parts: Parts) -> Parts:
     return tuple(family if family in shifted else part for part, family in zip(parts, families(parts), strict=True))
 
 
-def _is_within(short: Parts, long: Parts) -> bool:
+def _nests(one: Parts, other: Parts) -> bool:
+    """Whether the longer name has every part of the shorter, in order."""
+    short, long = (one, other) if len(one) <= len(other) else (other, one)
     rest = iter(long)
     return bool(short) and all(part in rest for part in short)
