@@ -1,11 +1,13 @@
 """A checkpoint's weights in the layout of another file: what `strip` would write of that file, with other values."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from ckptinspect.analysis.plan import averages_warning, plan
 from ckptinspect.analysis.template_errors import require_complete
-from ckptinspect.analysis.template_pairing import Pair, Side, pair_with_template
+from ckptinspect.analysis.template_names import families, labels_are_positions
+from ckptinspect.analysis.template_pairing import Pair, PairedBy, Side, pair_with_template
 from ckptinspect.discovery.opening import format_of
 from ckptinspect.errors import CkptError, NotFoundError
 from ckptinspect.model.checkpoint import Checkpoint
@@ -100,6 +102,7 @@ def export_like(
     paired = [_record(checkpoint, pair) for pair in outcome.pairs]
     warnings = checkpoint.warnings + averages_warning(checkpoint, options.ema) + written.warnings
     warnings += _conversion_warning(paired) + _square_warning(checkpoint, template, outcome.pairs)
+    warnings += _order_warning(outcome.pairs)
     if outcome.excluded:
         labels = some_of((item.label for item in outcome.excluded), _MOST_NAMED)
         warnings.append(f"Excluded, so they hold the template's own values, which may be untrained: {labels}.")
@@ -200,6 +203,23 @@ def _conversion_warning(paired: Sequence[Paired]) -> list[str]:
     if not changes:
         return []
     return [f"Converted {plural(len(changes), 'weight')} to the template's type: {some_of(changes)}."]
+
+
+def _order_warning(pairs: Sequence[Pair]) -> list[str]:
+    """`dense_1` is the second layer to be used where labels are positions, and elsewhere the second to be made."""
+    if labels_are_positions(pair.ours for pair in pairs) == labels_are_positions(pair.theirs for pair in pairs):
+        return []
+    alike = defaultdict(list)
+    for pair in pairs:
+        if pair.by is PairedBy.LABEL:
+            alike[*families(pair.ours.parts), pair.ours.shape].append(pair.ours.item.label)
+    labels = [label for group in alike.values() if len(group) > 1 for label in group]
+    if not labels:
+        return []
+    return [
+        f"One file may record no layer names, so these weights of equal shape were paired by order: {some_of(labels)}. "
+        "If their layers are used in another order than they were made in, pair them with --rename."
+    ]
 
 
 def _square_warning(checkpoint: Checkpoint, template: Checkpoint, pairs: Sequence[Pair]) -> list[str]:

@@ -266,3 +266,12 @@ def test_inputs_are_never_replaced(files):
         assert path.read_bytes() == before
     with pytest.raises(CkptError, match="has the template's"):
         export(source, out.with_suffix(".keras"), like=template)
+
+
+def test_layers_that_only_their_order_tells_apart_are_warned_of(tmp_path):
+    np.savez(tmp_path / "named.npz", **{f"{layer}/kernel": noise(3, 3) for layer in ("dense", "dense_1")})
+    with h5py.File(tmp_path / "fresh.weights.h5", "w") as file:
+        for layer in ("dense", "dense_1"):
+            file[f"layers/{layer}/vars/0"] = noise(3, 3)
+    result = export(tmp_path / "named.npz", tmp_path / "out.weights.h5", like=tmp_path / "fresh.weights.h5")
+    assert any("paired by order: dense/kernel, dense_1/kernel" in warning for warning in result.warnings)
