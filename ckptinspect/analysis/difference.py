@@ -1,12 +1,15 @@
 """What differs between two checkpoints, or between a checkpoint and what a graph will restore."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Callable, Sequence
 from enum import StrEnum
 from math import isfinite, isnan
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from ckptinspect.analysis.difference_notes import folding_note, keys_note
+from ckptinspect.analysis.difference_notes import folding_note, keys_note, tolerance_notes
+from ckptinspect.analysis.difference_sides import Side, quantized_sides
 from ckptinspect.analysis.pairing import (
     Match,
     Pairing,
@@ -19,14 +22,15 @@ from ckptinspect.analysis.pairing import (
 from ckptinspect.analysis.plan import plan
 from ckptinspect.discovery.opening import classified, format_of
 from ckptinspect.errors import CkptError
-from ckptinspect.model import dtypes
 from ckptinspect.model.checkpoint import Checkpoint
-from ckptinspect.model.dtypes import Kind
 from ckptinspect.model.plan import Item
 from ckptinspect.model.roles import INFERENCE_ROLES, OPTIMIZER_ROLES, Role
 from ckptinspect.model.selector import Filters
-from ckptinspect.progress import Meter, Progress
+from ckptinspect.progress import Progress
 from ckptinspect.text import command_line, natural_key, plural, some_of
+
+if TYPE_CHECKING:
+    from ckptinspect.analysis.difference_values import Measured
 
 
 class Change(StrEnum):
@@ -101,16 +105,29 @@ class Difference(NamedTuple):
     sizes: list[RoleChange]
     # Sentences that explain the difference.
     notes: list[str]
+    # Over all the weights whose values were compared: the norm of the difference over the norm of the first side.
+    relative_error: float | None = None
+    # The keys, on the first side, of the pairs whose real values could not be worked out.
+    not_compared: tuple[str, ...] = ()
 
 
 class Comparison:
     """Pairs the variables of two checkpoints. The methods then narrow and measure the pairs, in their order here."""
 
-    def __init__(self, a: Checkpoint, b: Checkpoint, ema: str | None, rename: Sequence[str]) -> None:
+    def __init__(self, a: Checkpoint, b: Checkpoint, ema: str | None, rename: Sequence[str], *, values: bool) -> None:
+        """With `values`, a quantized weight and its scales are one variable."""
         self.a = _aligned(a, b)
         self.b = _aligned(b, a)
         self.warnings = a.warnings + b.warnings
-        pairing = pair_renamed(_items(self.a, self.b, ema), _items(self.b, self.a, ema), rename, a.path)
+        self._ours, self._theirs = Side(self.a, {}), Side(self.b, {})
+        if values:
+            for side in (self.a, self.b):
+                if not side.source.has_values:
+                    raise CkptError("holds no values to compare", where=side.path, hint="Drop --values.")
+            self._ours, self._theirs = quantized_sides(self.a, self.b)
+        our_items = self._ours.as_before_quantizing(_items(self.a, self.b, ema))
+        their_items = self._theirs.as_before_quantizing(_items(self.b, self.a, ema))
+        pairing = pair_renamed(our_items, their_items, rename, a.path)
         self.matches = pairing.matches
         self.rule = None
         by_rule = Pairing([], pairing.removed, pairing.added)
@@ -120,8 +137,18 @@ class Comparison:
         self._moved = under_other_keys(self.matches) if a.format == b.format else []
         if self._moved:
             self._count_as_renamed()
+        self._use_stored_variables()
         if a.source.holds_constants != b.source.holds_constants:
             self._keep_only_weights()
+
+    def _use_stored_variables(self) -> None:
+        def as_stored(match: Match) -> Match:
+            return Match(self._ours.as_stored(match.ours), self._theirs.as_stored(match.theirs))
+
+        self.matches = list(map(as_stored, self.matches))
+        self.renamed = list(map(as_stored, self.renamed))
+        self.removed = list(map(self._ours.as_stored, self.removed))
+        self.added = list(map(self._theirs.as_stored, self.added))
 
     def _count_as_renamed(self) -> None:
         keys = {match.ours.name for match in self._moved}
@@ -131,8 +158,8 @@ class Comparison:
 
     def _keep_only_weights(self) -> None:
         before = len(self.removed) + len(self.added)
-        self.removed = [item for item in self.removed if _is_weight(self.a, item)]
-        self.added = [item for item in self.added if _is_weight(self.b, item)]
+        self.removed = [item for item in self.removed if _is_weight(self._ours, item)]
+        self.added = [item for item in self.added if _is_weight(self._theirs, item)]
         left_out = before - len(self.removed) - len(self.added)
         if left_out:
             source = self.a.source if self.a.source.holds_constants else self.b.source
@@ -161,43 +188,28 @@ class Comparison:
     def of_structure(self) -> Difference:
         return self._result(list(map(self._describe, self.matches + self.renamed)), values_compared=False)
 
-    def of_values(self, atol: float, rtol: float, progress: Progress | None) -> Difference:
-        from ckptinspect.values.distance import Tolerance, distances
+    def of_values(self, atol: float, rtol: float, progress: Progress | None, *, ignore_dtype: bool) -> Difference:
+        from ckptinspect.analysis.difference_values import ValueComparison
+        from ckptinspect.values.distance import Tolerance
 
-        for side in (self.a, self.b):
-            if not side.source.has_values:
-                raise CkptError("holds no values to compare", where=side.path, hint="Drop --values.")
         matches = self.matches + self.renamed
         pairs = list(map(self._describe, matches))
-        places = [place for place, row in enumerate(pairs) if Change.SHAPE not in row.changes]
-        keys = [(matches[place].ours.key, matches[place].theirs.key) for place in places]
-        meter = Meter(progress, sum(self.a.source.entries.size(key) for key, _ in keys))
-        found = distances(self.a.source, self.b.source, keys, Tolerance(atol, rtol), meter)
-        for place, distance in zip(places, found, strict=True):
-            if distance is not None:
-                row = pairs[place]
-                changes = (*row.changes, Change.VALUES) if distance.differing else row.changes
-                pairs[place] = row._replace(changes=changes, **distance._asdict())
-        rescaled = [place for place, key in zip(places, keys, strict=True) if not self._have_same_scaling(*key)]
-        for place in rescaled:
-            if Change.VALUES not in pairs[place].changes:
-                pairs[place] = pairs[place]._replace(changes=(*pairs[place].changes, Change.VALUES))
+        comparison = ValueComparison(self._ours, self._theirs, Tolerance(atol, rtol), progress)
+        results = comparison.measure(matches, [Change.SHAPE in row.changes for row in pairs])
+        pairs = [_with_values(row, result, ignore_dtype) for row, result in zip(pairs, results, strict=True)]
         difference = self._result(pairs, values_compared=True)
-        if rescaled:
-            labels = some_of(matches[place].ours.label for place in rescaled)
-            difference.warnings.append(f"The sides have different scales for {labels}. Distances are of stored values.")
-        unread = [row.label for row in difference.unchanged if row.differing is None]
+        unread = [row for row in pairs if row.differing is None and Change.SHAPE not in row.changes]
         if unread:
-            warning = f"The values of {some_of(unread)} are of a type that cannot be compared."
+            labels = some_of(row.label for row in unread)
+            warning = f"The values of {labels} were not compared: their type or quantization cannot be compared."
             if difference.equal:
                 raise CkptError(f"{self.a.path}: {warning} The rest is equal; --exclude leaves them out.")
             difference.warnings.append(warning)
-        return difference
-
-    def _have_same_scaling(self, our_key: str, their_key: str) -> bool:
-        from ckptinspect.values.scaling import same_scaling
-
-        return same_scaling(self.a.source.quantization_of(our_key), self.b.source.quantization_of(their_key))
+        return difference._replace(
+            notes=difference.notes + tolerance_notes(difference.changed, ignore_dtype=ignore_dtype),
+            relative_error=comparison.relative_error(matches, results),
+            not_compared=tuple(row.name for row in unread),
+        )
 
     def _describe(self, match: Match) -> Pair:
         ours = match.ours.variable
@@ -244,7 +256,10 @@ class Comparison:
             rename=self.rule,
             fix=self._strip_command(),
             sizes=_sizes(
-                self.a, [m.ours for m in matches] + self.removed, self.b, [m.theirs for m in matches] + self.added
+                self._ours,
+                [m.ours for m in matches] + self.removed,
+                self._theirs,
+                [m.theirs for m in matches] + self.added,
             ),
             notes=self._notes(),
         )
@@ -264,15 +279,41 @@ class Comparison:
         return command_line("strip", self.a.path, "--rename", self.rule, *keep, "-o", "OUT")
 
 
+def _with_values(row: Pair, found: Measured, ignore_dtype: bool) -> Pair:
+    distance = found.distance
+    is_as_stored = (found.dtype, found.other_dtype) == (row.dtype, row.other_dtype)
+    is_retyped = Change.DTYPE in row.changes if is_as_stored else found.dtype != found.other_dtype
+    changes = []
+    if found.is_reshaped:
+        changes.append(Change.SHAPE)
+    if is_retyped and not ignore_dtype:
+        changes.append(Change.DTYPE)
+    if found.is_stored_differently or (distance and distance.differing):
+        changes.append(Change.VALUES)
+    row = row._replace(
+        changes=tuple(changes),
+        dtype=found.dtype,
+        other_dtype=found.other_dtype,
+        shape=found.shape,
+        other_shape=found.other_shape,
+    )
+    if distance is None:
+        return row
+    return row._replace(
+        differing=distance.differing,
+        max_abs=distance.max_abs,
+        mean_abs=distance.mean_abs,
+        relative_norm=distance.relative_norm,
+    )
+
+
 def by_size_of_change(difference: Difference) -> Difference:
     """First a change to or from NaN or Inf, then what has no relative size, then the rest from the largest down."""
 
     def rank(pair: Pair) -> tuple[int, float]:
         if pair.max_abs is not None and not isfinite(pair.max_abs):
             return 0, -(pair.differing or 0)
-        # Where only the scales differ, the stored values do not tell how far the real ones moved.
-        is_rescaled = Change.VALUES in pair.changes and not pair.differing
-        if pair.relative_norm is None or isnan(pair.relative_norm) or is_rescaled:
+        if pair.relative_norm is None or isnan(pair.relative_norm):
             return 1, -(pair.max_abs or 0)
         return 2, -pair.relative_norm
 
@@ -319,13 +360,13 @@ def _names(side: Checkpoint, rows: Sequence[int]) -> set[str]:
     return {side.source.entries.names[row] for row in rows}
 
 
-def _is_weight(side: Checkpoint, item: Item) -> bool:
+def _is_weight(side: Side, item: Item) -> bool:
     """A frozen graph lacks the training state, and has constants of its own for shapes and arithmetic."""
     variable = item.variable
     if not side.source.holds_constants:
         return variable.role in INFERENCE_ROLES
     # A constant that its author did not name is called after its op.
-    return dtypes.named(variable.dtype).kind is Kind.FLOAT and variable.elements > 1 and "Const" not in variable.name
+    return side.holds_reals(item.key) and variable.elements > 1 and "Const" not in variable.name
 
 
 def _unmatched(items: list[Item]) -> list[Unmatched]:
@@ -336,14 +377,14 @@ def _unmatched(items: list[Item]) -> list[Unmatched]:
     return rows
 
 
-def _sizes(a: Checkpoint, ours: list[Item], b: Checkpoint, theirs: list[Item]) -> list[RoleChange]:
+def _sizes(a: Side, ours: list[Item], b: Side, theirs: list[Item]) -> list[RoleChange]:
     before = _bytes_by_role(a, ours)
     after = _bytes_by_role(b, theirs)
     return [RoleChange(role, before[role], after[role]) for role in Role if role in before or role in after]
 
 
-def _bytes_by_role(side: Checkpoint, items: list[Item]) -> Counter[Role]:
+def _bytes_by_role(side: Side, items: list[Item]) -> Counter[Role]:
     sizes: Counter[Role] = Counter()
-    for variable in side.distinct(item.variable for item in items):
+    for variable in side.checkpoint.distinct(side.variables_with_parts(items)):
         sizes[variable.role] += variable.bytes or 0
     return sizes

@@ -132,6 +132,7 @@ def diff(
     values: bool = False,
     atol: float = 0.0,
     rtol: float = 0.0,
+    ignore_dtype: bool = False,
     sort: DiffOrder = "name",
     ema: Ema | None = None,
     rename: Strings = (),
@@ -145,8 +146,10 @@ def diff(
 
     Args:
         a, b: Each a `Checkpoint` or a path. A `.meta` or a graph with variables stands for what it will restore.
-        values: Compare the values too, and not only names, shapes and dtypes.
+        values: Compare the values too, and not only names, shapes and dtypes. A quantized weight is compared by its
+            real values, and its scales count as a part of it.
         atol, rtol: Values count as equal within `atol + rtol * abs(b)`. Either one implies `values`.
+        ignore_dtype: Let a cast or quantized variable pass if its values are within the tolerances. Implies `values`.
         sort: The order of `changed`. `"change"` implies `values`, and goes by `relative_norm` from the largest down,
             after the changes that involve NaN or Inf and those that have no such measure.
         ema: On each side that has moving averages, `"use"` them in their weights' place or `"drop"` them.
@@ -171,23 +174,27 @@ def diff(
     if not (atol >= 0 and rtol >= 0):  # this way round, NaN fails too
         raise CkptError("atol and rtol must be 0 or more.")
     filters = filters_of(sets, roles, include, exclude)
+    values = bool(values or atol or rtol or ignore_dtype or sort == "change")
     with opened(a, open_path=scan_side) as first, opened(b, open_path=scan_side) as second:
 
         def paired(ema: Ema | None) -> Comparison:
-            comparison = Comparison(first, second, ema, as_list(rename))
+            comparison = Comparison(first, second, ema, as_list(rename), values=values)
             if any(filters):
                 comparison.narrow(filters)
             return comparison
 
-        if not (values or atol or rtol or sort == "change"):
+        def measured(ema: Ema | None, progress: Progress | None) -> Difference:
+            return paired(ema).of_values(atol, rtol, progress, ignore_dtype=ignore_dtype)
+
+        if not values:
             return paired(ema).of_structure()
         with unchanged(first.source.inputs + second.source.inputs):
-            difference = paired(ema).of_values(atol, rtol, progress)
+            difference = measured(ema, progress)
             if sort == "change":
                 difference = by_size_of_change(difference)
             if ema is not None:
                 return difference
-            return with_averages_note(difference, first, second, lambda: paired("use").of_values(atol, rtol, None))
+            return with_averages_note(difference, first, second, lambda: measured("use", None))
 
 
 def du(*folders: CheckpointOrPath, progress: Progress | None = None) -> Usage:

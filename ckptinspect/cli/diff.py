@@ -14,6 +14,7 @@ from ckptinspect.cli.output import emit, progress_bar, verdict, warn
 @click.option("--values", is_flag=True, help="Compare the values too.")
 @click.option("--atol", type=float, default=0.0, help="Values count as equal within atol + rtol * |b|.")
 @click.option("--rtol", type=float, default=0.0, help="The relative tolerance; see --atol.")
+@click.option("--ignore-dtype", is_flag=True, help="Let another dtype pass if the values do. It implies --values.")
 @click.option(
     "--sort",
     type=click.Choice(words_of(DiffOrder)),
@@ -34,6 +35,7 @@ def command(a: str, b: str, engine: Engine, form: str, out: str | None, force: b
     Examples:
       ckptinspect diff pretrained.ckpt new_model.meta
       ckptinspect diff run/model.ckpt-0 run/model.ckpt-900 --values --sort change
+      ckptinspect diff model.keras model-int8.keras --ignore-dtype --atol 0.01
     """
     from ckptinspect.discovery.graph_files import scan_side
     from ckptinspect.discovery.protected import protected_files

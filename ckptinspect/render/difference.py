@@ -53,6 +53,7 @@ def difference_view(difference: Difference, separator: str) -> View:
         is_against_a_graph = difference.b.endswith((".meta", ".pbtxt")) and not difference.values_compared
         if is_against_a_graph and (difference.added or difference.changed or difference.renamed):
             screen.say("B's Saver cannot restore A as it is: it wants what is added, renamed or changed.")
+        _draw_error(screen, difference)
         for note in difference.notes:
             screen.say(note)
         screen.say((_verdict(difference), "bold"))
@@ -60,8 +61,24 @@ def difference_view(difference: Difference, separator: str) -> View:
     return View(lambda: difference, _FIELDS, rows, draw)
 
 
+def _draw_error(screen: Screen, difference: Difference) -> None:
+    if difference.not_compared:
+        keys = set(difference.not_compared)
+        labels = [pair.label for pair in difference.changed + difference.unchanged if pair.name in keys]
+        screen.say(f"Values not compared: {some_of(labels)}.")
+    if difference.relative_error:
+        is_reshaped = any(Change.SHAPE in pair.changes for pair in difference.changed)
+        is_partial = difference.not_compared or difference.added or difference.removed or is_reshaped
+        weights = "the weights that were compared" if is_partial else "all weights"
+        screen.say(f"Relative error over {weights}: {difference.relative_error:.3g}.")
+
+
 def _verdict(difference: Difference) -> str:
     if difference.equal:
+        retyped = sum(1 for pair in difference.unchanged if pair.dtype != pair.other_dtype)
+        if retyped and difference.values_compared:
+            count = plural(len(difference.unchanged), "variable")
+            return f"Equal within the tolerances: {count}, {retyped:,} with another dtype."
         what = "and values" if difference.values_compared else "(--values compares the values too)"
         return f"Equal: {plural(len(difference.unchanged), 'variable')}, in names, shapes, dtypes {what}."
     counts = {

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from math import isfinite, sqrt
+from math import isfinite, prod, sqrt
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from ckptinspect.model.dtypes import Kind
+from ckptinspect.model.dtypes import FLOAT32, Kind
+from ckptinspect.model.quantization import Decoding
 from ckptinspect.model.source import Source
 from ckptinspect.progress import Meter
 from ckptinspect.values.blocks import as_blocks
@@ -33,22 +34,31 @@ class Distance(NamedTuple):
     max_abs: float | None = None
     mean_abs: float | None = None
     relative_norm: float | None = None
+    # The squared norms of the difference and of the first tensor, which add up over tensors.
+    gap_squares: float = 0.0
+    first_squares: float = 0.0
+
+
+class Operand(NamedTuple):
+    """A tensor's key, and the way to its real values if it is quantized."""
+
+    key: str
+    decoding: Decoding | None = None
 
 
 def distances(
-    first: Source, second: Source, pairs: Sequence[tuple[str, str]], tolerance: Tolerance, meter: Meter
+    first: Source, second: Source, pairs: Sequence[tuple[Operand, Operand]], tolerance: Tolerance, meter: Meter
 ) -> Iterator[Distance | None]:
-    """For each pair of keys, whose tensors have one shape. None where their values cannot be compared."""
-    first_reads = read_tensors(first, [key for key, _ in pairs])
-    second_reads = read_tensors(second, [key for _, key in pairs])
-    for (first_key, second_key), first_chunks, second_chunks in zip(pairs, first_reads, second_reads, strict=True):
+    """For each pair, whose real values have one shape. None where they cannot be compared."""
+    first_reads = read_tensors(first, [ours.key for ours, _ in pairs])
+    second_reads = read_tensors(second, [theirs.key for _, theirs in pairs])
+    for (ours, theirs), first_chunks, second_chunks in zip(pairs, first_reads, second_reads, strict=True):
+        first_key, second_key = ours.key, theirs.key
         first_dtype = first.entries.dtype(first_key)
         second_dtype = second.entries.dtype(second_key)
         if first_dtype.has_numbers and second_dtype.has_numbers:
-            count = first.entries[first_key].elements
-            first_blocks = as_blocks(first_chunks, first_dtype, count)
-            second_blocks = as_blocks(second_chunks, second_dtype, count)
-            yield _numeric_distance(first_blocks, second_blocks, tolerance, meter)
+            first_blocks = _real_blocks(first, ours, _metered(first_chunks, meter))
+            yield _numeric_distance(first_blocks, _real_blocks(second, theirs, second_chunks), tolerance)
         elif first_dtype != second_dtype:
             yield None
         elif first_dtype.kind is Kind.STRING:
@@ -58,17 +68,29 @@ def distances(
             yield _raw_distance(first.raw_bytes(first_key), second.raw_bytes(second_key))
 
 
+def _metered(chunks: Iterable[bytes], meter: Meter) -> Iterator[bytes]:
+    for chunk in chunks:
+        meter.add(len(chunk))
+        yield chunk
+
+
+def _real_blocks(source: Source, operand: Operand, chunks: Iterable[bytes]) -> Iterator[Array]:
+    if operand.decoding is not None:
+        return as_blocks(operand.decoding.decode(chunks), FLOAT32, prod(operand.decoding.shape))
+    entry = source.entries[operand.key]
+    return as_blocks(chunks, entry.dtype, entry.elements)
+
+
 def _raw_distance(first: bytes | None, second: bytes | None) -> Distance | None:
     if first is None or second is None:
         return None
     return Distance(0 if first == second else 1)
 
 
-def _numeric_distance(first: Iterable[Array], second: Iterable[Array], tolerance: Tolerance, meter: Meter) -> Distance:
+def _numeric_distance(first: Iterable[Array], second: Iterable[Array], tolerance: Tolerance) -> Distance:
     reducer = _DistanceReducer(tolerance)
     with np.errstate(all="ignore"):
         for first_block, second_block in zip(first, second, strict=True):
-            meter.add(first_block.nbytes)
             reducer.update(first_block, second_block)
     return reducer.result()
 
@@ -114,7 +136,10 @@ class _DistanceReducer:
             relative_norm = sqrt(self._gap_squares / self._first_squares)
         elif self._gap_squares:
             relative_norm = None
-        return Distance(self._differing, self._largest_gap, self._sum_of_gaps / (self._count or 1), relative_norm)
+        mean_gap = self._sum_of_gaps / (self._count or 1)
+        return Distance(
+            self._differing, self._largest_gap, mean_gap, relative_norm, self._gap_squares, self._first_squares
+        )
 
 
 def _sum_of_squares(values: Array) -> float:

@@ -166,7 +166,7 @@ def test_equal_integers_under_other_scales_differ(tmp_path):
 
     assert diff(model("a.tflite", 1), model("b.tflite", 1), values=True).equal
     difference = diff(model("c.tflite", 1), model("d.tflite", 2), values=True)
-    assert not difference.equal and "different scales" in difference.warnings[0]
+    assert [(pair.changes, pair.max_abs, pair.relative_norm) for pair in difference.changed] == [(("values",), 2, 1)]
 
 
 def test_export_warns_of_the_scales(tmp_path):

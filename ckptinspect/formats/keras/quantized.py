@@ -83,13 +83,13 @@ def _scale_name(name: str) -> str:
 
 def _real_count(stored: dict[str, TensorType], name: str, layer: Any) -> int | None:
     codes = stored[name]
-    mode = _mode(layer)
+    mode = mode_of(layer)
     if mode.startswith("int8"):
         return codes.elements
     is_packed = mode.startswith(_PACKED_MODES) or codes.dtype.name == "uint8" or "g_idx" in stored
-    configured = _configured_count(layer)
-    if configured is not None and codes.elements <= configured <= codes.elements * max(_VALUES_PER_BYTE):
-        return configured
+    configured = configured_shape(layer)
+    if configured and codes.elements <= prod(configured) <= codes.elements * max(_VALUES_PER_BYTE):
+        return prod(configured)
     scale = stored[_scale_name(name)]
     if "g_idx" in stored:
         return _grouped_count(codes.shape, scale.shape, stored["g_idx"].elements)
@@ -119,13 +119,14 @@ def _is_packing_of(codes: Shape, real: tuple[int, int]) -> bool:
     return False
 
 
-def _mode(layer: Any) -> str:
+def mode_of(layer: Any) -> str:
     """Such as `int4/128` or `int8_from_float32`."""
     policy = settings(layer).get("dtype")
     return policy if isinstance(policy, str) else str(settings(policy).get("mode", ""))
 
 
-def _configured_count(layer: Any) -> int | None:
+def configured_shape(layer: Any) -> Shape | None:
+    """The shape of the layer's kernel or table before quantizing."""
     config = settings(layer)
     built = layer.get("build_config") if isinstance(layer, dict) else None
     inputs = built.get("input_shape") if isinstance(built, dict) else None
@@ -138,7 +139,7 @@ def _configured_count(layer: Any) -> int | None:
     else:
         sizes = [inputs[-1], config.get("units")]
     known = [size for size in sizes if isinstance(size, int)]
-    return prod(known) if known and known == sizes else None
+    return tuple(known) if known and known == sizes else None
 
 
 def _einsum_sizes(equation: str, inputs: list[Any], outputs: Any) -> list[Any]:

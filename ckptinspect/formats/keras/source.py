@@ -1,7 +1,7 @@
 """Keras files as sources. Each kind is one or more HDF5 files, with or without a config."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from enum import StrEnum
 from typing import Any
 
@@ -21,6 +21,7 @@ from ckptinspect.formats.shards import read_shard_index
 from ckptinspect.model.disk import Part
 from ckptinspect.model.naming import SLASHES
 from ckptinspect.model.problem import Problem
+from ckptinspect.model.quantization import QuantizedWeight
 from ckptinspect.model.source import Source
 from ckptinspect.model.table import Entry
 from ckptinspect.rules import Caveat, Rule
@@ -197,6 +198,11 @@ class KerasSource(Source):
 
     def records_order_of(self, name: str) -> bool:
         return self.record.is_legacy or names.is_in_layer_lists(name)
+
+    def quantized_weights(self, labels: Mapping[str, str]) -> dict[str, QuantizedWeight]:
+        from ckptinspect.formats.keras.real_values import quantized_weights
+
+        return quantized_weights(self, self.record, labels)
 
     def dataset(self, name: str) -> Any:
         return self._store_of[name].dataset(name)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ckptinspect.formats.onnx.model import Model, Node, Use
 from ckptinspect.formats.onnx.ops import QUANTIZED_INPUTS
-from ckptinspect.model.quantization import Quantization
+from ckptinspect.model.quantization import Quantization, QuantizedWeight
 from ckptinspect.model.source import Source
 
 if TYPE_CHECKING:
@@ -46,6 +46,20 @@ def read_quantization(source: Source, model: Model, key: str) -> Quantization | 
     if scale_shape != (*shape[:axis], blocks, *shape[axis + 1 :]):
         return None
     return whole._replace(axis=axis, block_size=scaling.block_size)
+
+
+def quantized_weights(model: Model) -> dict[str, QuantizedWeight]:
+    """ONNX Runtime's quantizer calls the codes of `w` `w_quantized`."""
+    found = {}
+    for key in model.tensors:
+        scaling = scaling_of(model, key)
+        if scaling is None:
+            continue
+        parts = (scaling.scale,) if scaling.zero_point is None else (scaling.scale, scaling.zero_point)
+        former = key.removesuffix("_quantized")
+        names = {} if former in model.tensors else {key: former}
+        found[key] = QuantizedWeight(parts, former_keys=names, former_labels=names)
+    return found
 
 
 def _read_flat(source: Source, key: str | None) -> Array:

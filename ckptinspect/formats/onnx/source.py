@@ -1,13 +1,13 @@
 """An opened ONNX model."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from enum import StrEnum
 
 from ckptinspect.errors import COPY_AGAIN, DamagedError, damage_in
 from ckptinspect.formats.onnx.external import data_file
 from ckptinspect.formats.onnx.model import open_wire, read_model
-from ckptinspect.formats.onnx.scales import read_quantization
+from ckptinspect.formats.onnx.scales import quantized_weights, read_quantization
 from ckptinspect.formats.onnx.schema import TensorField
 from ckptinspect.formats.onnx.tensors import External, Tensor, Values
 from ckptinspect.formats.onnx.texts import texts_in
@@ -17,7 +17,7 @@ from ckptinspect.model.disk import Part
 from ckptinspect.model.dtypes import Kind
 from ckptinspect.model.naming import naming_of
 from ckptinspect.model.problem import Problem
-from ckptinspect.model.quantization import Quantization
+from ckptinspect.model.quantization import Quantization, QuantizedWeight
 from ckptinspect.model.recorded import RecordedText
 from ckptinspect.model.source import Source
 from ckptinspect.model.table import Entry, Extent
@@ -142,6 +142,9 @@ class OnnxSource(Source):
 
     def quantization_of(self, name: str) -> Quantization | None:
         return read_quantization(self, self.model, name)
+
+    def quantized_weights(self, labels: Mapping[str, str]) -> dict[str, QuantizedWeight]:
+        return quantized_weights(self.model)
 
     def recorded_texts(self) -> Iterator[RecordedText]:
         with open_wire(self.location) as wire:
