@@ -147,8 +147,8 @@ class Comparison:
 
         self.matches = list(map(as_stored, self.matches))
         self.renamed = list(map(as_stored, self.renamed))
-        self.removed = list(map(self._ours.as_stored, self.removed))
-        self.added = list(map(self._theirs.as_stored, self.added))
+        self.removed = self._ours.unpaired(self.removed)
+        self.added = self._theirs.unpaired(self.added)
 
     def _count_as_renamed(self) -> None:
         keys = {match.ours.name for match in self._moved}

@@ -48,6 +48,11 @@ class Side:
     def as_stored(self, item: Item) -> Item:
         return item._replace(variable=self._stored[item.variable.name]) if self._stored else item
 
+    def unpaired(self, items: list[Item]) -> list[Item]:
+        """Scales of activations are compared if both sides have them. On one side alone they come with quantizing."""
+        scales = set().union(*{weight.activation_scales for weight in self.weights.values()})
+        return [self.as_stored(item) for item in items if item.key not in scales]
+
     def parts_of(self, key: str) -> tuple[str, ...]:
         return self.weights[key].parts if key in self.weights else ()
 
@@ -118,7 +123,7 @@ def _guessed_by_name(checkpoint: Checkpoint, labels: dict[str, str]) -> dict[str
     parts = defaultdict(list)
     for key, label in labels.items():
         if match := _PART_OF_WEIGHT.fullmatch(label):
-            owners = [match["weight"]]
+            owners = [match["weight"], match["weight"] + "_quantized"]
         elif match := _PART_OF_LAYER.fullmatch(label):
             owners = [(match["layer"] or "") + name for name in _CODES_OF_LAYER]
         else:

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from ckptinspect.analysis.difference_sides import Side, may_be_codes
 from ckptinspect.analysis.pairing import Match
 from ckptinspect.model.dtypes import Kind, Shape
+from ckptinspect.model.plan import Item
+from ckptinspect.model.quantization import Decoding
 from ckptinspect.model.roles import INFERENCE_ROLES
 from ckptinspect.progress import Meter, Progress
 from ckptinspect.values.distance import Distance, Operand, Tolerance, distances
@@ -71,9 +73,8 @@ class ValueComparison:
     def _operands(self, match: Match) -> tuple[Operand, Operand]:
         """A side whose packing lost the shape takes it from the other."""
         ours, theirs = match
-        our_decoding = self.a.decoding(ours.key, None)
-        their_decoding = self.b.decoding(theirs.key, (our_decoding or ours.variable).shape)
-        our_decoding = self.a.decoding(ours.key, (their_decoding or theirs.variable).shape)
+        their_decoding = self.b.decoding(theirs.key, _real_shape(self.a, ours, self.a.decoding(ours.key, None)))
+        our_decoding = self.a.decoding(ours.key, _real_shape(self.b, theirs, their_decoding))
         return Operand(ours.key, our_decoding), Operand(theirs.key, their_decoding)
 
     def _described(self, match: Match, ours: Operand, theirs: Operand, is_reshaped: bool) -> Measured:
@@ -116,6 +117,12 @@ class ValueComparison:
             if operand.decoding is None and entry.dtype.kind is Kind.INTEGER and other.holds_reals(partner.key):
                 return partner.decoding is not None or may_be_codes(entry.dtype, entry.shape)
         return False
+
+
+def _real_shape(side: Side, item: Item, decoding: Decoding | None) -> Shape | None:
+    if decoding is not None:
+        return decoding.shape
+    return None if item.key in side.weights else item.variable.shape
 
 
 def _lacks_real_values(side: Side, operand: Operand) -> bool:

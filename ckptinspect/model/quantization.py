@@ -44,3 +44,5 @@ class QuantizedWeight(NamedTuple):
     # The keys and labels that it and its neighbours had before quantizing, by their keys now.
     former_keys: Mapping[str, str] = {}
     former_labels: Mapping[str, str] = {}
+    # The keys of the scales that quantizing added for activations. They do not affect the weight's real values.
+    activation_scales: tuple[str, ...] = ()

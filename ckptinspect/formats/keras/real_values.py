@@ -80,9 +80,11 @@ class _Weight:
         if self.codes.dtype.name != "int8" or not (is_known_mode and self.scale.shape and self.codes.elements):
             return None
         matrix = None if mode.startswith("int8") else self._int4_matrix(expected)
-        if not mode.startswith("int4") and self.groups is None and self._int8_axes is not None:
-            if matrix is None or self._looks_like_int8:
-                return Decoding(self.codes.shape, partial(self._decode_int8, self._int8_axes))
+        axes = None if mode.startswith("int4") or self.groups else self._int8_axes
+        # Without a config, only the expected shape or the codes themselves tell int8 from packed int4.
+        is_unpacked = mode.startswith("int8") or (expected == self.codes.shape and matrix != expected)
+        if axes is not None and (is_unpacked or self._looks_like_int8):
+            return Decoding(self.codes.shape, partial(self._decode_int8, axes))
         if matrix is None:
             return None
         return Decoding(self._int4_shape(matrix, expected), partial(self._decode_int4, matrix), "int4")

@@ -50,6 +50,7 @@ def read_quantization(source: Source, model: Model, key: str) -> Quantization | 
 
 def quantized_weights(model: Model) -> dict[str, QuantizedWeight]:
     """ONNX Runtime's quantizer calls the codes of `w` `w_quantized`."""
+    activation_scales = tuple(key for key in model.tensors if _scales_activations(model, key))
     found = {}
     for key in model.tensors:
         scaling = scaling_of(model, key)
@@ -58,8 +59,17 @@ def quantized_weights(model: Model) -> dict[str, QuantizedWeight]:
         parts = (scaling.scale,) if scaling.zero_point is None else (scaling.scale, scaling.zero_point)
         former = key.removesuffix("_quantized")
         names = {} if former in model.tensors else {key: former}
-        found[key] = QuantizedWeight(parts, former_keys=names, former_labels=names)
+        found[key] = QuantizedWeight(parts, former_keys=names, former_labels=names, activation_scales=activation_scales)
     return found
+
+
+def _scales_activations(model: Model, key: str) -> bool:
+    return any(
+        use.node.op in ("QuantizeLinear", "DequantizeLinear")
+        and use.place > 0
+        and use.node.inputs[0] not in model.tensors
+        for use in model.uses.get(key, ())
+    )
 
 
 def _read_flat(source: Source, key: str | None) -> Array:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -12,10 +14,14 @@ from ckptinspect.formats.torch.storages import is_count
 from ckptinspect.formats.torch.tensors import tensor_of
 from ckptinspect.formats.torch.views import read_view
 from ckptinspect.formats.torch.walk import Found
-from ckptinspect.model.quantization import Quantization
+from ckptinspect.model.quantization import Quantization, QuantizedWeight
+from ckptinspect.model.table import TensorTable
 
 if TYPE_CHECKING:
     from ckptinspect.model.dtypes import Array
+
+# Where a quantized module keeps its weight. A Linear has a tuple of its weight and its bias.
+_WEIGHT = re.compile(r"(?P<module>|.*[./])(weight|_packed_params\._packed_(weight|params/0))")
 
 
 def quantization_in(container: Container, found: Found) -> Quantization | None:
@@ -30,6 +36,26 @@ def quantization_in(container: Container, found: Found) -> Quantization | None:
         case (_, scales, zero_points, axis) if is_count(axis) and axis < len(shape):
             return Quantization(partial(read, scales, shape[axis]), partial(read, zero_points, shape[axis]), axis)
     raise _malformed(container, found.name)
+
+
+def quantized_weights(table: TensorTable, labels: Mapping[str, str]) -> dict[str, QuantizedWeight]:
+    """The weights of quantized modules, with the names that they had in the float modules."""
+    found = {}
+    for key, label in labels.items():
+        match = _WEIGHT.fullmatch(key)
+        if not match or not table.dtype(key).name.startswith("q"):
+            continue
+        module = match["module"]
+        keys = {key: f"{module}weight", f"{module}_packed_params._packed_params/1": f"{module}bias"}
+        keys = {now: former for now, former in keys.items() if now in labels and former not in table}
+        # A label may lack the start of its key, such as `state_dict/`.
+        start = key.removesuffix(label) if key.endswith(label) else ""
+        found[key] = QuantizedWeight(
+            former_keys=keys,
+            former_labels={now: former.removeprefix(start) for now, former in keys.items()},
+            activation_scales=(f"{module}scale", f"{module}zero_point"),
+        )
+    return found
 
 
 def _numbers(container: Container, name: str, node: Node, count: int) -> Array:

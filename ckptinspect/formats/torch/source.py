@@ -10,7 +10,7 @@ from ckptinspect.formats.shards import SAME_SAVE, IndexedShard, mismatch_problem
 from ckptinspect.formats.torch.containers import Container, open_container
 from ckptinspect.formats.torch.recorded import globals_in, texts_in
 from ckptinspect.formats.torch.records import Record
-from ckptinspect.formats.torch.scales import quantization_in
+from ckptinspect.formats.torch.scales import quantization_in, quantized_weights
 from ckptinspect.formats.torch.sharing import record_sharing, used_bytes
 from ckptinspect.formats.torch.tensors import Layout, Tensor, View
 from ckptinspect.formats.torch.views import read_view
@@ -19,7 +19,7 @@ from ckptinspect.model.disk import DiskPart, Part
 from ckptinspect.model.dtypes import DType, Kind
 from ckptinspect.model.naming import DOTS, SLASHES
 from ckptinspect.model.problem import Problem
-from ckptinspect.model.quantization import Quantization
+from ckptinspect.model.quantization import Quantization, QuantizedWeight
 from ckptinspect.model.recorded import PickledGlobal, RecordedText
 from ckptinspect.model.source import Source
 from ckptinspect.model.table import Entry
@@ -135,6 +135,9 @@ class TorchSource(Source):
 
     def quantization_of(self, name: str) -> Quantization | None:
         return quantization_in(*self.held[name])
+
+    def quantized_weights(self, labels: Mapping[str, str]) -> dict[str, QuantizedWeight]:
+        return quantized_weights(self.entries, labels)
 
     # Integrity
 
