@@ -122,12 +122,11 @@ def _guessed_by_name(checkpoint: Checkpoint, labels: dict[str, str]) -> dict[str
         return {}
     parts = defaultdict(list)
     for key, label in labels.items():
+        owners = []
         if match := _PART_OF_WEIGHT.fullmatch(label):
-            owners = [match["weight"], match["weight"] + "_quantized"]
-        elif match := _PART_OF_LAYER.fullmatch(label):
-            owners = [(match["layer"] or "") + name for name in _CODES_OF_LAYER]
-        else:
-            continue
+            owners += [match["weight"], match["weight"] + "_quantized"]
+        if match := _PART_OF_LAYER.fullmatch(label):
+            owners += [(match["layer"] or "") + name for name in _CODES_OF_LAYER]
         for owner in owners:
             if owner in codes:
                 parts[codes[owner]].append(key)
