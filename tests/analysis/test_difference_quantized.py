@@ -38,6 +38,7 @@ def build(keras):
 
 def save(model, stem):
     model.save(f"{stem}.keras")
+    model.save(f"{stem}.h5")
     model.save_weights(f"{stem}.weights.h5")
 
 
@@ -83,6 +84,8 @@ def test_real_values_are_those_of_keras(keras, mode, block, tmp_path):
         assert sum(row.other_bytes for row in found.sizes) == sum(row.bytes for row in scan(small).variables)
         assert diff(real, small, ignore_dtype=True, atol=1e-6).changed == []
         assert diff(small, real, ignore_dtype=True, atol=1e-6).equal
+    legacy = diff(tmp_path / "float.h5", tmp_path / "small.h5", values=True)
+    assert legacy.relative_error == pytest.approx(error, rel=1e-3) and not legacy.added
     assert diff(tmp_path / "small.weights.h5", tmp_path / "small.keras", values=True).equal
     assert_a_scale_matters(tmp_path / "small.weights.h5")
 

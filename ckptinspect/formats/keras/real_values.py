@@ -41,7 +41,9 @@ _MOST_AXES = 6
 def quantized_weights(source: Source, record: KerasRecord, labels: Mapping[str, str]) -> dict[str, QuantizedWeight]:
     layers: dict[str, dict[str, str]] = defaultdict(dict)
     for key, label in labels.items():
-        layers[key.rpartition("/")[0]][last_part(label)] = key
+        name = last_part(label)
+        # A legacy file has the variable's own name.
+        layers[key.rpartition("/")[0]]["kernel_zero" if name == "zero_point" else name] = key
     paths = {group: re.sub(r"/?vars$", "", group) for group in layers}
     configs = ModelTree(record, paths.values()).configs
     found = {}
