@@ -8,7 +8,7 @@ from enum import StrEnum
 from math import isfinite, isnan
 from typing import TYPE_CHECKING, NamedTuple
 
-from ckptinspect.analysis.difference_notes import folding_note, keys_note, tolerance_notes
+from ckptinspect.analysis.difference_notes import folding_note, keys_note
 from ckptinspect.analysis.difference_sides import Side, quantized_sides
 from ckptinspect.analysis.pairing import (
     Match,
@@ -189,7 +189,7 @@ class Comparison:
         return self._result(list(map(self._describe, self.matches + self.renamed)), values_compared=False)
 
     def of_values(self, atol: float, rtol: float, progress: Progress | None, *, ignore_dtype: bool) -> Difference:
-        from ckptinspect.analysis.difference_values import ValueComparison
+        from ckptinspect.analysis.difference_values import ValueComparison, tolerance_notes
         from ckptinspect.values.distance import Tolerance
 
         matches = self.matches + self.renamed
@@ -205,8 +205,9 @@ class Comparison:
             if difference.equal:
                 raise CkptError(f"{self.a.path}: {warning} The rest is equal; --exclude leaves them out.")
             difference.warnings.append(warning)
+        changed = [result for row, result in zip(pairs, results, strict=True) if row.changes]
         return difference._replace(
-            notes=difference.notes + tolerance_notes(difference.changed, ignore_dtype=ignore_dtype),
+            notes=difference.notes + tolerance_notes(changed, ignore_dtype=ignore_dtype),
             relative_error=comparison.relative_error(matches, results),
             not_compared=tuple(row.name for row in unread),
         )

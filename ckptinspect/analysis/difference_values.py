@@ -1,7 +1,8 @@
 """Measuring the pairs of a comparison by their real values."""
 
 from collections.abc import Sequence
-from math import prod, sqrt
+from decimal import ROUND_UP, Context
+from math import isfinite, prod, sqrt
 from typing import NamedTuple
 
 from ckptinspect.analysis.difference_sides import Side, may_be_codes
@@ -12,6 +13,9 @@ from ckptinspect.model.quantization import Decoding
 from ckptinspect.model.roles import INFERENCE_ROLES
 from ckptinspect.progress import Meter, Progress
 from ckptinspect.values.distance import Distance, Operand, Tolerance, distances
+
+# Half of the step between two neighbours of the type, rounded up. Near zero, float16's steps stop shrinking.
+_ROUNDING = {"float16": "--rtol 0.0005 --atol 3e-8", "bfloat16": "--rtol 0.004"}
 
 
 class Measured(NamedTuple):
@@ -117,6 +121,30 @@ class ValueComparison:
             if operand.decoding is None and entry.dtype.kind is Kind.INTEGER and other.holds_reals(partner.key):
                 return partner.decoding is not None or may_be_codes(entry.dtype, entry.shape)
         return False
+
+
+def tolerance_notes(changed: Sequence[Measured], *, ignore_dtype: bool) -> list[str]:
+    """Where types differ: the options under which the values count as equal."""
+    retyped = [
+        (found.distance, (found.dtype, found.other_dtype))
+        for found in changed
+        if found.dtype != found.other_dtype and found.distance and found.distance.max_abs is not None
+    ]
+    if not retyped:
+        return []
+    flag = "" if ignore_dtype else "--ignore-dtype "
+    if not any(distance.differing for distance, _ in retyped):
+        return ["The retyped values are within the tolerances: --ignore-dtype lets them pass."]
+    # Only these count: a tolerance for the other variables would hide a change that the new type does not explain.
+    largest = max(distance.max_abs or 0 for distance, _ in retyped)
+    if not isfinite(largest):
+        return ["One side has NaN or Inf where the other does not, which no tolerance lets pass."]
+    needed = float(Context(prec=2, rounding=ROUND_UP).create_decimal(largest))
+    notes = [f"The retyped values would pass with {flag}--atol {needed:g}."]
+    for dtype, options in _ROUNDING.items():
+        if any(distance.differing and dtype in types for distance, types in retyped):
+            notes.append(f"A cast to {dtype} that changed nothing else passes with {flag}{options}.")
+    return notes
 
 
 def _real_shape(side: Side, item: Item, decoding: Decoding | None) -> Shape | None:
