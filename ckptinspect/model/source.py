@@ -13,7 +13,7 @@ from ckptinspect.model.disk import DiskPart, Part, StoredFile
 from ckptinspect.model.dtypes import Kind
 from ckptinspect.model.naming import Naming, naming_of
 from ckptinspect.model.problem import Problem
-from ckptinspect.model.quantization import Quantization
+from ckptinspect.model.quantization import Quantization, QuantizedWeight
 from ckptinspect.model.recorded import PickledGlobal, RecordedText
 from ckptinspect.model.serving import Serving
 from ckptinspect.model.style import Style
@@ -184,6 +184,10 @@ class Source:
     def quantization_of(self, name: str) -> Quantization | None:
         """How this tensor's integers stand for real numbers, if the files keep scales for it."""
         return None
+
+    def quantized_weights(self, labels: Mapping[str, str]) -> dict[str, QuantizedWeight]:
+        """The weights that quantizing spread over several tensors, by key. `labels` has each weight's label."""
+        return {}
 
     def aligned_with(self, other: TensorTable) -> Source:
         """For a comparison: itself, with tensors that it keeps in parts joined where `other` has them whole."""
