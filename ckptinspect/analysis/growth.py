@@ -47,7 +47,7 @@ class Growth:
     def __init__(self, old: Release, new: Release) -> None:
         self.old = old
         self.new = new
-        self.difference = Comparison(old.checkpoint, new.checkpoint, None, ()).of_structure()
+        self.difference = Comparison(old.checkpoint, new.checkpoint, None, (), values=False).of_structure()
         before, after = old.checkpoint.by_name, new.checkpoint.by_name
         self._pairs = [
             (before[pair.name], after[pair.other_name])
