@@ -4,6 +4,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from ckptinspect.analysis.exclusion_hints import exclusion_hints
+from ckptinspect.analysis.groups import OPTIMIZER_SCOPE, total
 from ckptinspect.analysis.trained import lora_sentence
 from ckptinspect.classify import optimizers
 from ckptinspect.classify.weight_names import pruning_state
@@ -18,8 +19,42 @@ from ckptinspect.text import format_bytes, plural, some_of
 _VALUES_UNREAD = "No values were read, so they may not be finite; `ckptinspect audit` checks that."
 
 
+def headline(checkpoint: Checkpoint) -> str:
+    """How large the variables are and what they consist of, in one sentence."""
+    whole = total(checkpoint, "global", checkpoint.rows_in_set("global"))
+    parts = {
+        "weights": whole.bytes_of(INFERENCE_ROLES),
+        "optimizer state": whole.bytes_of(OPTIMIZER_ROLES),
+        "moving averages": whole.bytes_of([Role.AVERAGE]),
+    }
+    parts["bookkeeping"] = whole.bytes - sum(parts.values())
+    present = [name for name, size in parts.items() if size]
+    sentence = f"The variables take {format_bytes(whole.bytes)}"
+    if len(present) == 1:
+        sentence += f", all of it {present[0]}"
+    elif present:
+        *first, last = [f"{format_bytes(parts[name])} of {name}" for name in present]
+        sentence += f": {', '.join(first)} and {last}"
+    outside = checkpoint.source.asset_bytes + sum(constant.bytes for constant in constants_of(checkpoint))
+    if outside:
+        sentence += f"; assets and graph constants add {format_bytes(outside)}"
+    return f"{sentence}."
+
+
+def unowned_slots_note(checkpoint: Checkpoint) -> str:
+    """A caveat for a breakdown by scope, or nothing if every slot's weight is known."""
+    rows = [row for row in checkpoint.rows_with_role(Role.SLOT) if checkpoint.columns.owners[row] is None]
+    if not rows:
+        return ""
+    return (
+        "The optimizer figures per scope are incomplete: the checkpoint does not record the weight for "
+        f"{plural(len(rows), 'slot')} ({format_bytes(checkpoint.bytes_of(rows))}). "
+        f"Those bytes are counted under {OPTIMIZER_SCOPE}."
+    )
+
+
 class Resuming(NamedTuple):
-    """Whether training can go on exactly where it stopped. None if the files do not tell."""
+    """Whether training can continue exactly where it stopped. None if the files do not tell."""
 
     is_possible: bool | None
     sentence: str = ""
@@ -85,8 +120,8 @@ class SizeSummary:
         if self._needs_no_slots:
             return f"{self._title} keeps no slots, so it adds nothing to {needs}."
         if self._optimizers:
-            return f"It was trained with {self._title}, whose slots are not saved beside {needs}."
-        return f"No optimizer slots are saved beside {needs}."
+            return f"It was trained with {self._title}, but no slots are saved, only {needs}."
+        return f"No optimizer slots are saved with {needs}."
 
     def _placeholder_note(self) -> str:
         if not self._placeholders:
@@ -124,7 +159,7 @@ class SizeSummary:
             return ""
         return (
             f"Pruning masks and thresholds take {format_bytes(size)} of the weights, and do not train. "
-            "tfmot's `strip_pruning` removes them. Pruned zeros take the same room until the file is compressed."
+            "tfmot's `strip_pruning` removes them. Pruned zeros take the same space until the file is compressed."
         )
 
     def _outside_cost(self) -> str:
@@ -186,7 +221,7 @@ class SizeSummary:
         if self.lives_outside_variables and not self._checkpoint.rows_with_role(Role.TRAINABLE):
             return Resuming(False)
         if self._checkpoint.columns.adapters:
-            return Resuming(False, "Training cannot resume exactly: the adapters would start afresh.")
+            return Resuming(False, "Training cannot resume exactly: the adapters would start from scratch.")
         if self._slots:
             trained = self._checkpoint.rows_with_role(Role.TRAINABLE)
             owners = self._checkpoint.with_tied(filter(None, self._slots_by_owner))
@@ -198,8 +233,8 @@ class SizeSummary:
         if self._needs_no_slots:
             return Resuming(True, f"Its optimizer needs no other state to resume training. {_VALUES_UNREAD}")
         if self._optimizers:
-            return Resuming(False, "Training cannot resume exactly: the optimizer would start afresh.")
-        return Resuming(False, "Training can go on only with a fresh optimizer, or with plain SGD.")
+            return Resuming(False, "Training cannot resume exactly: the optimizer would start from scratch.")
+        return Resuming(False, "Training can continue only with a new optimizer, or with plain SGD.")
 
     def _caveats(self) -> list[str]:
         checkpoint = self._checkpoint
@@ -213,14 +248,14 @@ class SizeSummary:
         if unknown:
             names = some_of(checkpoint.columns.labels[row] for row in unknown)
             notes.append(
-                f"Of unknown role, and counted as needed: {names} ({format_bytes(checkpoint.bytes_of(unknown))})."
+                f"Unknown role, so counted as needed for inference: {names} ({format_bytes(checkpoint.bytes_of(unknown))})."
             )
         by_name = self._count(Evidence.NAME, Role.SLOT, Role.AVERAGE)
         if by_name:
-            notes.append(f"The roles of {plural(by_name, 'tensor')} rest on names and shapes alone.")
+            notes.append(f"The roles of {plural(by_name, 'tensor')} were inferred from names and shapes alone.")
         assumed = self._count(Evidence.ASSUMED, Role.TRAINABLE)
         if assumed:
-            notes.append(f"Nothing records which weights train, so that is assumed of {assumed:,}.")
+            notes.append(f"The file does not say which weights are trainable; {assumed:,} assumed to be trainable.")
         return notes
 
     def _count(self, evidence: Evidence, *roles: Role) -> int:

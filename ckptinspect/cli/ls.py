@@ -39,17 +39,24 @@ _STATS_ORDERS = {"min": "min", "max": "max", "mean": "mean", "std": "std", "zero
     "--sort",
     type=click.Choice([*_ORDERS, *_STATS_ORDERS]),
     metavar="KEY",
-    help=f"The order: {', '.join(_ORDERS)}, or with --stats {', '.join(_STATS_ORDERS)}. "
-    "Numbers go from the largest down, and min from the least up.",
+    help=f"Sort by {', '.join(_ORDERS)}, or with --stats by {', '.join(_STATS_ORDERS)}. "
+    "The largest number comes first, except for min. Default: name, or bytes with --top.",
 )
 @click.option(
     "--top",
     type=options.POSITIVE,
     metavar="N",
-    help="Only the N largest, or with --sort the first N, and a row for the rest.",
+    help="Show the first N variables in the --sort order, which is largest first if --sort is not given.",
 )
-@click.option("--tree", is_flag=True, help="Nest the names by scope.")
-@click.option("-l", "--long", is_flag=True, help="Add sets, owner, device, shard and evidence.")
+@click.option("--tree", is_flag=True, help="Nest the names by scope, with one row for scopes that repeat.")
+@click.option(
+    "--depth",
+    type=options.POSITIVE,
+    metavar="N",
+    help="How many levels of the tree to show. Implies --tree. Default: all.",
+)
+@click.option("--no-fold", is_flag=True, help="Give each repeated scope and shape constant its own row.")
+@click.option("-l", "--long", is_flag=True, help="Add the stored key, sets, owner, device, shard and evidence.")
 @options.opening
 @options.printing()
 def command(
@@ -58,6 +65,8 @@ def command(
     sort: str | None,
     top: int | None,
     tree: bool,
+    depth: int | None,
+    no_fold: bool,
     long: bool,
     step: int | None,
     engine: Engine,
@@ -83,7 +92,7 @@ def command(
     chosen = checkpoint.select(**filters)
     if not chosen and any(filters.values()):
         warn([NOTHING_PASSES])
-    # A table shows labels first, and the other forms keys.
+    # A table shows labels, and the other forms keys.
     if form in ("table", "markdown"):
         chosen.sort(key=lambda variable: natural_key(variable.label))
     else:
@@ -94,7 +103,16 @@ def command(
     elif sort or top:
         chosen.sort(key=_ORDERS[sort or "bytes"])
     rest = chosen[top:] if top else []
-    view = listing_view(checkpoint, chosen[:top], rest, long=long, tree=tree, stats=measured)
+    view = listing_view(
+        checkpoint,
+        chosen[:top],
+        rest,
+        long=long,
+        tree=tree or bool(depth),
+        stats=measured,
+        depth=depth,
+        fold=not no_fold,
+    )
     emit(view, form, out, force, checkpoint.source.inputs)
 
 

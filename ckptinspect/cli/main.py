@@ -18,10 +18,11 @@ from ckptinspect.version import VERSION
 
 # Under the headings of the help.
 COMMANDS = {
-    "Look": ("ls", "size", "show", "diff", "graph", "report"),
-    "Runs": ("du", "history", "prune", "average"),
+    "Start here": ("ls", "size", "audit"),
+    "Look closer": ("show", "diff", "graph", "report"),
+    "Training runs": ("du", "history", "prune", "average"),
     "Plan": ("estimate",),
-    "Check": ("verify", "audit"),
+    "Check": ("verify",),
     "Ship": ("strip", "export", "freeze", "merge", "run"),
 }
 COULD_NOT_RUN = 2
@@ -75,6 +76,15 @@ def _load(name: str) -> click.Command | None:
     return command
 
 
+def _is_path(word: str) -> bool:
+    """A plain word could be a mistyped command, so it must name a file, a folder or a checkpoint's prefix."""
+    if not word.isalpha() or os.path.lexists(word):
+        return True
+    import glob
+
+    return bool(glob.glob(f"{word}.*") or glob.glob(f"{word}-[0-9]*"))
+
+
 class _Commands(click.Group):
     """Lists the commands under headings, and reports every failure in one way."""
 
@@ -86,10 +96,16 @@ class _Commands(click.Group):
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
         name = args[0]
-        if name not in self.list_commands(ctx) and not name.startswith("-") and not ctx.resilient_parsing:
-            hint = suggestion(name, self.list_commands(ctx)) or " To list a checkpoint: ckptinspect ls PATH"
+        is_option = name.startswith("-") and name != "-"
+        if name in self.list_commands(ctx) or is_option or ctx.resilient_parsing:
+            return super().resolve_command(ctx, args)
+        if _is_path(name):
+            has_grouping = any(word == "--by" or word.startswith("--by=") for word in args)
+            return super().resolve_command(ctx, ["size", *args] if has_grouping else ["size", "--by-scope", *args])
+        hint = suggestion(name, self.list_commands(ctx))
+        if hint:
             ctx.fail(f"No such command '{printable(name)}'.{hint}")
-        return super().resolve_command(ctx, args)
+        ctx.fail(f"No such command, file or folder: '{printable(name)}'.")
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, names in COMMANDS.items():
@@ -120,7 +136,7 @@ def _reporting_failures(ctx: click.Context) -> Iterator[None]:
     except CkptError as error:
         print_error(str(error))
     except MemoryError:
-        print_error("Out of memory. Ask for less at once, or use a larger machine.")
+        print_error("Out of memory. Select fewer tensors, or use a machine with more memory.")
     except KeyboardInterrupt:
         click.echo("\nInterrupted.", err=True)
         ctx.exit(INTERRUPTED)
@@ -129,7 +145,7 @@ def _reporting_failures(ctx: click.Context) -> Iterator[None]:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if isinstance(error, BrokenPipeError):
             ctx.exit(ctx.meta.get(EXIT_STATUS, 0))
-        print_error(f"{error.filename or 'The output cannot be written'}: {error.strerror or error}.")
+        print_error(f"{error.filename or 'Cannot write the output'}: {error.strerror or error}.")
     else:
         return
     raise click.exceptions.Exit(COULD_NOT_RUN)
@@ -137,19 +153,23 @@ def _reporting_failures(ctx: click.Context) -> Iterator[None]:
 
 @click.group(
     cls=_Commands,
+    subcommand_metavar="[COMMAND] PATH [ARGS]...",
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    epilog="Exit codes: 0 done, 1 a check failed or a difference was found, 2 the job could not be done.",
+    epilog="Exit codes: 0 success, 1 a check failed or a difference was found, 2 an error.",
 )
 @click.version_option(VERSION, prog_name="ckptinspect")
 def cli() -> None:
-    """Inspect, size, audit, shrink and freeze TensorFlow and Keras checkpoints.
+    """Inspect, size, audit and shrink machine learning checkpoints.
 
-    PATH is a prefix, any of a checkpoint's files, a folder, a SavedModel, a Keras file or a URL. Left out, it
-    is the current folder.
+    It reads TensorFlow, Keras, PyTorch, safetensors, Orbax, GGUF, ONNX and TFLite. PATH is a file, a folder, a
+    checkpoint's prefix or a URL. After a command, it defaults to the current folder.
 
     \b
-    Example:
-      ckptinspect size --by-scope runs/bert
+    Examples:
+      ckptinspect ls runs/bert       What is in it?
+      ckptinspect size runs/bert     Why is it so large?
+      ckptinspect audit runs/bert    Is anything wrong with it?
+      ckptinspect runs/bert          The same as size --by-scope
     """
 
 

@@ -41,6 +41,12 @@ class Column(NamedTuple):
     separator: str = "/"
     # In a narrow terminal, this column is left out.
     spare: bool = False
+    # Left out too, but only if the names would get too little room, and with a note. The highest number goes first.
+    minor: int = 0
+    # Its names start with the guide lines of a tree.
+    is_tree: bool = False
+    # A table with such a column is never fitted to the terminal, so that its texts can be copied.
+    whole: bool = False
 
 
 def text(key: str, title: str | None = None, **options: Any) -> Column:

@@ -4,30 +4,30 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from ckptinspect.analysis.folding import shape_constants, shape_constants_label
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.model.constants import GraphConstant, constants_of
 from ckptinspect.model.evidence import GUESSES
-from ckptinspect.model.roles import Role
-from ckptinspect.model.scopes import Scope, scope_tree
+from ckptinspect.model.roles import INFERENCE_ROLES, Role
 from ckptinspect.model.variable import Variable, total_bytes, total_parameters
 from ckptinspect.render import columns
 from ckptinspect.render import stats as stats_parts
 from ckptinspect.render.columns import Column, Row
+from ckptinspect.render.tree import Tree
 from ckptinspect.render.view import View
-from ckptinspect.text import natural_key, plural, remainder_label, some_of
+from ckptinspect.text import plural, remainder_label, some_of
 
 if TYPE_CHECKING:
     from ckptinspect.analysis.stats import Stats
     from ckptinspect.render.screen import Screen
 
-# The middle of a long key of TensorFlow 2, which a terminal is spared.
+# The middle of a long key of TensorFlow 2, which is left out on a terminal.
 _SLOT_PATH = re.compile(r"/\.OPTIMIZER_SLOT/.*/")
 _TYPE_AND_SIZE = (columns.shape(), columns.text("dtype"), columns.count("elements"), columns.size("bytes"))
-_FACTS = (*_TYPE_AND_SIZE, columns.role())
-_PACKED_FACTS = (*_TYPE_AND_SIZE, columns.count("parameters"), columns.role())
+SHAPE_CONSTANTS_NOTE = "Shape constants are the shapes, axes and scalars of the graph. --no-fold lists them."
 _LONG = (
     columns.text("sets", show=" ".join),
     columns.text("slot_of", "owner"),
@@ -60,8 +60,12 @@ def listing_view(
     long: bool,
     tree: bool,
     stats: Stats | None = None,
+    depth: int | None = None,
+    fold: bool = True,
 ) -> View:
     """`rest` is what `--top` cut off, which a table sums up in a row of its own."""
+    # Keys, shards and values differ between tensors of the same structure.
+    folds = fold and not long and stats is None
     constants = constants_of(checkpoint)
 
     def document() -> dict[str, Any]:
@@ -82,34 +86,37 @@ def listing_view(
 
     def draw(screen: Screen) -> None:
         draw_title(screen, checkpoint)
-        name_columns = [columns.text("name")] if tree else _name_columns(checkpoint, shown, long=long)
-        key = name_columns[0].key
         everything = [*shown, *rest]
         repeats = _repeats(checkpoint, shown, rest)
         cells = _Cells(repeats, stats)
+        listed, shapes = _without_shape_constants(checkpoint, shown) if folds and not rest else (shown, [])
         if tree:
-            rows = _tree_rows(screen, checkpoint, shown, cells)
+            rows = Tree(screen, checkpoint, cells.of, cells.totals, depth).rows(listed, repeats, fold=folds)
         else:
-            rows = _flat_rows(screen, checkpoint, shown, cells, long=long)
+            rows = _flat_rows(screen, checkpoint, listed, cells, long=long)
+        if shapes:
+            rows.append(cells.totals(shapes, shape_constants_label(len(shapes))))
         if rest:
-            rows.append(cells.totals(key, remainder_label(len(rest)), rest))
-        footer = cells.totals(key, plural(len(everything), "tensor"), everything)
-        is_packed = any(variable.parameters != variable.elements for variable in everything)
-        facts = _PACKED_FACTS if is_packed else _FACTS
-        measures = [] if stats is None else stats_parts.table_columns(stats)
-        if long:
-            table = [*name_columns, *facts, *measures, *_LONG]
-        elif measures:
-            table = [name_columns[0], columns.shape()._replace(spare=True), *measures]
+            rows.append(cells.totals(rest, remainder_label(len(rest))))
+        table = _name_columns(checkpoint, shown, long=long, tree=tree)
+        if stats is None or long:
+            table += _fact_columns(everything, has_folds=any("each" in row for row in rows))
         else:
-            table = [*name_columns, *facts]
-        screen.table(table, rows, footer)
+            table.append(columns.shape()._replace(spare=True))
+        if stats is not None:
+            table += stats_parts.table_columns(stats)
+        if long:
+            table += _LONG
+        screen.table(table, rows, cells.totals(everything, plural(len(everything), "tensor")))
         if everything:
             screen.say((_role_counts(everything), "dim"))
+        if shapes:
+            screen.say((SHAPE_CONSTANTS_NOTE, "dim"))
         if stats is not None:
             stats_parts.draw_notes(screen, everything, stats)
         if repeats:
-            screen.say((f"The totals leave out {some_of(sorted(repeats))}, whose bytes other tensors hold.", "dim"))
+            labels = sorted(variable.label for variable in everything if variable.name in repeats)
+            screen.say((f"The totals leave out {some_of(labels)}, whose storage is shared with other tensors.", "dim"))
         if constants:
             screen.say()
             name = columns.text("name", "constants in the graph", folds=True)
@@ -129,10 +136,10 @@ class _Cells(NamedTuple):
         row = variable._asdict()
         return row if self.stats is None else row | self.stats.tensors[variable.name]._asdict()
 
-    def totals(self, column: str, name: str, variables: Sequence[Variable]) -> Row:
+    def totals(self, variables: Sequence[Variable], label: str = "") -> Row:
         variables = [variable for variable in variables if variable.name not in self.repeats]
         row = {
-            column: name,
+            "label": label,
             "elements": sum([variable.elements for variable in variables]),
             "bytes": total_bytes(variables),
             "parameters": total_parameters(variables),
@@ -140,25 +147,52 @@ class _Cells(NamedTuple):
         return row if self.stats is None else {**row, **stats_parts.totals(variables, self.stats)}
 
 
-def _name_columns(checkpoint: Checkpoint, variables: Sequence[Variable], *, long: bool) -> list[Column]:
-    separator = checkpoint.naming.separator
-    tidy = checkpoint.naming.tidy
-    if all(variable.label in (variable.name, tidy(variable.name)) for variable in variables):
-        return [columns.text("name", folds=True, separator=separator)]
-    return [columns.text("label", folds=True, separator=separator), columns.text("name", spare=not long)]
+def _name_columns(checkpoint: Checkpoint, variables: Sequence[Variable], *, long: bool, tree: bool) -> list[Column]:
+    labels = columns.text("label", "name", folds=True, separator=checkpoint.naming.separator, is_tree=tree, whole=long)
+    if long and any(checkpoint.naming.tidy(variable.label) != variable.name for variable in variables):
+        return [labels, columns.text("name", "key")]
+    return [labels]
+
+
+def _fact_columns(variables: Sequence[Variable], *, has_folds: bool) -> list[Column]:
+    # In a narrow terminal, a dtype that every weight shares is the first thing to go after the element counts.
+    has_one_dtype = len({variable.dtype for variable in variables if variable.role in INFERENCE_ROLES}) == 1
+    found = [
+        columns.shape(),
+        columns.text("dtype", minor=2 if has_one_dtype else 0),
+        columns.count("elements", minor=3),
+    ]
+    if has_folds:
+        found.append(columns.size("each"))
+    found.append(columns.size("bytes"))
+    if any(variable.parameters != variable.elements for variable in variables):
+        found.append(columns.count("parameters", minor=1))
+    return [*found, columns.role()]
+
+
+def _without_shape_constants(
+    checkpoint: Checkpoint, variables: Sequence[Variable]
+) -> tuple[Sequence[Variable], list[Variable]]:
+    """The other variables, and the shape constants."""
+    row_of = checkpoint.source.entries.row_of
+    rows = shape_constants(checkpoint, (row_of[variable.name] for variable in variables))
+    if not rows:
+        return variables, []
+    return [variable for variable in variables if row_of[variable.name] not in rows], checkpoint.variables_at(
+        list(rows)
+    )
 
 
 def _flat_rows(
     screen: Screen, checkpoint: Checkpoint, variables: Sequence[Variable], cells: _Cells, *, long: bool
 ) -> list[Row]:
-    tidy = checkpoint.naming.tidy
-    shortens_keys = screen.is_terminal and not long
+    shortens_slots = screen.is_terminal and not long
     rows: list[Row] = []
     for variable in variables:
         row = cells.of(variable)
-        row["label"] = tidy(variable.label)
-        if shortens_keys:
-            row["name"] = _SLOT_PATH.sub(screen.glyphs("/…/"), tidy(variable.name))
+        row["label"] = checkpoint.naming.tidy(variable.label)
+        if shortens_slots:
+            row["label"] = _SLOT_PATH.sub(screen.glyphs("/…/"), row["label"])
         rows.append(row)
     return rows
 
@@ -178,30 +212,3 @@ def _role_counts(variables: Sequence[Variable]) -> str:
     text = ", ".join(f"{counts[role]:,} {role}" for role in Role if counts[role])
     guessed = sum(1 for variable in variables if variable.evidence in GUESSES)
     return f"{text}; {guessed:,} by name or assumed" if guessed else text
-
-
-def _tree_rows(screen: Screen, checkpoint: Checkpoint, variables: Sequence[Variable], cells: _Cells) -> list[Row]:
-    rows = [checkpoint.source.entries.row_of[variable.name] for variable in variables]
-    root = scope_tree(checkpoint, rows, [checkpoint.naming.tidy(variable.label) for variable in variables])
-    unnamed = [cells.of(checkpoint.variables[row]) for row in root.own_rows]
-    return [*unnamed, *_branches(screen, checkpoint, root, "", cells)]
-
-
-def _branches(screen: Screen, checkpoint: Checkpoint, parent: Scope, indent: str, cells: _Cells) -> Iterator[Row]:
-    """A chain of scopes with one child each is one row. The top level has no guide lines."""
-    children = sorted(parent.children, key=lambda child: natural_key(child.name))
-    for child in children:
-        is_last = child is children[-1]
-        guide = ""
-        child_indent = ""
-        if parent.depth:
-            guide = screen.glyphs(indent + ("└ " if is_last else "├ "))
-            child_indent = indent + ("  " if is_last else "│ ")
-        scope = child.first_fork()
-        name = guide + scope.path_below(parent)
-        # There are several only where two keys differ in no more than their ending.
-        for row in scope.own_rows:
-            yield cells.of(checkpoint.variables[row]) | {"name": name}
-        if not scope.own_rows:
-            yield cells.totals("name", name + checkpoint.naming.separator, checkpoint.variables_at(scope.rows))
-        yield from _branches(screen, checkpoint, scope, child_indent, cells)

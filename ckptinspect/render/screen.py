@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import IO, TYPE_CHECKING
 
 from ckptinspect.render.columns import Column, Row
-from ckptinspect.render.layout import GAP, Cells, Layout
+from ckptinspect.render.layout import GAP, Cells, Layout, fitted_tables
 from ckptinspect.text import printable
 
 if TYPE_CHECKING:
@@ -60,8 +60,15 @@ class Screen:
         self._file.writelines(f"{printable(line)}\n" for line in text.split("\n"))
 
     def table(self, columns: Sequence[Column], rows: Iterable[Row], footer: Row | None = None) -> None:
-        layout = Layout(columns, rows, footer, self.width)
-        if self._terminal and len(layout.body) <= RICH_ROWS and layout.folding is None and layout.width <= self.width:
+        for number, layout in enumerate(fitted_tables(columns, list(rows), footer, self.width)):
+            if number:
+                self.say()
+            self._draw_table(layout)
+            if layout.left_out:
+                self.say((f"A wider terminal or a pipe also shows: {', '.join(layout.left_out)}.", "dim"))
+
+    def _draw_table(self, layout: Layout) -> None:
+        if self._terminal and len(layout.body) <= RICH_ROWS and not layout.is_narrowed and layout.width <= self.width:
             self._file.writelines(self._terminal.table_lines(layout, self.glyphs(_RULES_ONLY)))
             return
         rule = self.glyphs("─" * min(layout.width, self.width)) + "\n"
@@ -72,15 +79,13 @@ class Screen:
 
     def _body(self, layout: Layout) -> Iterator[str]:
         coloured = [place for place, column in enumerate(layout.columns) if column.styles and self.is_terminal]
-        if layout.folding is None and not coloured:
+        if not layout.is_narrowed and not coloured:
             return (layout.line(cells) + "\n" for cells in layout.body)
         return self._decorated_body(layout, coloured)
 
     def _decorated_body(self, layout: Layout, coloured: list[int]) -> Iterator[str]:
-        for heading, cells in layout.folded_body(self.glyphs("…")):
-            if heading:
-                yield self._paint(heading, "dim") + "\n"
-            yield self._coloured_line(layout, cells, coloured) + "\n"
+        for cells, heading in layout.body_lines(self.glyphs("…")):
+            yield (self._coloured_line(layout, cells, coloured) if cells else self._paint(heading, "dim")) + "\n"
 
     def _coloured_line(self, layout: Layout, cells: Cells, coloured: list[int]) -> str:
         padded = layout.padded(cells)

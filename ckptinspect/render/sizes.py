@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from ckptinspect.analysis.folded_groups import FoldedGroup
 from ckptinspect.analysis.groups import Group, combined
+from ckptinspect.analysis.size_summary import headline, unowned_slots_note
 from ckptinspect.analysis.sizes import Sizes
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.model.roles import INFERENCE_ROLES, OPTIMIZER_ROLES, Role
 from ckptinspect.render import columns
 from ckptinspect.render.listing import draw_title
 from ckptinspect.render.view import View
+from ckptinspect.text import format_bytes, plural
 
 if TYPE_CHECKING:
     from ckptinspect.render.screen import Screen
@@ -28,18 +32,23 @@ _GROUP_FIELDS = (
 )
 
 
-def sizes_view(checkpoint: Checkpoint, sizes: Sizes, by: str | None) -> View:
+def sizes_view(
+    checkpoint: Checkpoint, sizes: Sizes, by: str | None, folded: Sequence[FoldedGroup] | None = None
+) -> View:
+    """A table shows `folded`, if it is given, in place of the groups of `sizes`."""
+
     def group_rows() -> list[dict[str, Any]]:
         return [group._asdict() | {f"{role}_bytes": group.bytes_of([role]) for role in Role} for group in sizes.groups]
 
     def draw(screen: Screen) -> None:
         draw_title(screen, checkpoint)
+        _draw_answer(screen, checkpoint, sizes)
         _draw_sets(screen, sizes)
         _draw_summary(screen, sizes)
         if sizes.disk_bytes is not None:
             _draw_disk(screen, sizes)
         if by:
-            _draw_groups(screen, sizes.groups, by, checkpoint.naming.separator)
+            _draw_groups(screen, checkpoint, list(map(FoldedGroup, sizes.groups)) if folded is None else folded, by)
 
     if by:
         return View(lambda: sizes, _GROUP_FIELDS, group_rows, draw)
@@ -50,10 +59,18 @@ def _set_rows(sizes: Sizes) -> list[dict[str, Any]]:
     return [{"set": name, "size": totals.bytes, **totals._asdict()} for name, totals in sizes.sets.items()]
 
 
+def _draw_answer(screen: Screen, checkpoint: Checkpoint, sizes: Sizes) -> None:
+    screen.verdict((headline(checkpoint), "bold"), *(f" {sentence}" for sentence in sizes.summary[:1]))
+    selected = sizes.sets["global"]
+    if selected.variables < len(checkpoint.rows_in_set("global")):
+        screen.say(f"The filters select {plural(selected.variables, 'variable')} ({format_bytes(selected.bytes)}).")
+    screen.say()
+
+
 def _draw_sets(screen: Screen, sizes: Sizes) -> None:
     counts = [columns.count("parameters")]
     if any(totals.parameters != totals.elements for totals in sizes.sets.values()):
-        counts.insert(0, columns.count("elements"))
+        counts.insert(0, columns.count("elements", minor=1))
     table = [
         columns.text("set"),
         columns.count("variables"),
@@ -69,8 +86,8 @@ def _draw_summary(screen: Screen, sizes: Sizes) -> None:
     screen.say()
     if sizes.overhead is not None:
         shares = [f"{role} {share:.2f}" for role, share in sizes.overhead_by_role.items() if share >= _SMALLEST_SHARE]
-        screen.verdict((f"Overhead {sizes.overhead:.2f}x", "bold"), f" = {' + '.join(shares)}")
-    for sentence in sizes.summary:
+        screen.say((f"Overhead {sizes.overhead:.2f}x", "bold"), f" = {' + '.join(shares)}")
+    for sentence in sizes.summary[1:]:
         screen.say(sentence)
 
 
@@ -83,7 +100,8 @@ def _draw_disk(screen: Screen, sizes: Sizes) -> None:
     )
 
 
-def _draw_groups(screen: Screen, groups: list[Group], by: str, separator: str) -> None:
+def _draw_groups(screen: Screen, checkpoint: Checkpoint, folded: Sequence[FoldedGroup], by: str) -> None:
+    groups = [group for group, _ in folded]
     everything = combined("total", groups)
     largest = max((group.bytes for group in groups), default=0) or 1
 
@@ -95,20 +113,31 @@ def _draw_groups(screen: Screen, groups: list[Group], by: str, separator: str) -
             "share": group.bytes / (everything.bytes or 1),
         }
 
-    def with_bar(group: Group) -> dict[str, Any]:
+    def body_row(group: Group, copies: int) -> dict[str, Any]:
         solid = round(_BAR_CELLS * group.bytes_of(INFERENCE_ROLES) / largest)
         whole = round(_BAR_CELLS * group.bytes / largest)
-        return row(group) | {"bar": screen.glyphs("█" * solid + "▒" * (whole - solid))}
+        cells = row(group) | {"bar": screen.glyphs("█" * solid + "▒" * (whole - solid))}
+        if copies > 1:
+            cells |= {"key": f"{group.key}  x{copies:,}", "each": group.bytes // copies}
+        return cells
 
-    table = [columns.text("key", by, folds=True, separator=separator), columns.count("variables", spare=True)]
-    if by != "role":
+    names = columns.text("key", by, folds=True, separator=checkpoint.naming.separator)
+    table = [names, columns.count("variables", spare=True)]
+    if any(copies > 1 for _, copies in folded):
+        table.append(columns.size("each"))
+    # Without other roles, the weights would only repeat the total.
+    if by != "role" and everything.bytes_of(INFERENCE_ROLES) < everything.bytes:
         table += [columns.size("weights"), columns.size("optimizer")]
         if everything.bytes_of([Role.AVERAGE]):
             table.append(columns.size("averages"))
     table += [
         columns.size("bytes", "total"),
         columns.number("share", None, "{:.1%}".format),
-        columns.text("bar", screen.glyphs("█ weights")),
+        columns.text("bar", screen.glyphs("█ weights"), minor=1),
     ]
     screen.say()
-    screen.table(table, map(with_bar, groups), row(everything))
+    screen.table(table, [body_row(group, copies) for group, copies in folded], row(everything))
+    if by == "scope" and everything.bytes_of([Role.SLOT]):
+        note = unowned_slots_note(checkpoint)
+        if note:
+            screen.say(note)
