@@ -255,7 +255,7 @@ class SizeSummary:
             notes.append(f"The roles of {plural(by_name, 'tensor')} were inferred from names and shapes alone.")
         assumed = self._count(Evidence.ASSUMED, Role.TRAINABLE)
         if assumed:
-            notes.append(f"The file does not say which weights are trainable; {assumed:,} assumed to be trainable.")
+            notes.append(f"The file does not say which weights train; {assumed:,} assumed to be trainable.")
         return notes
 
     def _count(self, evidence: Evidence, *roles: Role) -> int:

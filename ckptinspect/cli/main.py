@@ -99,13 +99,12 @@ class _Commands(click.Group):
         is_option = name.startswith("-") and name != "-"
         if name in self.list_commands(ctx) or is_option or ctx.resilient_parsing:
             return super().resolve_command(ctx, args)
-        if _is_path(name):
-            has_grouping = any(word == "--by" or word.startswith("--by=") for word in args)
-            return super().resolve_command(ctx, ["size", *args] if has_grouping else ["size", "--by-scope", *args])
-        hint = suggestion(name, self.list_commands(ctx))
-        if hint:
-            ctx.fail(f"No such command '{printable(name)}'.{hint}")
-        ctx.fail(f"No such command, file or folder: '{printable(name)}'.")
+        if not _is_path(name):
+            hint = suggestion(name, self.list_commands(ctx))
+            missing = "command" if hint else "command, file or folder"
+            ctx.fail(f"No such {missing} '{printable(name)}'.{hint}")
+        has_grouping = any(word == "--by" or word.startswith("--by=") for word in args)
+        return super().resolve_command(ctx, ["size", *args] if has_grouping else ["size", "--by-scope", *args])
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, names in COMMANDS.items():

@@ -43,6 +43,8 @@ class Column(NamedTuple):
     spare: bool = False
     # Left out too, but only if the names would get too little room, and with a note. The highest number goes first.
     minor: int = 0
+    # Beside narrowed names it is aligned to the right, so that a long name can use the space before a short text.
+    gives_way: bool = False
     # Its names start with the guide lines of a tree.
     is_tree: bool = False
     # A table with such a column is never fitted to the terminal, so that its texts can be copied.
@@ -66,7 +68,7 @@ def size(key: str, title: str | None = None, **options: Any) -> Column:
 
 
 def shape(key: str = "shape") -> Column:
-    return Column(key, key, lambda sizes: _shape_text(tuple(sizes)), unknown="?")
+    return Column(key, key, lambda sizes: _shape_text(tuple(sizes)), unknown="?", gives_way=True)
 
 
 def role() -> Column:

@@ -67,9 +67,9 @@ class Layout:
         return [self.head, *self.body, self.foot] if self.foot else [self.head, *self.body]
 
     def _remove_columns(self) -> None:
-        for place in reversed(range(len(self.columns))):
-            if self.columns[place].spare and self.width > self._room:
-                self._remove_column(place)
+        for column in [column for column in self.columns if column.spare]:
+            if self.width > self._room:
+                self._remove_column(self.columns.index(column))
         slack = 0
         if self._names is not None:
             good = _GOOD_TREE if self.columns[self._names].is_tree else _GOOD_NAMES
@@ -88,6 +88,8 @@ class Layout:
     def _narrow_columns(self) -> None:
         if self._names is not None:
             self._narrow(self._names, _NARROWEST_NAMES)
+        if self.is_narrowed:
+            self.columns = [column._replace(right=True) if column.gives_way else column for column in self.columns]
         for place in sorted(range(len(self.columns)), key=lambda place: -self.widths[place]):
             column = self.columns[place]
             if self.width > self._room and place != self._names and not column.right:

@@ -167,7 +167,9 @@ def _fact_columns(variables: Sequence[Variable], *, has_folds: bool) -> list[Col
     found.append(columns.size("bytes"))
     if any(variable.parameters != variable.elements for variable in variables):
         found.append(columns.count("parameters", minor=1))
-    return [*found, columns.role()]
+    # The line below the table also gives a role that all of them share.
+    has_one_role = len({variable.role for variable in variables}) == 1
+    return [*found, columns.role()._replace(spare=has_one_role)]
 
 
 def _without_shape_constants(

@@ -133,7 +133,7 @@ def _draw_groups(screen: Screen, checkpoint: Checkpoint, folded: Sequence[Folded
     table += [
         columns.size("bytes", "total"),
         columns.number("share", None, "{:.1%}".format),
-        columns.text("bar", screen.glyphs("█ weights"), minor=1),
+        columns.text("bar", screen.glyphs("█ weights"), spare=True),
     ]
     screen.say()
     screen.table(table, [body_row(group, copies) for group, copies in folded], row(everything))
