@@ -248,7 +248,7 @@ class SizeSummary:
         if unknown:
             names = some_of(checkpoint.columns.labels[row] for row in unknown)
             notes.append(
-                f"Unknown role, so counted as needed for inference: {names} ({format_bytes(checkpoint.bytes_of(unknown))})."
+                f"Counted as weights, with an unknown role: {names} ({format_bytes(checkpoint.bytes_of(unknown))})."
             )
         by_name = self._count(Evidence.NAME, Role.SLOT, Role.AVERAGE)
         if by_name:

@@ -148,7 +148,7 @@ class Layout:
         for after in range(place + 1, len(cells)):
             if cells[after]:
                 return room + (self.widths[after] - cell_len(cells[after]) if self.columns[after].right else 0)
-            room += len(GAP) + self.widths[after]
+            room += self.widths[after]
         return room
 
     def _wrapped_row(self, cells: Cells) -> Iterator[Line]:

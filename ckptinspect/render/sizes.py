@@ -132,7 +132,7 @@ def _draw_groups(screen: Screen, checkpoint: Checkpoint, folded: Sequence[Folded
             table.append(columns.size("averages"))
     table += [
         columns.size("bytes", "total"),
-        columns.number("share", None, "{:.1%}".format),
+        columns.number("share", None, "{:.1%}".format, minor=1),
         columns.text("bar", screen.glyphs("█ weights"), spare=True),
     ]
     screen.say()

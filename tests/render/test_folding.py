@@ -55,15 +55,15 @@ def test_a_missing_or_different_layer_stays_visible(cli, tmp_path, command, odd)
 
 def test_a_layer_without_its_slots_stays_visible(cli, tmp_path):
     names = [f"dense{n}/kernel{slot}" for n in ("", "_1", "_2", "_3") for slot in ("", "/Adam", "/Adam_1")]
-    file = write(tmp_path, dict.fromkeys([*names, "dense_4/kernel"], [4, 4]))
-    for command in (["ls", "--tree"], ["size", "--by-scope"], ["size", "--by-scope", "--set", "trainable"]):
+    file = write(tmp_path, {name: [4, 4] for name in [*names, "dense_4/kernel"]})
+    for command in (["ls", "--tree"], ["size", "--by-scope"], ["size", "--by-scope", "--set", "inference"]):
         text = cli(*command, file).stdout
         assert re.search(r"dense\{,_1\.\.3\}\S*  x4", text) and "dense_4" in text and "Adam{" not in text
 
 
 def test_nested_repeats_and_depth(cli, tmp_path):
     names = [f"layers.{a}.{b}" for a in range(6) for b in ("norm.weight", *(f"experts.{n}.weight" for n in range(9)))]
-    file = write(tmp_path, dict.fromkeys(names, [1, 1]))
+    file = write(tmp_path, {name: [1, 1] for name in names})
     tree = cli("ls", file, "--tree").stdout
     assert re.search(r"\{0\.\.5\}\.  x6 +60 +40 B +240 B", tree)
     assert re.search(r"\{0\.\.8\}\.weight  x9 .* 4 B +36 B", tree)

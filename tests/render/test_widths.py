@@ -8,7 +8,8 @@ from ckptinspect import CkptError, scan
 from tests.support import CORPUS, RUN, corpus_cases
 
 TERMINAL = {"FORCE_COLOR": "1", "TERM": "xterm", "COLUMNS": "80"}
-CASES = [case for kind in ("labelled", "other", "public", "wild") for case in corpus_cases(kind)]
+CASES = [case for kind in ("labelled", "other", "public") for case in corpus_cases(kind)]
+CASES += [pytest.param({"path": folder}, id=folder.name) for folder in sorted(CORPUS.glob("wild/*/"))]
 
 
 def drawn(cli, *arguments, code=0):
