@@ -77,7 +77,7 @@ def test_a_deep_stack_gets_a_row_for_each_layer(tmp_path):
 
 
 def test_the_tree_nests_at_dots(dotted, cli):
-    lines = cli("ls", dotted, "--tree", "--set", "inference").stdout.splitlines()
+    lines = cli("ls", dotted, "--tree", "--no-fold", "--set", "inference").stdout.splitlines()
     names = [re.split(r"(?<=\w)  |(?<=\.)  ", line)[0] for line in lines]
     start = names.index("encoder.layer.")
     assert names[start + 1 : start + 4] == ["├ 0.", "│ ├ attention.query.weight", "│ └ output.dense.weight"]

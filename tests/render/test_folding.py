@@ -93,7 +93,7 @@ def test_folded_rows_stand_for_exactly_the_unfolded_ones(tmp_path, seed):
 
 
 def test_keys_are_shown_only_with_long(cli):
-    for fixture, key in [("keras2/objects", ".ATTRIBUTES"), ("keras3/model.keras", "vars/0")]:
+    for fixture, key in [("keras2/objects", "VARIABLE_VALUE"), ("keras3/model.keras", "vars/0")]:
         assert key not in cli("ls", FIXTURES / fixture).stdout + cli("ls", "--tree", FIXTURES / fixture).stdout
         assert key in cli("ls", "--long", FIXTURES / fixture).stdout
 

@@ -169,7 +169,7 @@ def test_one_huge_line_is_left_out():
     [
         (["audit", RUN, "--max-bytes", "1"], 1, "**FAILED**"),
         (["verify", RUN], 0, "**ok**"),
-        (["size", RUN, "--by-scope"], 0, "**Overhead"),
+        (["size", RUN, "--by-scope"], 0, "**The variables take"),
         (["diff", RUN, RUN], 0, "**Equal"),
         (["diff", RUN, FIXTURES / "keras2/saved_model"], 1, "**Different"),
         (["estimate", "--params", "7B"], 0, "**"),
