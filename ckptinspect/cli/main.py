@@ -144,7 +144,7 @@ def _reporting_failures(ctx: click.Context) -> Iterator[None]:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         if isinstance(error, BrokenPipeError):
             ctx.exit(ctx.meta.get(EXIT_STATUS, 0))
-        print_error(f"{error.filename or 'Cannot write the output'}: {error.strerror or error}.")
+        print_error(f"{error.filename or 'The output cannot be written'}: {error.strerror or error}.")
     else:
         return
     raise click.exceptions.Exit(COULD_NOT_RUN)
