@@ -29,7 +29,7 @@ def _require_whole(baseline: Release) -> None:
             raise CkptError(f"{outcome.describe(outcome.hits)} {outcome.fix}".strip())
     if baseline.serving.is_complete is False:
         raise CkptError(
-            "lists only a part of its checkpoint, or a damaged one",
+            "the listing is incomplete, or was made from a damaged checkpoint",
             where=baseline.checkpoint.path,
-            hint="Save it again with `ls --format json`, from a sound checkpoint and without filters or --top.",
+            hint="Save it again with `ls --format json`, from an undamaged checkpoint and without filters or --top.",
         )

@@ -16,7 +16,7 @@ from ckptinspect.rules import Rule
 from ckptinspect.text import command_line, format_bytes, format_shape, some_of, suggestion
 
 _SCOPES_NAMED = 5
-_SAVE_AGAIN = "Use the checkpoint itself, or a new `ls --format json` of it."
+_SAVE_AGAIN = "Use the checkpoint itself, or save a new listing of it with `ls --format json`."
 
 
 @check(Rule.GROWTH)
@@ -45,8 +45,10 @@ def _check_limit(growth: Growth, limit: GrowthLimit, ignored: Keys) -> Iterator[
     allowed = limit.allowance(total.before)
     if total.growth > allowed:
         budget = exactly(allowed) if limit.percent is None else f"{float(limit.percent):g}% ({allowed:,} bytes)"
-        sentence = f"{_sentence(limit.scope or 'What inference needs', total)}, over the limit of {budget}."
-        yield _by_scope(f"{sentence} Grown:", [change for change in changes if change.growth > 0], _diff(growth))
+        sentence = f"{_sentence(limit.scope or 'The inference size', total)}, over the limit of {budget}."
+        yield _by_scope(
+            f"{sentence} Scopes that grew:", [change for change in changes if change.growth > 0], _diff(growth)
+        )
 
 
 def _keys_in(scope: str, checkpoint: Checkpoint) -> list[str]:
@@ -64,7 +66,7 @@ def size_change(context: Context) -> Iterator[Hits | Skip]:
     total = _total(changes)
     if total.growth:
         changed = sorted((change for change in changes if change.growth), key=lambda change: -abs(change.growth))
-        yield _by_scope(f"{_sentence('What inference needs', total)}. Changed:", changed, _diff(growth))
+        yield _by_scope(f"{_sentence('The inference size', total)}. Scopes that changed:", changed, _diff(growth))
 
 
 def _total(changes: list[SizeChange]) -> SizeChange:
@@ -100,7 +102,9 @@ def _diff(growth: Growth) -> str:
 @check(Rule.ADDED_WEIGHTS)
 def added_weights(context: Context) -> Iterator[Hits]:
     if growth := context.growth:
-        yield listed("The baseline lacks {count}", "weight", _weights(growth.difference.added), _diff(growth))
+        yield listed(
+            "{count} {has} been added since the baseline", "weight", _weights(growth.difference.added), _diff(growth)
+        )
 
 
 @check(Rule.REMOVED_WEIGHTS)
@@ -111,7 +115,7 @@ def removed_weights(context: Context) -> Iterator[Hits]:
         rows = old.rows_under(context.policy.ignored_names(Rule.REMOVED_WEIGHTS))
         ignored = {old.source.entries.names[row] for row in rows}
         hits = [hit for hit in _weights(growth.difference.removed) if hit.name not in ignored]
-        yield listed("Only the baseline has {count}", "weight", hits, _diff(growth))
+        yield listed("{count} {has} been removed since the baseline", "weight", hits, _diff(growth))
 
 
 def _weights(rows: list[Unmatched]) -> list[Hit]:
@@ -123,7 +127,7 @@ def renamed_weights(context: Context) -> Iterator[Hits]:
     if growth := context.growth:
         weights = {weight.name for weight in context.weights}
         hits = [Hit(new, f"{old} to {new}") for old, new in growth.difference.renamed if new in weights]
-        yield listed("Another key than in the baseline for {count}", "weight", hits, _diff(growth))
+        yield listed("{count} {has} been renamed since the baseline", "weight", hits, _diff(growth))
 
 
 @check(Rule.RETYPED_WEIGHTS)
@@ -140,7 +144,7 @@ def retyped_weights(context: Context) -> Iterator[Hits | Skip]:
         for p in growth.difference.changed
         if (p.role in INFERENCE_ROLES or p.other_name in weights) and {Change.DTYPE, Change.SHAPE} & set(p.changes)
     ]
-    yield listed("Another dtype or shape than in the baseline for {count}", "weight", hits, _diff(growth))
+    yield listed("{count} {has} a different dtype or shape than in the baseline", "weight", hits, _diff(growth))
 
 
 def _type(dtype: str | None, shape: Sequence[int | None] | None) -> str:
@@ -158,11 +162,11 @@ def changed_signature(context: Context) -> Iterator[Hits]:
         raise CannotRun(f"The serving signatures of {unknown.checkpoint.path} are not known. {_SAVE_AGAIN}")
     for side in (growth.old.checkpoint, growth.new.checkpoint):
         if side.source.holds_constants and (before or after):
-            raise CannotRun(f"Signatures are read only from a SavedModel, which {side.path} is not.")
+            raise CannotRun(f"Signatures are read only from SavedModels, and {side.path} is not a SavedModel.")
     old, new = _by_signature(before), _by_signature(after)
     for key in sorted(old.keys() | new.keys()):
         if key not in old or key not in new:
-            what = "is new" if key in new else "is gone"
+            what = "is new" if key in new else "was removed"
         elif old[key] != new[key]:
             what = f"changed: {'; '.join(_port_changes(old[key], new[key]))}"
         else:
@@ -181,8 +185,8 @@ def _by_signature(tensors: list[SignatureTensor]) -> dict[str, dict[str, str]]:
 def _port_changes(old: dict[str, str], new: dict[str, str]) -> Iterator[str]:
     for port in sorted(old.keys() | new.keys()):
         if port not in new:
-            yield f"{port} is gone"
+            yield f"{port} was removed"
         elif port not in old:
             yield f"{port} is new"
         elif old[port] != new[port]:
-            yield f"{port} went from {old[port]} to {new[port]}"
+            yield f"{port} changed from {old[port]} to {new[port]}"

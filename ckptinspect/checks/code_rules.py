@@ -59,7 +59,7 @@ def outside_saved_model(context: Context) -> Iterator[Hits]:
             name = str(config.get("name") or "TFSMLayer")
             hits.append(Hit(name, f"{name} ({config.get('filepath')})"))
     sentence = "Loading runs a SavedModel from outside the file for {count}"
-    fix = "Ship that SavedModel too, and load it only if you trust it."
+    fix = "Distribute that SavedModel with this file, and load it only if you trust it."
     yield listed(sentence, "TFSMLayer", dict.fromkeys(hits), fix)
 
 
@@ -68,7 +68,10 @@ def outside_link(context: Context) -> Iterator[Hits]:
     problems = [problem for problem in context.source.problems if problem.rule is Rule.OUTSIDE_REFERENCE]
     hits = [Hit(name, name) for problem in problems for name in problem.variables]
     yield listed(
-        "Other files are read through {count}", "HDF5 link", hits, "Do not load it: Keras writes no such links."
+        "Loading reads other files through {count}",
+        "HDF5 link",
+        hits,
+        "Do not load this file. Keras never writes such links.",
     )
 
 
@@ -82,7 +85,7 @@ def _is_outside_keras(module: str, name: str) -> bool:
 
 def _config_skips(context: Context) -> list[Skip]:
     is_unreadable = any(problem.rule is Caveat.UNREADABLE_CONFIG for problem in context.source.problems)
-    return [Skip("The config cannot be read.")] if is_unreadable else []
+    return [Skip("The Keras config cannot be read.")] if is_unreadable else []
 
 
 def _serialized_objects(context: Context) -> Iterator[dict[str, Any]]:

@@ -38,7 +38,7 @@ def optimizer_state(context: Context) -> Iterator[Hits]:
 @check(Rule.AVERAGED_WEIGHTS)
 def averaged_weights(context: Context) -> Iterator[Hits]:
     hits = [Hit(variable.name, variable.label) for variable in context.checkpoint.with_role(Role.AVERAGE)]
-    sentence = "Moving averages, which may be the weights to serve, are kept in {count}"
+    sentence = "The checkpoint has moving averages, which may be the weights to use for inference, in {count}"
     yield listed(sentence, "tensor", hits, context.shrinking_command("--ema", "use"))
 
 
@@ -61,4 +61,4 @@ def float64_weights(context: Context) -> Iterator[Hits]:
     hits = [Hit(weight.name, weight.label) for weight in context.weights if weight.dtype == "float64" and weight.shape]
     # Without --skip-unsupported, one tensor of strings would stop the export. It lists what it leaves out.
     fix = context.writing_command("export", "--cast", "float32", "--skip-unsupported", suffix=".safetensors")
-    yield listed("float64, which is twice the size of float32, is used for {count}", "weight", hits, fix)
+    yield listed("{count} {is} stored as float64, which takes twice the space of float32", "weight", hits, fix)

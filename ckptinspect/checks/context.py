@@ -99,9 +99,9 @@ class Context:
     def writing_command(self, name: str, *arguments: str, suffix: str | None = None) -> str:
         """A command that writes a file from this checkpoint, by default with the checkpoint's own suffix."""
         if not self.source.has_values:
-            return f"Use `{name}` on the checkpoint itself. A listing holds no values."
+            return f"Use `{name}` on the checkpoint itself. A listing does not contain tensor values."
         if self.source.unreadable or any(problem.rule in INTEGRITY_RULES for problem in self.source.problems):
-            return f"Fix the damage first, since `{name}` needs a sound checkpoint."
+            return f"Fix the damage first, because `{name}` needs an undamaged checkpoint."
         if suffix is None:
             suffix = copy_suffix(self.source)
         return self.command(name, *arguments, "-o", f"OUT{suffix}")
@@ -113,7 +113,11 @@ class Context:
         if not floats:
             return Measured([], [])
         if self._extremes is None:
-            raise CannotRun("--quick reads no values." if self.source.has_values else "A listing holds no values.")
+            raise CannotRun(
+                "--quick does not read tensor values."
+                if self.source.has_values
+                else "A listing does not contain tensor values."
+            )
         found = [(variable, self._extremes[variable.name]) for variable in floats if variable.name in self._extremes]
         if len(found) == len(floats):
             return Measured(found, [])

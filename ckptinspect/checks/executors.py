@@ -56,6 +56,8 @@ def on_dask(address: str) -> Iterator[Executor]:
     try:
         client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError):
-        raise CkptError("no Dask scheduler answers there", where=address, hint="Check the address.") from None
+        raise CkptError(
+            "no Dask scheduler responds at this address", where=address, hint="Check the address."
+        ) from None
     with client:
         yield client.get_executor(pure=False)

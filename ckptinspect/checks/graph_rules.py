@@ -41,7 +41,7 @@ def missing_variable(context: Context) -> Iterator[Hits | Skip]:
         yield Skip(str(error))
     keys += [item.key for item in _restored(context)]
     hits = [Hit(key, key) for key in dict.fromkeys(keys) if key not in context.source.entries]
-    yield listed("The checkpoint lacks {count} that its model restores", "variable", hits, _how_to_compare(context))
+    yield listed("The checkpoint is missing {count} that the model needs", "variable", hits, _how_to_compare(context))
 
 
 @check(Rule.SHAPE_MISMATCH)
@@ -57,7 +57,7 @@ def shape_mismatch(context: Context) -> Iterator[Hits]:
         if item.shape not in (None, entry.shape) or dtype != entry.dtype:
             sides = f"{entry.dtype} {format_shape(entry.shape)} saved, {dtype} {format_shape(item.shape)} expected"
             hits[item.key] = Hit(item.key, f"{item.key} ({sides})")
-    sentence = "The graph expects another shape or dtype for {count}"
+    sentence = "The graph expects a different shape or dtype for {count}"
     yield listed(sentence, "variable", hits.values(), _how_to_compare(context))
 
 
@@ -109,7 +109,7 @@ def unsafe_op(context: Context) -> Iterator[Hits]:
         unsafe = [node for node in _nodes_that_may_run(graph) if is_unsafe(node) and node.name not in harmless]
         hits += [Hit(node.name, f"{node.name} ({node.op})") for node in unsafe]
     fix = "Run it only if you trust its author. A frozen copy keeps only what the outputs need."
-    yield listed("The graph touches files or calls Python in {count}", "node", dict.fromkeys(hits), fix)
+    yield listed("The graph accesses files or calls Python in {count}", "node", dict.fromkeys(hits), fix)
 
 
 def _nodes_that_may_run(graph: Graph) -> Iterator[NodeDef]:
@@ -143,8 +143,11 @@ def training_ops(context: Context) -> Iterator[Hits]:
     for graph in _serving_graphs(context):
         outputs = _outputs(graph)
         hits = [Hit(name, name) for name in training_on_path(graph, outputs).always]
-        sentence = f"Computing {some_of(outputs)} always runs the updates, dropout or batch statistics of {{count}}"
-        fix = "Unless it is stateful on purpose, build the graph in inference mode, and freeze that with --graph."
+        sentence = (
+            f"Computing {some_of(outputs)} always runs training operations (updates, "
+            f"dropout or batch statistics) in {{count}}"
+        )
+        fix = "Unless the model is meant to be stateful, build the graph in inference mode and freeze it with --graph."
         yield listed(sentence, "node", hits, fix)
 
 
@@ -155,9 +158,9 @@ def training_switch(context: Context) -> Iterator[Hits]:
         training = training_on_path(graph, outputs)
         if not training.gated:
             continue
-        sentence = f"{some_of(training.switches) or 'A condition'} can switch on the updates or dropout of {{count}}"
+        sentence = f"{some_of(training.switches) or 'A condition'} can turn on variable updates or dropout in {{count}}"
         hits = [Hit(name, name) for name in training.gated]
-        otherwise = "Give the switch its value for inference, with the --const option of `freeze`."
+        otherwise = "Set this input to its inference value with the --const option of `freeze`."
         yield listed(sentence, "node", hits, freeze_advice(context, graph, outputs, otherwise))
 
 
@@ -173,10 +176,10 @@ def no_input(context: Context) -> Iterator[Hits]:
         if feeders:
             origin = f"takes its data from {some_of(feeders)}"
         elif has_layers and not inputs:
-            origin = "makes its own data"
+            origin = "generates its own data"
         else:
             continue
-        fix = "Name the node that should take the data, with the --input-node option of `freeze`."
+        fix = "Choose the node that should become the input, with the --input-node option of `freeze`."
         if feeders:
             fix = freeze_advice(context, graph, outputs, otherwise=fix)
         yield single(f"{node_name(outputs[0])} {origin}, so there is no input to feed.", fix)
@@ -188,12 +191,17 @@ def uninitialized_table(context: Context) -> Iterator[Hits]:
         # Without an init op, `tf.saved_model.load` runs the collection of table initializers.
         roots = (init_ops(graph) or graph.collection("table_initializer") or []) if context.is_servable else None
         hits = [Hit(name, name) for name in empty_tables(graph, _outputs(graph), roots)]
-        yield listed("Nothing initializes {count}", "table", hits, "Export it again with tf.tables_initializer() kept.")
+        yield listed(
+            "{count} {is} never initialized",
+            "table",
+            hits,
+            "Export the model again, and include tf.tables_initializer().",
+        )
 
 
 @check(Rule.FROZEN_SIZE)
 def frozen_size(context: Context) -> Iterator[Hits]:
     size = total_bytes(context.weights)
     if size > limits.MESSAGE_BYTES and context.graph_file is not None:
-        message = f"Frozen, its {format_bytes(size)} of weights would exceed the 2 GB limit of a protobuf."
-        yield single(message, "Serve it as a SavedModel, which keeps its weights apart.")
+        message = f"The weights take {format_bytes(size)}, so a frozen graph would exceed the 2 GB limit of a protobuf."
+        yield single(message, "Serve the model as a SavedModel, which stores the weights in separate files.")

@@ -14,7 +14,7 @@ class Hit(NamedTuple):
 
 
 class Hits(NamedTuple):
-    """The places that make one finding. `describe` words it, from the hits that are not ignored."""
+    """The places that make one finding. `describe` writes its message from the hits that are not ignored."""
 
     hits: Sequence[Hit]
     describe: Callable[[Sequence[Hit]], str]
@@ -22,16 +22,22 @@ class Hits(NamedTuple):
 
 
 class Skip(NamedTuple):
-    """The rule applies, and some or all of what it needs is not there."""
+    """The rule applies, but some or all of the data that it needs is not available."""
 
     reason: str
 
 
 def listed(sentence: str, noun: str, hits: Iterable[Hit], fix: str = "") -> Hits:
-    """The `{count}` in the sentence becomes `3 <noun>s`, and the first few details follow it."""
+    """A finding that lists its first few hits after the sentence.
+
+    In the sentence, `{count}` becomes `3 <noun>s`, and the verbs `{is}` and `{has}` agree with that number.
+    """
 
     def describe(kept: Sequence[Hit]) -> str:
-        return f"{sentence.replace('{count}', plural(len(kept), noun))}: {some_of(hit.detail for hit in kept)}."
+        text = sentence.replace("{count}", plural(len(kept), noun))
+        text = text.replace("{is}", "is" if len(kept) == 1 else "are")
+        text = text.replace("{has}", "has" if len(kept) == 1 else "have")
+        return f"{text}: {some_of(hit.detail for hit in kept)}."
 
     return Hits(list(hits), describe, fix)
 

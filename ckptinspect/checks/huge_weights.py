@@ -36,7 +36,7 @@ def huge_weights(context: Context) -> Iterator[Hits | Skip]:
     peaks.sort(key=lambda found: -abs(found[1]))
     hits = [Hit(weight.name, f"{weight.label} ({peak:.3g})") for weight, peak in peaks]
     fix = "If training diverged, go back to an earlier step and lower the learning rate."
-    yield listed("Values are far larger than healthy training gives in {count}", "weight", hits, fix)
+    yield listed("{count} {has} much larger values than normal training produces", "weight", hits, fix)
     yield from measured.skips
 
 

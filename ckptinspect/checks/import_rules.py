@@ -16,7 +16,7 @@ def invalid_graph(context: Context) -> Iterator[Hits]:
         for flaw in import_flaws(graph):
             hits.setdefault(flaw.node, Hit(flaw.node, f"{flaw.node} ({flaw.cause})"))
     fix = "Freeze the model again from its checkpoint." if context.source.holds_constants else "Save the model again."
-    yield listed("TensorFlow refuses to import the graph, because of {count}", "node", hits.values(), fix)
+    yield listed("TensorFlow cannot import the graph, because of {count}", "node", hits.values(), fix)
 
 
 @check(Rule.UNKNOWN_OP)
@@ -27,5 +27,8 @@ def unknown_op(context: Context) -> Iterator[Hits]:
             hits.setdefault(op, Hit(op, f"{op} (in {nodes[0]})"))
     if hits:
         sentence = f"The graph uses {{count}} that TensorFlow {op_table().release} does not have"
-        fix = "Import the library that defines them before loading, or use the TensorFlow that wrote the graph."
+        fix = (
+            "Import the library that defines these ops before loading, "
+            "or use the TensorFlow version that wrote the graph."
+        )
         yield listed(sentence, "op", hits.values(), fix)

@@ -27,7 +27,7 @@ def check_integrity(source: Source, damage: Mapping[str, str] | None) -> Iterato
         for problem in _folded(problems):
             yield rule, _as_hits(problem)
     if source.checksums and damage is None:
-        yield Rule.DAMAGED_TENSOR, Skip("--quick reads no values.")
+        yield Rule.DAMAGED_TENSOR, Skip("--quick does not read tensor values.")
     for problem in unseen:
         yield Rule.DAMAGED_GRAPH, Skip(problem.message)
 
@@ -52,7 +52,7 @@ def _folded(problems: list[Problem]) -> list[Problem]:
     if len(problems) <= _MOST_ALIKE:
         return problems
     first = problems[0]
-    message = f"{first.message} The same holds in {plural(len(problems) - 1, 'more place')}."
+    message = f"{first.message} The same problem occurs in {plural(len(problems) - 1, 'more place')}."
     return [
         first._replace(message=message, variables=tuple(name for problem in problems for name in problem.variables))
     ]

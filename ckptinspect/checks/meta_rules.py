@@ -32,15 +32,16 @@ def _constants(graph: Graph, file_name: str) -> Iterator[Hits]:
     constants = largest_constants(graph)
     big = [constant for constant in constants if constant.bytes >= _SWOLLEN_BYTES]
     hits = [Hit(constant.name, f"{constant.name} ({format_bytes(constant.bytes)})") for constant in big]
-    yield listed(f"{file_name} is swollen by {{count}}", "constant", hits, "Feed large arrays through placeholders.")
+    yield listed(f"{file_name} contains {{count}}", "large constant", hits, "Feed large arrays through placeholders.")
 
     small = constants[len(big) :]
     total = sum(constant.bytes for constant in small)
     if total >= _SWOLLEN_BYTES and total >= _SWOLLEN_SHARE * graph.meta.ByteSize():
         yield single(
-            f"{file_name} is swollen by {plural(len(small), 'smaller constant')} of {format_bytes(total)} in all, "
+            f"{file_name} contains {plural(len(small), 'smaller constant')} with a total size of "
+            f"{format_bytes(total)}, "
             f"such as {small[0].name} ({format_bytes(small[0].bytes)}).",
-            "Feed arrays through placeholders, and create no ops inside the training loop.",
+            "Feed arrays through placeholders, and do not create ops inside the training loop.",
         )
 
 
@@ -53,5 +54,5 @@ def _savers(graph: Graph, file_name: str) -> Iterator[Hits]:
             keys_by_saver[scope].update(constant_strings(keys, graph.nodes))
     alike = Counter(map(frozenset, keys_by_saver.values()))
     if len(keys_by_saver) > _MOST_SAVERS or max(alike.values(), default=0) > _MOST_SAVERS_ALIKE:
-        message = f"{file_name} holds {len(keys_by_saver)} Savers."
+        message = f"{file_name} contains {len(keys_by_saver)} Savers."
         yield single(message, "Create the Saver once, outside the training loop.")

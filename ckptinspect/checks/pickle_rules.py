@@ -18,7 +18,7 @@ _LAST_ACCEPTED_PROTOCOL = 3
 def unsafe_pickle(context: Context) -> Iterator[Hits]:
     hits = _hits(context, _with_risk(context, Risk.DANGEROUS))
     fix = f"Do not load it unless you trust its author. {_export_advice(context)}"
-    yield listed("Loading can run commands or touch files through {count}", "pickled name", hits, fix)
+    yield listed("Loading can run commands or access files through {count}", "pickled name", hits, fix)
 
 
 @check(Rule.PICKLED_CODE)
@@ -26,14 +26,14 @@ def pickled_code(context: Context) -> Iterator[Hits]:
     hits = _hits(context, _with_risk(context, Risk.UNFAMILIAR))
     sentence = f"Loading imports and can call {{count}} that {_SAFE_LOAD} does not allow"
     fix = f"Load it only if you trust its author. {_export_advice(context)}"
-    yield listed(sentence, "unfamiliar name", hits, fix)
+    yield listed(sentence, "unknown name", hits, fix)
 
 
 @check(Rule.PICKLED_OBJECTS)
 def pickled_objects(context: Context) -> Iterator[Hits]:
     hits = _hits(context, (named for named in _with_risk(context, Risk.DATA) if named.for_torch_load))
     fix = "Allow them with torch.serialization.safe_globals, or save only tensors and plain values."
-    yield listed(f"{_SAFE_LOAD} refuses {{count}} of ordinary data or layers", "name", hits, fix)
+    yield listed(f"{_SAFE_LOAD} refuses {{count}} used for ordinary data or layers", "name", hits, fix)
 
 
 @check(Rule.PICKLED_OBJECTS)
@@ -67,4 +67,4 @@ def _hits(context: Context, found: Iterable[PickledGlobal]) -> list[Hit]:
 
 def _export_advice(context: Context) -> str:
     command = context.writing_command("export", "--skip-unsupported", suffix=".safetensors")
-    return f"To take its weights without running anything: {command}"
+    return f"To extract its weights without running any code: {command}"

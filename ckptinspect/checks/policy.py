@@ -89,7 +89,7 @@ def parse_policy(document: Any) -> Policy:
     if not isinstance(strict, bool):
         raise CkptError(f"strict must be true or false, not {strict!r}.")
     if settings.get("allowed-dtypes") in ([], ()):
-        raise CkptError("allowed-dtypes is empty. Name some dtypes, or remove the key.")
+        raise CkptError("allowed-dtypes is empty. List at least one dtype, or remove the key.")
     return Policy(
         budgets=tuple(budget for budget in budgets if budget.sets_a_limit),
         allowed_dtypes=tuple(_known(name, dtypes.BY_NAME, "dtype") for name in _strings(settings, "allowed-dtypes")),
@@ -127,7 +127,9 @@ def growth_limit(scope: str, value: Any) -> GrowthLimit:
     try:
         return GrowthLimit(_scope_name(scope), None, parse_bytes(text))
     except CkptError:
-        raise CkptError(f"max-growth: '{text}' is not a limit of zero or more, such as 5% or 20MB.") from None
+        raise CkptError(
+            f"max-growth: '{text}' is not a valid limit. Use a percentage or size of zero or more, such as 5% or 20MB."
+        ) from None
 
 
 def _known(word: Any, known: Collection[str], what: str) -> str:
@@ -143,10 +145,10 @@ def _known(word: Any, known: Collection[str], what: str) -> str:
 def _table(value: Any, known: Collection[str] | None, what: str) -> dict[str, Any]:
     """With `known`, its keys must be among those."""
     if not isinstance(value, Mapping):
-        raise CkptError(f"Expected a table, and found {value!r}.")
+        raise CkptError(f"Expected a table in the policy, but found {value!r}.")
     table = {str(key) if known is None else _known(key, known, what): item for key, item in value.items()}
     if len(table) < len(value):
-        raise CkptError("A key is given twice, in different spellings. Remove one.")
+        raise CkptError("A policy key is given twice, with different spellings. Remove one of them.")
     return table
 
 

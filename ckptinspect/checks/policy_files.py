@@ -30,7 +30,9 @@ def settings_in(path: PathLike) -> dict[str, Any]:
     location = location_of(path)
     settings = _read_settings(location)
     if settings is None:
-        raise CkptError("has no [tool.ckptinspect] table", where=location, hint="Add one, or name another file.")
+        raise CkptError(
+            "the file has no [tool.ckptinspect] table", where=location, hint="Add one, or choose another file."
+        )
     if "baseline" in settings:
         settings["baseline"] = _beside(location, settings["baseline"])
     return settings
@@ -70,7 +72,7 @@ def _read_settings(file: Location) -> dict[str, Any] | None:
     try:
         document = tomllib.loads(decode_text(file.read()).replace("\xa0", " "))
     except (ValueError, RecursionError) as error:
-        raise CkptError(f"is not valid TOML: {error}", where=file) from None
+        raise CkptError(f"the file is not valid TOML: {error}", where=file) from None
     has_only_tools = document.keys() == {"tool"} and isinstance(document["tool"], dict)
     if file.name == PROJECT_NAME or has_only_tools:
         tools = document["tool"] if isinstance(document.get("tool"), dict) else {}
@@ -88,7 +90,9 @@ def _read_settings(file: Location) -> dict[str, Any] | None:
 def _refuse_misspelt_table(file: Location, names: list[str]) -> None:
     for name in names:
         if _resembles_our_name(name.removeprefix("tool.")):
-            raise CkptError(f"[{name}] is not read", where=file, hint="Did you mean [tool.ckptinspect]?")
+            raise CkptError(
+                f"ckptinspect does not read the table [{name}]", where=file, hint="Did you mean [tool.ckptinspect]?"
+            )
 
 
 def _resembles_our_name(name: str) -> bool:

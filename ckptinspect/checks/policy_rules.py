@@ -83,7 +83,10 @@ def forbidden_dtype(context: Context) -> Iterator[Hits]:
         weights = [weight for weight in weights if weight.role is Role.TRAINABLE or len(weight.shape) > 2]
     hits = [Hit(weight.name, f"{weight.label} ({weight.dtype})") for weight in weights if weight.dtype not in allowed]
     yield listed(
-        f"A dtype other than {' or '.join(allowed)} in {{count}}", "weight", hits, "Cast them, or allow the dtype."
+        f"{{count}} {{has}} a dtype other than {' or '.join(allowed)}",
+        "weight",
+        hits,
+        "Cast the weights, or allow the dtype in the policy.",
     )
 
 
@@ -101,5 +104,5 @@ def forbidden_name(context: Context) -> Iterator[Hits]:
         "The policy forbids {count}",
         "variable",
         hits,
-        f"Leave them out of a copy, with the --exclude option of `{context.shrinker}`.",
+        f"Write a copy without them, using the --exclude option of `{context.shrinker}`.",
     )

@@ -38,7 +38,9 @@ def everything_under(paths: Sequence[PathLike], step: int | None) -> Found:
             faults = [result for folder in found for result in _check_folder(folder)]
             if not faults and not any(folder.targets for folder in found):
                 hint = _name_some(_passed_over(found, [])) or "Check the path."
-                raise NotFoundError("no checkpoint lies under it", where=location_of(path), hint=hint)
+                raise NotFoundError(
+                    "no checkpoint was found in this folder or its subfolders", where=location_of(path), hint=hint
+                )
         except CkptError as error:
             if len(paths) == 1 and not isinstance(error, DamagedError):
                 raise
@@ -52,7 +54,7 @@ def everything_under(paths: Sequence[PathLike], step: int | None) -> Found:
     not_checked = _passed_over(folders, [NotChecked(path, reason) for path, reason in foreign.items()])
     if not targets and not failures:
         where = some_of(str(location_of(path)) for path in paths)
-        raise NotFoundError("holds nothing to check", where=where, hint=_name_some(not_checked))
+        raise NotFoundError("no checkpoint in a supported format was found", where=where, hint=_name_some(not_checked))
     return Found([*targets, *failures], not_checked)
 
 

@@ -23,7 +23,7 @@ def access_token(context: Context) -> Iterator[Hits | Skip]:
             kind = "secret setting"
         if kind is not None:
             hits.append(_hit(context, recorded, kind))
-    fix = "Revoke it if the checkpoint was shared, and save again without it."
+    fix = "If the checkpoint was shared, revoke the secret. Then save the checkpoint again without it."
     yield listed("An access token or password is saved in {count}", "place", dict.fromkeys(hits), fix)
     yield from skips
 
@@ -37,7 +37,7 @@ def home_path(context: Context) -> Iterator[Hits | Skip]:
         home = home_of(recorded.text)
         if home is not None:
             hits.append(_hit(context, recorded, "hidden" if is_secret_field(recorded.place) else printable(home)))
-    fix = "If the name is private, publish a copy without these texts."
+    fix = "If the user name is private, publish a copy without these paths."
     yield listed("A path in a home folder is saved in {count}", "place", dict.fromkeys(hits), fix)
     yield from skips
 

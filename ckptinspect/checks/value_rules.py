@@ -47,7 +47,7 @@ def non_finite(context: Context) -> Iterator[Hits | Skip]:
             continue
         if not _is_infinite_on_purpose(context, variable, extremes):
             hits.append(Hit(variable.name, f"{variable.label} ({_non_finite_counts(variable, extremes)})"))
-    yield listed("NaN or Inf in {count}", "tensor", hits, "Go back to a step from before training diverged.")
+    yield listed("{count} {has} NaN or Inf values", "tensor", hits, "Go back to a step from before training diverged.")
     yield from measured.skips
     unread = [v.label for v, found in zip(variables, table.types, strict=True) if found.dtype.kind is Kind.UNKNOWN]
     if unread:
@@ -86,11 +86,16 @@ def negative_variance(context: Context) -> Iterator[Hits | Skip]:
     measured = context.measure(variable for variable in candidates if _is_variance(variable))
     lowest = [(variable, extremes.low or 0) for variable, extremes in measured.found]
     hits = [Hit(variable.name, f"{variable.label} ({low:.3g})") for variable, low in lowest if low < _LEAST_VARIANCE]
-    yield listed("A negative moving variance, whose root is NaN, in {count}", "tensor", hits, "Use an earlier step.")
+    yield listed(
+        "{count} {has} a negative moving variance, so batch norm can produce NaN",
+        "tensor",
+        hits,
+        "Use a checkpoint from an earlier step.",
+    )
     yield from measured.skips
     unnamed = _possible_batch_norms(context)
     if unnamed:
-        yield Skip(f"The file does not say whether {some_of(unnamed)} holds a moving variance.")
+        yield Skip(f"The file does not say whether {some_of(unnamed)} contains a moving variance.")
 
 
 def _is_variance(variable: Variable) -> bool:
@@ -133,10 +138,15 @@ def stale_batch_norm(context: Context) -> Iterator[Hits | Skip]:
     slots = context.measure(context.checkpoint.with_role(Role.SLOT))
     have_slots_moved = any(extremes.low != extremes.high for _, extremes in slots.found)
     if have_slots_moved or counts_steps(context) or ignores_batch_norm_updates(context):
-        sentence = "After training, batch-norm statistics are still at 0 and 1 in {count}"
-        fix = "Train with the update ops (UPDATE_OPS, or training=True); inference reads these."
+        sentence = (
+            "The model was trained, but the batch-norm statistics still have their initial values (0 and 1) in {count}"
+        )
+        fix = "Train with the update ops (UPDATE_OPS, or training=True), because inference uses these statistics."
         if any("running_" in variable.label for variable in stale):
-            fix = "Call model.train() before training, unless the layer is frozen on purpose; inference reads these."
+            fix = (
+                "Call model.train() before training, unless the layer is frozen on purpose. "
+                "Inference uses these statistics."
+            )
         yield listed(sentence, "tensor", [Hit(v.name, v.label) for v in stale], fix)
     else:
         yield from slots.skips
@@ -156,8 +166,8 @@ def constant_weights(context: Context) -> Iterator[Hits | Skip]:
     for variable, extremes in measured.found:
         if extremes.low is not None and extremes.low == extremes.high and extremes.first_non_finite is None:
             hits.append(Hit(variable.name, f"{variable.label} (all {extremes.low:g})"))
-    fix = "Check that it was restored and trained before saving."
-    yield listed("Every element has the same value in {count}", "weight", hits, fix)
+    fix = "Check that these weights were restored and trained before they were saved."
+    yield listed("{count} {has} the same value everywhere", "weight", hits, fix)
     yield from measured.skips
 
 
@@ -185,8 +195,8 @@ def float16_overflow(context: Context) -> Iterator[Hits | Skip]:
         peak = max(-(extremes.low or 0), extremes.high or 0)
         if peak >= _FLOAT16_LIMIT:
             hits.append(Hit(variable.name, f"{variable.label} ({peak:.3g})"))
-    fix = "Cast to bfloat16 instead, or leave them as they are."
-    yield listed("Values exceed float16's limit of 65504 in {count}", "weight", hits, fix)
+    fix = "Cast to bfloat16 instead, or keep the current dtype."
+    yield listed("{count} {has} values that exceed the float16 limit of 65504", "weight", hits, fix)
     yield from measured.skips
 
 
@@ -208,7 +218,7 @@ def duplicate_tensor(context: Context) -> Iterator[Hits | Skip]:
         else:
             hits.append(Hit(variable.name, f"{variable.label} = {twin.label} ({format_bytes(variable.bytes)})"))
     fix = "Tie the weights, so that they are saved once."
-    yield listed("The same values are stored again in {count}", "tensor", hits, fix)
+    yield listed("{count} {has} the same values as another tensor", "tensor", hits, fix)
     yield from measured.skips
 
 

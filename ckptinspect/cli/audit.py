@@ -12,23 +12,38 @@ from ckptinspect.model.selector import as_list
 
 @click.command("audit")
 @options.policy
-@click.option("--strict", is_flag=True, help="Fail on warnings and on skipped rules too.")
-@click.option("--max-bytes", metavar="SIZE", help="The most that it may take on disk, such as 500MB or '1.5 GiB'.")
-@click.option("--max-params", metavar="COUNT", help="The most parameters that it may have, such as 125M.")
+@click.option("--strict", is_flag=True, help="Also fail on warnings and skipped rules.")
+@click.option("--max-bytes", metavar="SIZE", help="The maximum size of the checkpoint, such as 500MB or '1.5 GiB'.")
+@click.option("--max-params", metavar="COUNT", help="The maximum number of parameters, such as 125M.")
 @click.option(
-    "--max-overhead", metavar="RATIO", help="The most that it may hold for each byte of weights, such as 1.05."
+    "--max-overhead",
+    metavar="RATIO",
+    help="The maximum ratio of total size to the size needed for inference, such as 1.05.",
 )
-@options.pairs("--scope-budget", metavar="SCOPE=SIZE", help="The most that one scope may take.")
+@options.pairs("--scope-budget", metavar="SCOPE=SIZE", help="The maximum size of one scope, such as encoder=200MB.")
 @click.option(
-    "--baseline", type=options.ANY_PATH, metavar="OLD", help="Compare with this release, or its `ls --format json`."
+    "--baseline",
+    type=options.ANY_PATH,
+    metavar="OLD",
+    help="An earlier release to compare with: a checkpoint, or its saved `ls --format json` output.",
 )
-@click.option("--max-growth", metavar="LIMIT", help="The most that it may grow from the baseline, such as 5% or 20MB.")
-@options.pairs("--scope-growth", metavar="SCOPE=LIMIT", help="The most that one scope may grow.")
-@click.option("--allow-dtype", multiple=True, metavar="DTYPE", help="Weights may have only these dtypes.")
-@click.option("--require", multiple=True, metavar="GLOB", help="A name that must be there.")
-@click.option("--forbid", multiple=True, metavar="GLOB", help="A name that must not be there.")
-@options.pairs("--severity", metavar="RULE=LEVEL", help="Make a rule an error, a warning or a note.")
-@click.option("--ignore", multiple=True, metavar="RULE[:GLOB]", help="Silence a rule, or silence it for some names.")
+@click.option("--max-growth", metavar="LIMIT", help="The maximum growth since the baseline, such as 5% or 20MB.")
+@options.pairs("--scope-growth", metavar="SCOPE=LIMIT", help="The maximum growth of one scope, such as encoder=5%.")
+@click.option(
+    "--allow-dtype",
+    multiple=True,
+    metavar="DTYPE",
+    help="A dtype that weights may have. Repeatable. Default: any dtype.",
+)
+@click.option("--require", multiple=True, metavar="GLOB", help="Fail if no variable matches this pattern. Repeatable.")
+@click.option("--forbid", multiple=True, metavar="GLOB", help="Fail if a variable matches this pattern. Repeatable.")
+@options.pairs("--severity", metavar="RULE=LEVEL", help="Set the severity of a rule. LEVEL is error, warning or note.")
+@click.option(
+    "--ignore",
+    multiple=True,
+    metavar="RULE[:GLOB]",
+    help="Ignore a rule, either completely or for the names that match GLOB. Repeatable.",
+)
 @shared_options
 def command(
     policy: str | None,
@@ -45,10 +60,11 @@ def command(
     ignore: Sequence[str],
     **arguments: Any,
 ) -> None:
-    """Check that a checkpoint should ship.
+    """Check that a checkpoint is ready for release.
 
-    All of `verify`, and rules on values, size, the graph and the code that a model carries. Flags add to the
-    policy file. Exits 1 on an error.
+    Runs the checks of `verify`, and also checks the values, the size, the graph and any code in the model.
+    Options replace the limits in the policy file, and add to its lists. The exit code is 1 if a check fails,
+    and 2 if the checkpoint could not be checked.
 
     \b
     Examples:

@@ -23,15 +23,17 @@ if TYPE_CHECKING:
 shared_options = options.together(
     click.argument("paths", metavar="[PATH]...", type=options.ANY_PATH, nargs=-1),
     options.quick,
-    click.option("-r", "--recursive", is_flag=True, help="Check every checkpoint under the folders."),
+    click.option("-r", "--recursive", is_flag=True, help="Check every checkpoint in the folders and their subfolders."),
     click.option(
         "-j",
         "--jobs",
         type=options.POSITIVE,
         metavar="N",
-        help="The number of local processes. Default: 1, or with -r one for each core.",
+        help="The number of local processes to use. Default: 1, or one per CPU core with -r.",
     ),
-    click.option("--scheduler", metavar="ADDRESS", help="Do the work on this Dask cluster."),
+    click.option(
+        "--scheduler", metavar="ADDRESS", help="Run the checks on the Dask cluster that has this scheduler address."
+    ),
     options.opening,
     options.printing("junit", "sarif"),
 )
@@ -67,7 +69,9 @@ def check(
             named = {str(location_of(path)) for path in paths}
             unchecked = [path for path in unchecked if path in named]
         if unchecked:
-            raise CkptError("could not be checked", where=unchecked[0], hint="See its finding.")
+            raise CkptError(
+                "the checkpoint could not be checked", where=unchecked[0], hint="The report gives the reason."
+            )
 
 
 def _inputs(report: Report, paths: Sequence[PathLike], out: str | None) -> list[Location]:

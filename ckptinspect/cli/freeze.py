@@ -10,7 +10,7 @@ from ckptinspect.runtime import tensorflow_logs_hidden
 
 @click.command("freeze")
 @click.argument("path", type=options.ANY_PATH, required=False)
-@options.making("The .pb to write.", "--output_graph")
+@options.making("The .pb file to write.", "--output_graph")
 @options.names(
     "--output-node",
     "--output_node_names",
@@ -19,23 +19,27 @@ from ckptinspect.runtime import tensorflow_logs_hidden
 )
 @options.executing("--input_graph", "--input_meta_graph")
 @click.option(
-    "--input_checkpoint", "--input_saved_model_dir", "alias", metavar="PATH", help="PATH, as freeze_graph spells it."
+    "--input_checkpoint",
+    "--input_saved_model_dir",
+    "alias",
+    metavar="PATH",
+    help="The same as PATH, for compatibility with freeze_graph.",
 )
 @click.option(
     "--input_binary",
     is_flag=False,
     flag_value="true",
     expose_value=False,
-    help="Accepted for freeze_graph's sake. Text and binary graphs are told apart by their content.",
+    help="Ignored; accepted for compatibility with freeze_graph. Text and binary graphs are detected automatically.",
 )
 @click.option("--clear_devices", is_flag=False, flag_value="true", expose_value=False, hidden=True)
 @options.form()
 @tensorflow_logs_hidden()
 def command(path: str | None, alias: str | None, const: options.Pairs, form: str, **arguments: Any) -> None:
-    """Write one .pb with the graph and its weights.
+    """Write one .pb file that contains the graph and its weights.
 
-    PATH is a checkpoint with a graph, or a SavedModel. TensorFlow loads the result, and runs its table
-    initializers.
+    PATH is a checkpoint with a graph, or a SavedModel. This command needs TensorFlow, which checks the result
+    by loading it and running its table initializers.
 
     \b
     Examples:

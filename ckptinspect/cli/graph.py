@@ -11,14 +11,14 @@ from ckptinspect.cli.output import emit
 @click.command("graph")
 @options.path
 @options.signature
-@click.option("--find", metavar="GLOB", help="List the nodes whose name or op matches.")
-@click.option("--by", type=options.choice(NodeGrouping), help="Show where the graph's bytes go.")
+@click.option("--find", metavar="GLOB", help="List the nodes whose name or op matches this pattern.")
+@click.option("--by", type=options.choice(NodeGrouping), help="Show the size of the graph, grouped by op or by scope.")
 @click.option(
     "--depth",
     type=options.POSITIVE,
     default=1,
     metavar="N",
-    help="The levels of scope to keep with --by scope. Default: 1.",
+    help="The number of scope levels to show with --by scope. Default: 1.",
 )
 @options.top
 @options.step

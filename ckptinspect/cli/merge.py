@@ -11,15 +11,15 @@ from ckptinspect.runtime import tensorflow_logs_hidden
 
 @click.command("merge")
 @click.argument("models", metavar="[NAME=]FILE.pb...", type=options.ANY_PATH, nargs=-1, required=True)
-@options.making("The .pb to write.")
-@options.names("--share-input", "share_inputs", help="Feed each model that has this input from one placeholder.")
+@options.making("The .pb file to write.")
+@options.names("--share-input", "share_inputs", help="Use one placeholder for this input in all models that have it.")
 @options.pairs("--connect", metavar="OUT=IN", help="Feed one model's output to another's input.")
 @options.form()
 @tensorflow_logs_hidden()
 def command(models: tuple[str, ...], form: str, **arguments: Any) -> None:
     """Join frozen graphs into one, side by side or in a chain.
 
-    Each model's nodes go under its NAME, or its file's stem.
+    The nodes of each model get a prefix: its NAME, or else its file name without the extension.
 
     \b
     Examples:
@@ -35,7 +35,7 @@ def command(models: tuple[str, ...], form: str, **arguments: Any) -> None:
 
 
 def _named(model: str) -> tuple[str | None, str]:
-    """A file's name or a URL can hold an equals sign too."""
+    """A file name or a URL can also contain an equals sign."""
     name, equals, path = model.partition("=")
     if not equals or os.path.exists(model) or "://" in name:
         return None, model

@@ -13,18 +13,22 @@ _SHAPE = re.compile(r"[\[(]?[\s,x]*(?:\d{1,9}(?!\d)[\s,x]*)*[\])]?")
 
 @click.command("run")
 @click.argument("path", metavar="[MODEL]", type=options.ANY_PATH, default=".")
-@options.pairs("--feed", metavar="NAME=FILE.npy", help="The value of an input, or of any other tensor.")
+@options.pairs(
+    "--feed", metavar="NAME=FILE.npy", help="Read the value of an input, or of any other tensor, from a file."
+)
 @options.names("--fetch", help="A tensor to compute. Default: the model's outputs.")
-@click.option("--random", is_flag=True, help="Make up the inputs that are not fed, for a smoke test.")
+@click.option("--random", is_flag=True, help="Generate random values for the inputs that have no --feed.")
 @options.pairs("--shape", metavar="NAME=1,28,28", help="The shape of a random input.")
 @options.executing()
-@options.making("An .npz to save the outputs in.", required=False)
+@options.making("Save the outputs to this .npz file.", required=False)
 @options.form()
 @tensorflow_logs_hidden()
 def command(
     path: str, feed: options.Pairs, shape: options.Pairs, const: options.Pairs, form: str, **arguments: Any
 ) -> None:
-    """Execute a frozen graph, SavedModel or checkpoint once.
+    """Run a frozen graph, SavedModel or checkpoint once.
+
+    This command needs TensorFlow.
 
     \b
     Examples:

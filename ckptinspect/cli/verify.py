@@ -9,9 +9,9 @@ from ckptinspect.cli.checking import check, shared_options
 @click.command("verify")
 @shared_options
 def command(**arguments: Any) -> None:
-    """Check that the bytes are intact.
+    """Check that a checkpoint's files are complete and undamaged.
 
-    Exits 1 on damage, and 2 if there is nothing to check.
+    The exit code is 1 if a checkpoint is damaged, and 2 if it could not be checked.
 
     \b
     Examples:

@@ -150,7 +150,10 @@ def _apply_inputs(editor: InputEditor, request: Request) -> dict[str, str]:
     pinned = {name.removesuffix(":0") for name in request.constants}
     fed = {name.removesuffix(":0") for name in request.inputs}
     if pinned & fed:
-        raise CkptError(f"{some_of(sorted(pinned & fed))} is both pinned and fed", hint="Choose one.")
+        raise CkptError(
+            f"{some_of(sorted(pinned & fed))} is given both as a constant and as an input",
+            hint="Use only one of the two.",
+        )
     for name, value in request.constants.items():
         editor.make_constant(name, value)
     return {name: editor.make_input(name) for name in request.inputs}
@@ -161,8 +164,8 @@ def _remove_untaken_branches(draft: Draft, outputs: dict[str, str]) -> None:
     while fold_conditions(draft):
         lost = [name for name, tensor in outputs.items() if node_name(tensor) not in draft.nodes]
         if lost:
-            cause = f"{some_of(lost)} is in a branch that is never taken"
-            raise CkptError(cause, where=draft.path, hint="Check --const.")
+            cause = f"{some_of(lost)} is in a branch that never runs"
+            raise CkptError(cause, where=draft.path, hint="Check the values given with --const.")
         inline_calls(draft, outputs.values())
 
 
@@ -170,7 +173,7 @@ def _refuse_outputs_in_loops(graph: Graph, outputs: list[str]) -> None:
     in_loops = sorted(inside_loops(graph).intersection(map(node_name, outputs)))
     if in_loops:
         cause = f"{some_of(in_loops)} is inside a loop"
-        raise CkptError(cause, where=graph.path, hint="Name what comes out of the loop.")
+        raise CkptError(cause, where=graph.path, hint="Choose a node outside the loop, such as its result.")
 
 
 def _require_freezable(draft: Draft, model: Model, kept_updates: list[str]) -> None:
@@ -178,7 +181,7 @@ def _require_freezable(draft: Draft, model: Model, kept_updates: list[str]) -> N
     errors = errors_of(lambda: require_loadable(draft))
     if kept_updates:
         cause = f"the outputs read variables after {some_of(kept_updates)} changes them, which a frozen graph cannot do"
-        errors.append(CkptError(cause, where=draft.path, hint="Serve it as a SavedModel."))
+        errors.append(CkptError(cause, where=draft.path, hint="Serve the model as a SavedModel."))
     if errors:
         errors += errors_of(lambda: require_freezable_weights(draft, model))
         raise refusal(errors, model.path)
@@ -194,7 +197,7 @@ def _replace_feeders(draft: Draft, editor: InputEditor, request: Request) -> Non
             f"a queue or iterator feeds the outputs, through {some_of(names)}",
             [replace(request, inputs=[*request.inputs, *names])] if is_new else [],
             where=draft.path,
-            hint="--input-node puts a placeholder in its place.",
+            hint="Use --input-node to replace it with a placeholder.",
         )
     for tensor in tensors:
         editor.replace_by_placeholder(tensor)
@@ -218,10 +221,10 @@ def _refuse_unsafe_ops(draft: Draft, assets: Assets, request: Request) -> None:
             unsafe.append(f"{node.name} ({node.op})")
     if unsafe:
         raise Objection(
-            f"the outputs need ops that touch files or call Python: {some_of(unsafe)}",
+            f"the outputs need ops that access files or call Python: {some_of(unsafe)}",
             [replace(request, allow_unsafe_ops=True)],
             where=graph.path,
-            hint="If you trust its author, pass --allow-unsafe-ops.",
+            hint="If you trust the model's author, pass --allow-unsafe-ops.",
         )
 
 

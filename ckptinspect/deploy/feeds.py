@@ -49,12 +49,12 @@ def _read_file(port: Port, path: PathLike) -> Array:
     """The array in a file. For a string input any other file, such as an encoded image, is fed as its bytes."""
     file = location_of(path)
     if not file.is_file():
-        hint = "Save one with numpy.save, or give a value with --const."
-        raise CkptError(f"no such file to feed {port.name}", where=file, hint=hint)
+        hint = "Save an array with numpy.save, or give a value with --const."
+        raise CkptError(f"the file for the input {port.name} does not exist", where=file, hint=hint)
     if _is_array_file(file):
         return read_array_file(path, port.name)
     if _dtype_of_port(port).kind is not Kind.STRING:
-        cause = f"is not a .npy file, so it cannot feed {port.name}"
+        cause = f"the file is not a .npy file, so it cannot feed {port.name}"
         raise CkptError(cause, where=file, hint="Save the array with numpy.save.")
     rank = len(port.shape or ())
     return np.array(file.read(), object).reshape([1] * rank)
@@ -93,28 +93,30 @@ def _random_shape(port: Port, given_shape: Sequence[int] | None, *, may_be_scala
         return [1 if size is None else size for size in shape]
     if may_be_scalar:
         return []
-    raise CkptError(f"The graph records no shape for {port.name}", hint=f"Give one: --shape {port.name}=1,28,28")
+    raise CkptError(
+        f"The graph records no shape for {port.name}", hint=f"Give the shape, as in --shape {port.name}=1,28,28"
+    )
 
 
 def fit_to_input(port: Port, value: Array, warnings: list[str]) -> Array:
     """Check a value's shape and dtype. Floats are converted to other floats, and integers to other integers."""
     wanted = _dtype_of_port(port)
     found = dtypes.STRING if value.dtype.kind in _STRING_KINDS else dtypes.named(value.dtype.name)
-    mismatch = f"{port.name} takes {wanted} {format_shape(port.shape)}, not {found} {format_shape(value.shape)}"
+    mismatch = f"{port.name} expects {wanted} {format_shape(port.shape)}, not {found} {format_shape(value.shape)}"
     if not fits_shape(value.shape, port.shape):
         lacks_batch_axis = len(port.shape or ()) == value.ndim + 1
-        hint = "Add a batch axis, as in x[None]." if lacks_batch_axis else "Reshape it."
+        hint = "Add a batch axis, as in x[None]." if lacks_batch_axis else "Reshape the array."
         raise CkptError(f"The shape is wrong: {mismatch}", hint=hint)
     if found == wanted:
         return value
 
-    hint = "Convert it with astype."
+    hint = "Convert the array with astype()."
     if found.kind is not wanted.kind or wanted.kind not in (Kind.FLOAT, Kind.INTEGER):
         raise CkptError(f"The dtype is wrong: {mismatch}", hint=hint)
     converted = _converted(value, wanted)
     if converted is None:
-        raise CkptError(f"The dtype is wrong: {mismatch}, and these values do not fit", hint=hint)
-    warnings.append(f"{port.name} takes {wanted}, so its {found} values were converted.")
+        raise CkptError(f"The dtype is wrong: {mismatch}, and the values are out of range for that dtype", hint=hint)
+    warnings.append(f"{port.name} expects {wanted}, so its {found} values were converted.")
     return converted
 
 

@@ -40,7 +40,7 @@ def inline_calls(draft: Draft, roots: Iterable[str]) -> None:
         draft.redirect(results)
         if len(draft.nodes) > _MAX_NODES:
             break
-    raise CkptError("its functions call each other endlessly, so it cannot be frozen", where=draft.path)
+    raise CkptError("the graph's functions are recursive, so the graph cannot be frozen", where=draft.path)
 
 
 def _needed_calls(draft: Draft, roots: list[str]) -> list[_Call]:

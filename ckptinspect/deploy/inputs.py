@@ -43,7 +43,9 @@ class InputEditor:
             array = _constant_value(value, dtype)
         except (ValueError, TypeError, OverflowError):
             cause = f"'{value}' is not a valid {dtype}"
-            raise CkptError(cause, where=f"--const {name}", hint="Write it as in JSON: false, 1.0, [1, 2].") from None
+            raise CkptError(
+                cause, where=f"--const {name}", hint="Write the value as JSON, such as false, 1.0 or [1, 2]."
+            ) from None
         set_constant(self._draft.nodes[placeholder], array, dtype)
 
     def tensors_from_feeders(self) -> list[str]:

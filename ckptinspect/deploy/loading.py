@@ -99,8 +99,8 @@ def read_array_file(path: PathLike, input_name: str) -> Array:
         names = [input_name] if input_name in source.entries else source.entries.names
         if len(names) == 1 and source.entries.dtype(names[0]).kind is not Kind.UNKNOWN:
             return _as_array(source.get_tensor(names[0]), source.entries.dtype(names[0]))
-    cause = f"does not hold exactly one plain array to feed {input_name}"
-    raise CkptError(cause, where=source.location, hint="Save one with numpy.save.")
+    cause = f"the file must contain exactly one plain array to feed {input_name}"
+    raise CkptError(cause, where=source.location, hint="Save the array with numpy.save.")
 
 
 def _open_graph(checkpoint: Checkpoint, graph_file: Location | None, signature: str | None) -> Graph:
@@ -108,7 +108,11 @@ def _open_graph(checkpoint: Checkpoint, graph_file: Location | None, signature: 
     if graph_file is None:
         return graph_of(checkpoint.source, signature)
     if checkpoint.source.holds_constants:
-        raise CkptError("is a graph itself", where=checkpoint.path, hint="With --graph, give a checkpoint.")
+        raise CkptError(
+            "this file is a graph, not a checkpoint",
+            where=checkpoint.path,
+            hint="Give the path of a checkpoint, or leave out --graph.",
+        )
     return read_graph_file(graph_file)
 
 

@@ -71,7 +71,7 @@ def by_prefix(models: Sequence[tuple[str | None, PathLike]]) -> dict[str, PathLi
     for name, path in models:
         prefix = name or _prefix_from_file_name(path)
         if prefix in files:
-            hint = "Give each model its own, as NAME=FILE."
+            hint = "Give each model its own prefix, as NAME=FILE."
             raise CkptError(f"the prefix '{prefix}' is already in use", where=location_of(path), hint=hint)
         files[prefix] = path
     return files
@@ -93,7 +93,7 @@ def _is_checkpoint(location: Location) -> bool:
 
 def _read_frozen_graph(prefix: str, location: Location) -> Graph:
     if not _VALID_PREFIX.fullmatch(prefix):
-        raise CkptError(f"'{prefix}' cannot start a node's name", hint="Use letters, digits, _ and -.")
+        raise CkptError(f"'{prefix}' is not a valid prefix for node names", hint="Use letters, digits, _ and -.")
     try:
         graph = None if location.is_dir() else read_graph_file(location)
     except CkptError:
@@ -103,8 +103,8 @@ def _read_frozen_graph(prefix: str, location: Location) -> Graph:
     if graph is None or graph.named(VARIABLE_OPS):
         hint = "Run `ckptinspect freeze` on it first."
         if _is_checkpoint(location):
-            hint += " For the mean of several checkpoints' weights, use `ckptinspect average`."
-        raise CkptError("is not frozen, and `merge` joins frozen graphs", where=location, hint=hint)
+            hint += " To average the weights of several checkpoints, use `ckptinspect average`."
+        raise CkptError("the model is not frozen, and `merge` joins only frozen graphs", where=location, hint=hint)
     if has_tensorflow():
         require_known_ops(graph)
     return graph

@@ -69,7 +69,7 @@ class MergedGraph:
             node.input[:] = [_with_prefix(reference, prefix) for reference in node.input]
             if node.name in self.draft.nodes:
                 cause = f"Two models would both have a node named {node.name}"
-                raise CkptError(cause, hint="Give them other prefixes, as NAME=FILE.")
+                raise CkptError(cause, hint="Give the models different prefixes, as NAME=FILE.")
             self.draft.nodes[node.name] = node
 
     def share_input(self, name: str) -> None:
@@ -98,7 +98,7 @@ class MergedGraph:
                 inputs.append(port(graph, name)._replace(name=f"{prefix}/{name}"))
         if len(inputs) < 2:
             known = {placeholder for graph in self._graphs.values() for placeholder in graph.named(PLACEHOLDER_OPS)}
-            hint = f"They have {some_of(sorted(known), MAX_NAMES_SHOWN)}."
+            hint = f"Their inputs are {some_of(sorted(known), MAX_NAMES_SHOWN)}."
             raise NotFoundError(f"Fewer than two models have an input named '{name}'", hint=hint)
         return inputs
 
@@ -117,7 +117,7 @@ class MergedGraph:
         wanted = port(target.graph, target.name)._replace(name=target.merged_name)
         cannot_check_shape = given.shape is None and wanted.shape is not None
         if given.dtype is None or cannot_check_shape:
-            self.warnings.append(f"The dtype or shape of {given.name} is not known, so it may not fit {wanted.name}.")
+            self.warnings.append(f"The dtype or shape of {given.name} is not known, so it may not match {wanted.name}.")
         _require_fit(given._replace(dtype=given.dtype or wanted.dtype), wanted)
         set_op(placeholder, "Identity", [source.merged_name], T=attr(placeholder, "dtype"))
 
@@ -171,7 +171,7 @@ def _inferred_port(graph: Graph, reference: str) -> Port:
 
 def _require_fit(one: Port, other: Port) -> None:
     if one.dtype != other.dtype or not _shapes_agree(one.shape, other.shape):
-        raise CkptError(f"The tensors do not fit: {_describe(one)}, and {_describe(other)}.")
+        raise CkptError(f"The tensors are not compatible: {_describe(one)}, and {_describe(other)}.")
 
 
 def _describe(found: Port) -> str:

@@ -26,14 +26,16 @@ class Objection(CkptError):
 
 
 class SeveralErrors(CkptError):
-    """Reasons to refuse a `freeze` that do not depend on each other, and then the command that settles them."""
+    """Reasons to refuse a `freeze` that do not depend on each other, and then the command that fixes them."""
 
     def __init__(self, errors: Sequence[CkptError], where: str, command: str | None = None) -> None:
         sentences = []
         for number, error in enumerate(errors, start=1):
             subject = "" if error.where in (None, where) else f"{error.where}: "
             sentences += [f"({number}) {subject}{error.cause.removesuffix('.')}.", error.hint]
-        super().__init__(f"cannot be frozen, for {len(errors)} reasons", where=where, hint=_advice(sentences, command))
+        super().__init__(
+            f"the model cannot be frozen, for {len(errors)} reasons", where=where, hint=_advice(sentences, command)
+        )
         self.errors = list(errors)
 
     def __reduce__(self) -> tuple[type[CkptError], tuple[str], dict[str, object]]:
@@ -41,14 +43,14 @@ class SeveralErrors(CkptError):
 
 
 class Objections(NamedTuple):
-    """All that stands against a request. `remedy` is a request that settles it all, if there is one."""
+    """Every reason to refuse a request. `remedy` is a changed request that avoids them all, if there is one."""
 
     errors: list[CkptError]
     remedy: Request | None
 
 
 def errors_of(*checks: Callable[[], object]) -> list[CkptError]:
-    """What each of these raises."""
+    """Call each check, and collect the errors that they raise."""
     errors = []
     for check in checks:
         try:
@@ -59,7 +61,7 @@ def errors_of(*checks: Callable[[], object]) -> list[CkptError]:
 
 
 def objections_to(request: Request, rehearse: Callable[[Request], object]) -> Objections:
-    """`rehearse` raises the error that a request meets."""
+    """`rehearse` tries a request without writing anything, and raises the error that it would cause."""
     errors = errors_of(lambda: rehearse(request))
     return objections_from(errors[0], rehearse) if errors else Objections([], request)
 

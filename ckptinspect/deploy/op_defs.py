@@ -51,7 +51,7 @@ def unknown_ops_error(path: str, nodes: Iterable[NodeDef]) -> CkptError:
         first_nodes.setdefault(node.op, node.name)
     ops = some_of((f"{op} (node {name})" for op, name in first_nodes.items()), _MAX_OPS_SHOWN)
     return CkptError(
-        f"uses {ops}, which TensorFlow {tensorflow('Running a graph').__version__} does not have",
+        f"the graph uses {ops}, which TensorFlow {tensorflow('Running a graph').__version__} does not have",
         where=path,
         hint="Custom ops come from tf.contrib or a library such as tensorflow-text. Import that library and call "
         "ckptinspect from Python, or freeze a part of the graph that does not use them.",

@@ -51,5 +51,5 @@ def needs_variable_error(draft: Draft, node: NodeDef) -> CkptError:
     return CkptError(
         f"{node.name} ({node.op}) needs a real variable, so it cannot be frozen",
         where=draft.path,
-        hint="Choose outputs that leave it out, or serve the model as a SavedModel.",
+        hint="Choose outputs that do not depend on it, or serve the model as a SavedModel.",
     )

@@ -65,31 +65,33 @@ def output_names(graph: Graph, request: Request, signature: Signature) -> tuple[
         names = list(request.outputs)
     elif signature.key:
         names = [output.name for output in signature.outputs]
-        notes.append(f"Took the signature {signature.key}.")
+        notes.append(f"Used the signature {signature.key}.")
     else:
         names = _detected_outputs(graph)
-        notes.append(f"Took {some_of(names, MAX_NAMES_SHOWN)} for the output.")
+        notes.append(f"Used {some_of(names, MAX_NAMES_SHOWN)} as the output.")
 
     training_steps = sorted(set(map(node_name, names)).intersection(graph.collection("train_op") or ()))
     if training_steps:
-        cause = f"{some_of(training_steps)} is the training step"
-        raise CkptError(cause, where=graph.path, hint="`ckptinspect graph` lists outputs.")
+        cause = f"{some_of(training_steps)} is the training step, not an output"
+        raise CkptError(cause, where=graph.path, hint="Run `ckptinspect graph` to list the likely outputs.")
     return names, notes
 
 
 def _detected_outputs(graph: Graph) -> list[str]:
     is_from_tensorflow_2 = bool(graph.meta.object_graph_def.nodes)
     if is_from_tensorflow_2:
-        hint = "It has no signature; save it again with one."
+        hint = "The model has no signature. Save it again with one."
     else:
         ranking = rank_outputs(graph)
         if ranking.clear:
             return ranking.clear
         if ranking.candidates:
-            hint = f"The most likely are {some_of(ranking.candidates, MAX_NAMES_SHOWN)}."
+            hint = f"The most likely outputs are {some_of(ranking.candidates, MAX_NAMES_SHOWN)}."
         else:
-            hint = "`ckptinspect graph --find` searches the nodes."
-    raise CkptError("its output is not clear; name it (--output-node, --fetch)", where=graph.path, hint=hint)
+            hint = "Use `ckptinspect graph --find` to search the nodes."
+    raise CkptError(
+        "the model's output is not clear, so you must name it (--output-node, --fetch)", where=graph.path, hint=hint
+    )
 
 
 def resolve_tensor(draft: Draft, name: str, ports: Sequence[Port], moved_nodes: Mapping[str, str]) -> str:
@@ -107,7 +109,9 @@ def resolve_tensor(draft: Draft, name: str, ports: Sequence[Port], moved_nodes: 
     node = node_name(name)
     if node not in draft.nodes or not _NODE_OR_TENSOR.fullmatch(name):
         known = [*(port.name for port in ports), *draft.nodes]
-        hint = suggestion(name.removesuffix(":0"), known).strip() or "`ckptinspect graph` lists some."
+        hint = (
+            suggestion(name.removesuffix(":0"), known).strip() or "Run `ckptinspect graph` to list inputs and outputs."
+        )
         raise NotFoundError(f"no node is named '{name}'", where=draft.path, hint=hint)
     producer = draft.nodes[moved_nodes.get(node, node)]
     if producer.op not in draft.functions and find_op(producer.op) is None:

@@ -161,7 +161,7 @@ class _HandleConverter:
     def _add_converted_function(self, name: str, argument_types: _TypesByPosition) -> _ConvertedFunction:
         if name not in self.draft.functions or self.call_depth > limits.NESTING:
             cause = f"the function {name} is missing, or calls itself"
-            raise CkptError(cause, where=self.draft.path, hint="Export it again.")
+            raise CkptError(cause, where=self.draft.path, hint="Export the model again.")
         function = deepcopy(self.draft.functions[name])
         original_ops = {node.name: node.op for node in function.node_def}
         nodes = {node.name: deepcopy(node) for node in function.node_def}

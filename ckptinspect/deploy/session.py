@@ -49,7 +49,7 @@ class LoadedGraph:
         `where` is the path that an error names.
         """
         with (
-            _calling_tensorflow(where, "run it on these inputs") as tf,
+            _calling_tensorflow(where, "run the graph on these inputs") as tf,
             tf.compat.v1.Session(graph=self._graph) as session,
         ):
             if init_op:
@@ -58,7 +58,7 @@ class LoadedGraph:
 
     def table_contents(self, table: NodeDef, initializer: NodeDef) -> tuple[Array, Array]:
         """The keys and the values of a lookup table, once its initializer has run."""
-        with _calling_tensorflow(self._path, "read its vocabulary") as tf, self._graph.as_default():
+        with _calling_tensorflow(self._path, "read the model's vocabulary") as tf, self._graph.as_default():
             is_v2 = initializer.op.endswith("V2")
             export = tf.raw_ops.LookupTableExportV2 if is_v2 else tf.raw_ops.LookupTableExport
             tensors = export(

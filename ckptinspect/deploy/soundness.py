@@ -101,10 +101,10 @@ def _constant_faults(node: NodeDef) -> Iterator[str]:
     dtype = dtype_of(tensor.dtype)
     declared = attr(node, "dtype").type
     if tensor.dtype != declared:
-        yield f"the constant {node.name} is declared as {dtype_of(declared)}, but holds {dtype}"
+        yield f"the constant {node.name} is declared as {dtype_of(declared)}, but contains {dtype}"
     sizes = [dimension.size for dimension in tensor.tensor_shape.dim]
     has_unknown_size = tensor.tensor_shape.unknown_rank or any(size < 0 for size in sizes)
     if has_unknown_size or prod(sizes) > _MAX_ELEMENTS:
-        yield f"the constant {node.name} has an impossible shape"
+        yield f"the constant {node.name} has an invalid shape"
     if dtype.kind in _FIXED_WIDTH_KINDS and len(tensor.tensor_content) not in (0, prod(sizes) * dtype.width):
         yield f"the constant {node.name} has the wrong number of bytes for its shape"

@@ -47,7 +47,10 @@ def lost_update_warnings(
     warnings = []
     if state:
         variables = dict.fromkeys(_variable_name(before, update.variable) for update in state)
-        warning = f"The model is stateful, but it restarts at every call from the saved {some_of(variables)}."
+        warning = (
+            "The model is stateful, but without variables it restarts at every call from the saved value of "
+            f"{some_of(variables)}."
+        )
         if not request.for_one_run:
             unnamed_outputs = [] if request.outputs else output_names
             warning += " " + _advice(before, state, data_sources, unnamed_outputs)
@@ -68,7 +71,7 @@ def _is_seed(graph: Graph, variable: str) -> bool:
 
 def _advice(graph: Graph, state: list[_Update], data_sources: set[str], outputs: list[str]) -> str:
     """The options that make the state an input and an output, if each variable is read and assigned just once."""
-    fallback = "To keep it between calls, serve the model as a SavedModel."
+    fallback = "To keep the state between calls, serve the model as a SavedModel."
     if len({update.variable for update in state}) < len(state):
         return fallback
     flags = []

@@ -60,18 +60,20 @@ def training_warnings(before: Graph, after: Graph, outputs_before: list[str], ou
     if training_ops:
         warnings.append(
             "The graph is built for training, so dropout or batch statistics change its outputs "
-            f"({some_of(training_ops)}). Build it in inference mode, and give that with --graph."
+            f"({some_of(training_ops)}). Build the graph in inference mode, and pass it with --graph."
         )
 
     values = inference_values(before, training_before)
     for name in training_before.switches:
         if _defaults_to_training(after, name):
             option = f"--const {name}={values[name]}" if name in values else "--const"
-            warnings.append(f"Unless {name} is fed, it runs as in training. Pin it with {option}.")
+            warnings.append(
+                f"Unless {name} is fed, the model runs in training mode. Set it to a constant with {option}."
+            )
 
     tables = empty_tables(after, outputs_after, init_roots=None)
     if tables:
-        warnings.append(f"Nothing initializes the table {some_of(tables)}, so looking it up will fail.")
+        warnings.append(f"The table {some_of(tables)} is never initialized, so lookups in it will fail.")
     return warnings
 
 

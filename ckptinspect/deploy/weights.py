@@ -86,7 +86,7 @@ def read_weights_to_freeze(draft: Draft, model: Model, weights: Mapping[str, Wei
         raise CkptError(
             f"the frozen graph would take {format_bytes(size)}, which exceeds the 2 GB limit of a protobuf",
             where=model.path,
-            hint="Serve it as a SavedModel, after `ckptinspect strip`.",
+            hint="Serve the model as a SavedModel. `ckptinspect strip` removes its training state.",
         )
     keys_with_nan = set()
     for name, value in read_weights(model, weights):
@@ -94,8 +94,8 @@ def read_weights_to_freeze(draft: Draft, model: Model, weights: Mapping[str, Wei
             keys_with_nan.add(weights[name].key)
         yield name, value
     if keys_with_nan:
-        hint = "`ckptinspect audit` shows where; use an earlier step."
-        raise CkptError(f"{some_of(sorted(keys_with_nan))} holds NaN", where=model.path, hint=hint)
+        hint = "Use a checkpoint from an earlier step. `ckptinspect audit` shows where the NaN values are."
+        raise CkptError(f"{some_of(sorted(keys_with_nan))} contains NaN", where=model.path, hint=hint)
 
 
 def require_freezable_weights(draft: Draft, model: Model) -> None:
@@ -149,7 +149,8 @@ def _checked_weight(model: Model, variable: NodeDef, restored: Restored) -> Weig
     if saved.dtype.name != declared_dtype or shape_differs:
         expected = f"{declared_dtype} {format_shape(restored.shape or declared_shape)}"
         raise CkptError(
-            f"expects {restored.key} as {expected}, but it is saved as {saved.dtype} {format_shape(saved.shape)}",
+            f"the graph expects {restored.key} as {expected}, "
+            f"but it is saved as {saved.dtype} {format_shape(saved.shape)}",
             where=model.graph.path,
             hint="`ckptinspect diff` lists every mismatch.",
         )
@@ -162,14 +163,14 @@ def _checked_weight(model: Model, variable: NodeDef, restored: Restored) -> Weig
 def _missing_values_error(model: Model, variables: list[str]) -> CkptError:
     graph = model.graph
     if not model.has_saved_values:
-        hint = "Give the checkpoint, and this file as --graph."
-        return CkptError("does not hold the values of its variables", where=graph.path, hint=hint)
+        hint = "Give the path of the checkpoint, and pass this file with --graph."
+        return CkptError("the graph does not contain the values of its variables", where=graph.path, hint=hint)
     local_variables = sorted(set(variables).intersection(graph.collection("local_variables") or ()))
     if local_variables:
-        cause = f"no checkpoint holds the local variable {some_of(local_variables)}"
-        return CkptError(cause, where=graph.path, hint="Pin it with --const.")
+        cause = f"the local variable {some_of(local_variables)} is not saved in checkpoints"
+        return CkptError(cause, where=graph.path, hint="Give it a value with --const.")
     return CkptError(
-        f"lacks {some_of(variables)}, which the outputs need",
+        f"the checkpoint is missing {some_of(variables)}, which the outputs need",
         where=model.path,
         hint="`ckptinspect diff CHECKPOINT GRAPH` lists every mismatch, and finds renames.",
     )

@@ -111,4 +111,4 @@ def _read_whole(location: Location) -> bytes:
 def _check_size(location: Location) -> None:
     """This bound is protobuf's, so TensorFlow cannot load such a file either."""
     if location.size > limits.MESSAGE_BYTES:
-        raise DamagedError("it is larger than the 2 GB that a protobuf can hold")
+        raise DamagedError("it exceeds the 2 GB limit of a protobuf")

@@ -145,7 +145,7 @@ class Graph:
         for name in self.nodes:
             # No input could refer to such a node.
             if ":" in name or name.startswith("^"):
-                cause = f"has a node named '{name}', which TensorFlow does not allow"
+                cause = f"the graph has a node named '{name}', which TensorFlow does not allow"
                 raise DamagedError(cause, where=path, hint=COPY_AGAIN)
 
     @classmethod
@@ -184,7 +184,7 @@ class Graph:
         """The name of a node that a user asked for. Raises NotFoundError if there is no such node."""
         name = node_name(reference)
         if name not in self.nodes:
-            hint = suggestion(name, self.nodes).strip() or "`ckptinspect graph --find` searches the nodes."
+            hint = suggestion(name, self.nodes).strip() or "Use `ckptinspect graph --find` to search the nodes."
             raise NotFoundError(f"no node is named '{name}'", where=self.path, hint=hint)
         return name
 

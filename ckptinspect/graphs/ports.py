@@ -186,12 +186,14 @@ def choose_signature(graph: Graph, wanted: str | None) -> str | None:
     known = signatures(graph)
     listed = some_of(known, _MAX_SIGNATURES_SHOWN)
     if wanted is not None and wanted not in known:
-        available = f"It has {listed}." if known else "It has none."
+        available = f"The model has {listed}." if known else "The model has no signatures."
         hint = f"{suggestion(wanted, known)} {available}".strip()
         raise NotFoundError(f"no signature is named '{wanted}'", where=graph.path, hint=hint)
     key = wanted or default_signature(graph)
     if known and key is None:
-        raise CkptError(f"has several signatures: {listed}", where=graph.path, hint="Pick one with --signature.")
+        raise CkptError(
+            f"the model has several signatures: {listed}", where=graph.path, hint="Choose one with --signature."
+        )
     return key
 
 

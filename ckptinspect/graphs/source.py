@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class GraphSource(Source):
-    """A checkpoint that holds a graph, or can have one beside it."""
+    """A checkpoint that contains a graph, or can have one in a separate file."""
 
     style = Style.TF1
     # Its graph is what gets served, so it must do its own setting up, such as filling tables.
@@ -30,11 +30,13 @@ class GraphSource(Source):
 
     @cached_property
     def graph(self) -> Graph | None:
-        """The graph in outline, as evidence. One that cannot be read costs a warning."""
+        """The graph in outline, as evidence. An unreadable graph gives a warning."""
         try:
             return self.read_graph(outline=True)
         except (DamagedError, AccessError) as error:
-            fix = "Until then, roles come from names and the graph cannot be checked or frozen."
+            fix = (
+                "Until the graph is readable, roles are guessed from names, and the graph cannot be checked or frozen."
+            )
             self.problems.append(Problem(Rule.DAMAGED_GRAPH, str(error), fix=fix))
             return None
 
@@ -68,7 +70,9 @@ def graph_of(source: Source, signature: str | None = None) -> Graph:
     """The source's graph. Of a SavedModel's several graphs, the first that has the signature."""
     graphs = graphs_of(source)
     if not graphs:
-        raise CkptError("holds values, but no TensorFlow graph", where=source.location, hint=source.graph_advice)
+        raise CkptError(
+            "the checkpoint contains values, but no TensorFlow graph", where=source.location, hint=source.graph_advice
+        )
     for graph in graphs:
         if (signature or "") in graph.meta.signature_def:
             return graph

@@ -57,7 +57,7 @@ def import_flaws(graph: Graph) -> list[Flaw]:
             continue
         missing = [required for required in op.get("required", ()) if required not in node.attr]
         if missing:
-            flaws.append(Flaw(name, f"lacks the attribute {missing[0]}"))
+            flaws.append(Flaw(name, f"is missing the attribute {missing[0]}"))
         elif "removed" in op and graph.meta.graph_def.versions.producer >= op["removed"]:
             flaws.append(Flaw(name, f"has the op {node.op}, which was removed before this graph's version"))
         elif (found := _types_of(node, op)) is not None:
@@ -74,11 +74,11 @@ def _name_flaws(graph: Graph, node: NodeDef) -> Iterator[str]:
     follows_control_input = False
     for reference in node.input:
         if node_name(reference) not in graph.nodes:
-            yield f"takes {reference}, which is not in the graph"
+            yield f"has the input {reference}, which is not in the graph"
         if reference.startswith("^"):
             follows_control_input = True
         elif follows_control_input:
-            yield f"takes {reference} after a control input"
+            yield f"has the data input {reference} after a control input"
     for group in attr(node, "_class").list.s:
         other = group.removeprefix(_COLOCATION_PREFIX).decode(errors="replace")
         if group.startswith(_COLOCATION_PREFIX) and other not in graph.nodes:
@@ -123,7 +123,7 @@ def _edge_flaws(node: NodeDef, types: dict[str, _Types]) -> Iterator[str]:
     references = data_inputs(node)
     expected = types[node.name].inputs
     if len(references) != len(expected):
-        yield f"has {plural(len(references), 'input')}, and {node.op} takes {len(expected)}"
+        yield f"has {plural(len(references), 'input')}, but {node.op} takes {len(expected)}"
         return
     for reference, wanted in zip(references, expected, strict=True):
         producer = types.get(node_name(reference))
@@ -131,16 +131,16 @@ def _edge_flaws(node: NodeDef, types: dict[str, _Types]) -> Iterator[str]:
             continue
         index = output_index(reference)
         if index >= len(producer.outputs):
-            yield f"takes {reference}, from a node with {plural(len(producer.outputs), 'output')}"
+            yield f"has the input {reference}, from a node with {plural(len(producer.outputs), 'output')}"
             continue
         given = producer.outputs[index]
         # A variable can stand in for its value, but not the other way round.
         if given in (wanted, wanted + _REF_OFFSET):
             continue
         if wanted == given + _REF_OFFSET:
-            yield f"needs a variable, and {reference} is not one"
+            yield f"needs a variable, but {reference} is not one"
         else:
-            yield f"needs {_dtype_name(wanted)}, and {reference} is {_dtype_name(given)}"
+            yield f"needs {_dtype_name(wanted)}, but {reference} is {_dtype_name(given)}"
 
 
 def _dtype_name(number: int) -> str:

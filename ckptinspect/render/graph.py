@@ -88,9 +88,9 @@ def _notes(summary: GraphSummary) -> list[str]:
     other_signatures = [name for name in summary.signatures if name != summary.signature]
     if other_signatures:
         listed = some_of(other_signatures, _MAX_SIGNATURES_SHOWN)
-        notes.append(f"Other signatures: {listed}. Pick one with --signature.")
+        notes.append(f"Other signatures: {listed}. Choose one with --signature.")
         if not summary.chosen:
-            notes.append("None is the default, so `freeze` and `run` need that option.")
+            notes.append("There is no default signature, so `freeze` and `run` need that option.")
 
     if summary.outputs and not _outputs_are_certain(summary):
         notes.append("The most likely output is first.")
@@ -101,7 +101,10 @@ def _notes(summary: GraphSummary) -> list[str]:
 
     feeders = [port.name for port in summary.inputs if port.op in FEEDER_OPS]
     if feeders:
-        notes.append(f"A queue or iterator supplies the data; `freeze --input-node {feeders[0]}` replaces it.")
+        notes.append(
+            "A queue or iterator supplies the data. To replace it with an input, "
+            f"use `freeze --input-node {feeders[0]}`."
+        )
     return notes
 
 

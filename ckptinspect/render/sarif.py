@@ -37,7 +37,7 @@ def write_sarif(report: Report, file: IO[str]) -> None:
         notifications.append({"level": "note", "message": _message(text)})
     if len(results) > MOST_RESULTS:
         left_out = plural(len(results) - MOST_RESULTS, "finding")
-        text = f"The least severe are left out: {left_out}. --format json has them all."
+        text = f"The least severe findings are left out: {left_out}. Use --format json to get all of them."
         notifications.append({"level": "warning", "message": _message(text)})
         results = sorted(results, key=lambda entry: list(Severity).index(entry["level"]))[:MOST_RESULTS]
     run = {
