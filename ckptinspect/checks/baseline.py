@@ -13,7 +13,7 @@ from ckptinspect.storage.location import PathLike
 
 
 def open_baseline(given: Checkpoint | PathLike) -> Release:
-    """Reads no values. Whatever is wrong is a plain `CkptError`, since it says nothing of what is being audited."""
+    """Open the baseline without reading values. Any problem is a plain `CkptError`, not a finding of the audit."""
     try:
         with nullcontext(given) if isinstance(given, Checkpoint) else scan(given) as checkpoint:
             baseline = Release(checkpoint, serving_of(checkpoint))

@@ -39,7 +39,7 @@ def check_all(
     executor: Executor | None,
     progress: Progress | None,
 ) -> Report:
-    """Damage is a finding. One path with nothing to check is an error."""
+    """Damage is reported as a finding. If the only path has no checkpoint, an error is raised."""
     found: list[Checkable | Result]
     not_checked: list[NotChecked] = []
     if recursive:
@@ -79,14 +79,14 @@ def _located(path: PathLike, step: int | None) -> Checkable | Result:
 
 
 class _Distribution:
-    """A large checkpoint comes back in shards, which are read apart and then judged together."""
+    """A large checkpoint is split into shards, which are read separately and then checked together."""
 
     def __init__(self, items: Sequence[Checkable], options: Options, executor: Executor, meter: Meter) -> None:
         self._items = items
         self._options = options
         self._executor = executor
         self._meter = meter
-        # Checkpoints are named by their places in `items`.
+        # Checkpoints are identified by their index in `items`.
         self._results: dict[int, Result] = {}
         self._swept: dict[int, Swept[Any]] = {}
         self._shards_left: dict[int, int] = {}

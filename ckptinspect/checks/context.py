@@ -1,4 +1,4 @@
-"""What a check gets to look at, and how it is tied to its rule."""
+"""The data that a check can use, and the decorator that registers a check for its rule."""
 
 from __future__ import annotations
 
@@ -107,7 +107,7 @@ class Context:
         return self.command(name, *arguments, "-o", f"OUT{suffix}")
 
     def measure(self, variables: Iterable[Variable]) -> Measured:
-        """Those that hold floats. Raises `CannotRun` if there are some, and no values were read."""
+        """The float variables among these. Raises `CannotRun` if there are some, and no values were read."""
         table = self.source.entries
         floats = [variable for variable in variables if table.dtype(variable.name).is_real_or_complex]
         if not floats:

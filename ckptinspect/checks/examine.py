@@ -1,4 +1,4 @@
-"""One checkpoint against the rules. These are the jobs that an executor's workers run."""
+"""Checking one checkpoint against the rules. These are the jobs that an executor's workers run."""
 
 from __future__ import annotations
 
@@ -61,7 +61,7 @@ def examine(
 
 
 def examine_alone(item: Checkable, options: Options, progress: Progress | None) -> Result:
-    """For the only checkpoint of a call, where a read that broke off is the call's own error."""
+    """Check the only checkpoint of a call. An interrupted read raises an error instead of giving a finding."""
     try:
         with _opened(item, options) as source, unchanged(source.inputs):
             return _examine(item, source, options, None, progress)
@@ -136,7 +136,7 @@ def _examine(
 
     from ckptinspect.checks.audit import run_checks
 
-    # Classifying can meet damage too, so it comes first.
+    # Classifying can find damage too, so it comes first.
     checkpoint = item if isinstance(item, Checkpoint) else classified(source)
     outcomes = list(check_integrity(source, damage))
     outcomes += run_checks(checkpoint, None if swept is None else swept.statistics, options.policy, options.baseline)

@@ -10,7 +10,7 @@ from ckptinspect.graphs.unsafe_ops import is_unsafe
 
 
 def freeze_advice(context: Context, graph: Graph, outputs: list[str], otherwise: str) -> str:
-    """A command with every option that this graph needs. If they cannot all be told, the words in `otherwise`."""
+    """A command with every option that this graph needs. Returns `otherwise` if some of them are unknown."""
     training = training_on_path(graph, outputs)
     values = inference_values(graph, training)
     if len(values) < len(training.switches) or (training.gated and not values):

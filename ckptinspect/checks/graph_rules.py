@@ -28,7 +28,7 @@ _SAVE_AGAIN = "Save the model again."
 _TRAINING_TAGS = frozenset({"train", "eval", "eval_saved_model"})
 # A signature that trains or evaluates, and so updates weights or metrics on purpose.
 _TRAINING_SIGNATURE = re.compile(r"(?i)(?<![a-z])(?:train(?:ing)?|eval(?:uate|uation)?|test_step|metrics?)(?![a-z])")
-# Several rules need a graph's outputs, which are slow to find. An entry goes when its graph does.
+# Several rules need a graph's outputs, which are slow to find. An entry is freed with its graph.
 _OUTPUTS: WeakKeyDictionary[Graph, list[str]] = WeakKeyDictionary()
 
 
@@ -113,7 +113,7 @@ def unsafe_op(context: Context) -> Iterator[Hits]:
 
 
 def _nodes_that_may_run(graph: Graph) -> Iterator[NodeDef]:
-    """All but the ops with which Savers and warm starts read and write checkpoints, when they are asked to."""
+    """The unsafe ops, except those that Savers and warm starts use to read and write checkpoints on request."""
     outputs = _signature_outputs(graph, signatures(graph)) or _outputs(graph)
     yield from graph.with_functions(graph.ancestors([*map(node_name, outputs), *init_ops(graph)]))
     methods = _methods(graph)

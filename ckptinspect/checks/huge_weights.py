@@ -1,4 +1,4 @@
-"""The rule about weights that have blown up, and are still finite."""
+"""The rule about weights that have become very large but are still finite."""
 
 import re
 from collections.abc import Iterator
@@ -51,7 +51,7 @@ def _is_learned(context: Context, weight: Variable) -> bool:
         return True
     if context.source.holds_constants or weight.role is not Role.TRAINABLE:
         return False
-    # Where the role is only a guess, an unfamiliar vector is as likely a statistic.
+    # Where the role is only a guess, an unfamiliar vector could just as well be a statistic.
     return weight.evidence not in GUESSES or len(weight.shape) > 1 or _NAMED_LIKE_A_BIAS.search(leaf) is not None
 
 

@@ -1,4 +1,4 @@
-"""Are the bytes intact?"""
+"""The checks of `verify`: whether a checkpoint's files are complete and undamaged."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping

@@ -7,11 +7,11 @@ from ckptinspect.model.recorded import PickledGlobal
 
 
 class Risk(Enum):
-    """From least to most."""
+    """The levels of risk, from lowest to highest."""
 
     # `torch.load(weights_only=True)` accepts it.
     ALLOWED = auto()
-    # That refuses it, though it only holds data.
+    # `torch.load(weights_only=True)` refuses it, although it only holds data.
     DATA = auto()
     UNFAMILIAR = auto()
     # It can run commands or touch files, or reach something that can.
@@ -104,7 +104,7 @@ _DANGEROUS_MODULES = frozenset(
         )
     ).split()
 )
-# Each stands for whatever lies under it too.
+# Each entry also covers every name inside it.
 _DANGEROUS_NAMES = frozenset().union(
     _names("builtins", "apply breakpoint compile delattr file globals help input locals reload setattr vars"),
     *(_names(module, "attrgetter methodcaller") for module in ("operator", "_operator")),
@@ -124,7 +124,7 @@ _PYTHON2_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
 
 
 def full_name(named: PickledGlobal) -> str:
-    """As Python 3 spells it."""
+    """The name as it is spelled in Python 3."""
     return f"{_PYTHON2_MODULES.get(named.module, named.module)}.{named.name}"
 
 

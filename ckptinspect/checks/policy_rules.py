@@ -55,7 +55,7 @@ def exactly(size: int) -> str:
 
 
 def in_scope(checkpoint: Checkpoint, scope: str) -> list[Variable]:
-    """`scope` is a scope, a label, or a glob of either. Nothing stands for the whole checkpoint."""
+    """`scope` is a scope, a label, or a glob of either. An empty scope means the whole checkpoint."""
     saved = checkpoint.select("global")
     if not scope:
         return saved

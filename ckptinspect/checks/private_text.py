@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-# By what a finding calls them. The group is the part that is secret.
+# The keys are the names used in findings. Each pattern's group captures the secret part.
 _TOKEN_SHAPES = {
     "Hugging Face token": r"(?:hf|api_org)_([A-Za-z0-9]{30,})",
     "GitHub token": r"(?:gh[pousr]|github_pat)_(\w{36,})",
@@ -49,7 +49,7 @@ _REACH = 400
 
 
 def _matches(pattern: re.Pattern[str], marks: tuple[str, ...], text: str) -> Iterator[re.Match[str]]:
-    """Searches only the stretches of the text that lie near a mark."""
+    """Searches only the parts of the text that are near a marker string."""
     for start in range(0, len(text), _REACH):
         near = text[start : start + 2 * _REACH].lower()
         if any(mark in near for mark in marks):
@@ -79,7 +79,7 @@ def could_be_secret(value: str) -> bool:
 
 
 def home_folder_in(text: str) -> str | None:
-    """The first one, up to the user's name."""
+    """The first path in a home folder, up to the user's name."""
     match = next(_matches(_HOME, _HOME_MARKS, text), None)
     return None if match is None else match[0]
 

@@ -23,7 +23,7 @@ from ckptinspect.text import some_of
 
 
 class Found(NamedTuple):
-    """What there is to check, the results for what could not be found or opened, and what is passed over."""
+    """What there is to check, the results for what could not be found or opened, and the files that are skipped."""
 
     items: list[Target | Result]
     not_checked: list[NotChecked]
@@ -97,7 +97,7 @@ def _is_ours(index: IndexFile) -> bool:
 
 
 def _why_foreign(target: Target) -> str | None:
-    """Another framework's model, or an HDF5 file of something else, is no fault in a store."""
+    """Another framework's model, or an HDF5 file of something else, is skipped and is not an error."""
     try:
         if target.format is None:
             identify(Probe(target.location))

@@ -1,4 +1,4 @@
-"""From what the checks found to a result, under the policy."""
+"""Applying the policy to what the checks found, to get the result for a checkpoint."""
 
 from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase

@@ -177,7 +177,7 @@ def _refuse_outputs_in_loops(graph: Graph, outputs: list[str]) -> None:
 
 
 def _require_freezable(draft: Draft, model: Model, kept_updates: list[str]) -> None:
-    """No option settles these. The weights are read here only if there will be no later chance to object to them."""
+    """The errors that no option fixes. The weights are read here only if they would not be checked later."""
     errors = errors_of(lambda: require_loadable(draft))
     if kept_updates:
         cause = f"the outputs read variables after {some_of(kept_updates)} changes them, which a frozen graph cannot do"

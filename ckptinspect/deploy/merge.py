@@ -83,7 +83,7 @@ def _prefix_from_file_name(path: PathLike) -> str:
 
 
 def _is_checkpoint(location: Location) -> bool:
-    """As opposed to a graph, or to something that does not open."""
+    """False for a graph, and for a file that cannot be opened."""
     try:
         with open_source(location) as source:
             return not source.holds_constants

@@ -48,7 +48,7 @@ class MergedGraph:
         self.outputs: list[str] = []
         self.warnings: list[str] = []
 
-        # The oldest writer's rules hold for all: a newer reader still knows them.
+        # Use the oldest graph version for all models, because newer runtimes still support it.
         versions = [graph.meta.graph_def.versions for graph in graphs.values()]
         self.draft.versions.producer = min(version.producer for version in versions)
         self.draft.versions.min_consumer = max(version.min_consumer for version in versions)

@@ -1,4 +1,4 @@
-"""Finding every reason to refuse a `freeze`, and the one command that settles them."""
+"""Finding every reason to refuse a `freeze`, and one command that fixes them all."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -16,7 +16,7 @@ _MAX_REMEDIES_TRIED = 3
 
 
 class Objection(CkptError):
-    """A refusal that further options can settle. `remedies` are the request with those options, the best first."""
+    """A refusal that further options can fix. `remedies` are the request with those options, the best first."""
 
     def __init__(
         self, cause: str = "", remedies: Sequence[Request] = (), *, where: object = None, hint: str | None = None

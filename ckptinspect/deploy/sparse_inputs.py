@@ -1,4 +1,4 @@
-"""Made-up values for the inputs that together are a sparse tensor."""
+"""Generated values for the inputs that together are a sparse tensor."""
 
 from collections.abc import Iterable
 
@@ -12,7 +12,7 @@ from ckptinspect.protos.dtype_numbers import dtype_of
 from ckptinspect.protos.tensorflow_pb2 import DataType
 from ckptinspect.protos.tensors import stored_values
 
-# Ops that pass numbers on, rearranged at most.
+# Ops that may rearrange their input values, but do not change them.
 _REARRANGING_OPS = frozenset({"Identity", "Cast", "Reshape", "Slice", "StridedSlice", "Squeeze", "Unpack", "GatherV2"})
 _JOINING_OPS = frozenset({"Pack", "ConcatV2", "IdentityN"})
 

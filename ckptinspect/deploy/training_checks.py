@@ -1,4 +1,4 @@
-"""What a graph still does for training while it infers, and which of that a frozen copy cannot do."""
+"""The training operations that a graph still runs during inference, and which of them cannot be frozen."""
 
 from ckptinspect.graphs.lookup_tables import empty_tables
 from ckptinspect.graphs.nodes import PLACEHOLDER_OPS, Graph, attr, node_name, origin
@@ -41,7 +41,7 @@ def _may_be_read(graph: Graph, update: NodeDef, readers: set[str]) -> bool:
 
 
 def storage_behind(graph: Graph, reference: str) -> str | None:
-    """The variable that a tensor stands for. Other tools freeze a variable into a constant, and keep its updates."""
+    """The variable that a tensor refers to. Other tools freeze a variable into a constant, and keep its updates."""
     name = node_name(origin(reference, graph.nodes))
     return name if graph.ops.get(name) == "Const" else graph.variable_behind(reference)
 

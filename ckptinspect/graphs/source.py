@@ -35,7 +35,7 @@ class GraphSource(Source):
             return self.read_graph(outline=True)
         except (DamagedError, AccessError) as error:
             fix = (
-                "Until the graph is readable, roles are guessed from names, and the graph cannot be checked or frozen."
+                "Until the graph is readable, roles come from names, and the graph cannot be checked or frozen."
             )
             self.problems.append(Problem(Rule.DAMAGED_GRAPH, str(error), fix=fix))
             return None
