@@ -163,8 +163,8 @@ def test_signatures_constants_and_assets(tmp_path, listing):
     for baseline in (old, listing(old)):
         (result,) = audit(new, baseline=baseline, max_growth=42).results
         messages = " ".join(finding.message for finding in result.findings)
-        assert not result and "Grown: (graph constants) (+40 B), (assets) (+3 B)." in messages
-        assert "gone is gone" in messages and "input x went from int32 [?, 2] to int32 [?, 3]" in messages
+        assert not result and "Scopes that grew: (graph constants) (+40 B), (assets) (+3 B)." in messages
+        assert "gone was removed" in messages and "input x changed from int32 [?, 2] to int32 [?, 3]" in messages
 
 
 def test_what_a_listing_does_not_record_is_skipped(tmp_path, listing):

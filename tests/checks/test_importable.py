@@ -82,7 +82,7 @@ def test_an_update_of_a_frozen_variable_is_an_error(tmp_path, sound):
         mean.CopyFrom(tf.constant(1.0, name="mean").op.node_def)
     ok, found = findings(tmp_path, graph)
     assert refusal(graph.SerializeToString())
-    assert not ok and "needs a variable, and mean is not one" in found["invalid-graph"]
+    assert not ok and "needs a variable, but mean is not one" in found["invalid-graph"]
 
 
 def test_a_custom_op_is_only_a_warning_that_names_its_node(tmp_path, sound):

@@ -38,7 +38,7 @@ def test_one_bad_checkpoint_does_not_stop_the_rest(cli_json, store):
 
 def test_ruined_files_and_empty_arguments_are_not_passed_over(cli, tmp_path):
     report = cli("verify", "-r", "-j1", FIXTURES / "run", tmp_path, code=2).stdout
-    assert "no checkpoint lies under it" in report and "model.ckpt-50" in report
+    assert "no checkpoint was found in this folder" in report and "model.ckpt-50" in report
     for name, content in {"a.h5": b"<html>404</html>", "b.safetensors": bytes(99), "c.keras": b""}.items():
         (tmp_path / name).write_bytes(content)
     assert [result.ok for result in verify(tmp_path, recursive=True).results] == [False] * 3

@@ -230,9 +230,9 @@ def test_unsafe_ops_are_judged_on_the_pruned_graph(tmp_path):
 @pytest.mark.parametrize(
     ("values", "message"),
     [
-        ({"fc/biases": np.float32([np.nan, 0, 0])}, "fc/biases holds NaN"),
+        ({"fc/biases": np.float32([np.nan, 0, 0])}, "fc/biases contains NaN"),
         ({"fc/biases": noise(4)}, "expects fc/biases as"),
-        ({}, "lacks fc/biases"),
+        ({}, "is missing fc/biases"),
     ],
 )
 def test_bad_weights_are_refused(tmp_path, values, message):
@@ -251,7 +251,7 @@ def test_bad_weights_are_refused(tmp_path, values, message):
         ({"output_nodes": ["probabilites"]}, "Did you mean probabilities"),
         ({"output_nodes": ["probabilities:1"]}, "has 1 output"),
         ({"const": {"is_training": "maybe"}}, "is not a valid bool"),
-        ({"signature": "serve"}, "It has none"),
+        ({"signature": "serve"}, "has no signatures"),
     ],
 )
 def test_bad_requests(tmp_path, options, message):
@@ -263,7 +263,7 @@ def test_two_heads_are_listed_and_not_guessed_at(tmp_path):
     with tf1_graph():
         x = v1.placeholder(tf.float32, [None, 3])
         tf.nn.softmax(dense(x, 2, "a"), name="policy"), tf.identity(dense(x, 1, "b"), "value")
-        with pytest.raises(CkptError, match="The most likely are policy, value"):
+        with pytest.raises(CkptError, match="The most likely outputs are policy, value"):
             freeze(save_graph(tmp_path), tmp_path / "a.pb")
 
 

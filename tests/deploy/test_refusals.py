@@ -76,7 +76,7 @@ def test_one_command_settles_every_objection(cli, tmp_path):
     out.write_text("old")
 
     message = cli("freeze", checkpoint, "-o", out, "--output-node", "y", code=2).stderr
-    for reason in ("3 reasons", "a queue or iterator", "touch files", "already exists"):
+    for reason in ("3 reasons", "a queue or iterator", "access files", "already exists"):
         assert reason in message
     assert out.read_text() == "old"
     follow_advice(cli, message)
@@ -93,7 +93,7 @@ def test_objections_that_no_option_settles_come_together(tmp_path):
             activation(x * weight.read_value())
         checkpoint = save_graph(tmp_path)
     add_custom_op_to(tmp_path / "model.ckpt.meta")
-    with pytest.raises(CkptError, match=r"4 reasons.*queue.*Addons>Gelu.*changes them.*w holds NaN") as caught:
+    with pytest.raises(CkptError, match=r"4 reasons.*queue.*Addons>Gelu.*changes them.*w contains NaN") as caught:
         freeze(checkpoint, tmp_path / "a.pb", output_nodes=["activation"])
     assert "Run: " not in str(caught.value)
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
@@ -114,7 +114,7 @@ def test_a_stateful_model_restarts_unless_its_state_is_fed(cli, cli_json, tmp_pa
     model = Accumulator()
     tf.saved_model.save(model, tmp_path / "model", model.__call__)
     (warning,) = freeze(tmp_path / "model", tmp_path / "a.pb").warnings
-    assert "restarts at every call from the saved total" in warning
+    assert "restarts at every call from the saved value of total" in warning
 
     options = shlex.split(warning.partition("add: ")[2])
     frozen = cli_json("freeze", tmp_path / "model", "-o", tmp_path / "b.pb", *options)

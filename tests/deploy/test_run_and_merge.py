@@ -26,11 +26,11 @@ def test_random_inputs_and_inner_tensors(cli):
     [
         ({}, r"needs a value for x \(float32 \[\?, 6\]\)"),
         ({"x": noise(6)}, "Add a batch axis"),
-        ({"x": noise(2, 5)}, r"takes float32 \[\?, 6\], not float32 \[2, 5\]"),
+        ({"x": noise(2, 5)}, r"expects float32 \[\?, 6\], not float32 \[2, 5\]"),
         ({"x": np.ones((2, 6), np.uint8)}, "dtype is wrong"),
-        ({"x": np.full((2, 6), 1e300)}, "do not fit"),
+        ({"x": np.full((2, 6), 1e300)}, "out of range"),
         ({"y": noise(2, 6)}, "no node is named 'y'"),
-        ({"x": "absent.npy"}, "no such file"),
+        ({"x": "absent.npy"}, "does not exist"),
     ],
 )
 def test_bad_feeds_are_said_in_our_words(feed, message):
@@ -83,11 +83,11 @@ def test_tables_and_loops_stay_apart(tmp_path):
     ("rows", "dtype", "options", "message"),
     [
         (5, tf.float32, {"connect": [("a/y", "b/x")]}, r"a/y is float32 \[\?, 2\], and b/x is float32 \[\?, 5\]"),
-        (2, tf.float64, {"connect": [("a/y", "b/x")]}, "do not fit"),
-        (5, tf.float32, {"share_inputs": ["x"]}, "do not fit"),
+        (2, tf.float64, {"connect": [("a/y", "b/x")]}, "not compatible"),
+        (5, tf.float32, {"share_inputs": ["x"]}, "not compatible"),
         (2, tf.float32, {"connect": [("a/y", "a/x")]}, "cycle"),
         (2, tf.float32, {"connect": [("a/y", "b/y")]}, "is not an input"),
-        (2, tf.float32, {"share_inputs": ["image"]}, "They have x"),
+        (2, tf.float32, {"share_inputs": ["image"]}, "Their inputs are x"),
     ],
 )
 def test_what_does_not_fit(tmp_path, rows, dtype, options, message):

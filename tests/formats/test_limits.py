@@ -54,7 +54,7 @@ def test_compressed_weights_are_not_held_whole(tmp_path, monkeypatch):
     assert verify(path).ok and diff(original, path, values=True).equal
 
 
-@pytest.mark.parametrize(("limit", "cause"), [(2**31, "zeros where a field"), (2**20, "larger than the 2 GB")])
+@pytest.mark.parametrize(("limit", "cause"), [(2**31, "zeros where a field"), (2**20, "exceeds the 2 GB")])
 def test_a_meta_that_ends_in_zeros_is_refused_at_once(cli, tmp_path, monkeypatch, limit, cause):
     prefix = copied("averaged/model.ckpt", tmp_path)
     os.truncate(f"{prefix}.meta", 9 << 20)

@@ -206,12 +206,12 @@ def test_graph_and_freeze_take_the_same_signature(tmp_path, keys, expected):
     save_with_signatures(tmp_path / "model", keys)
     summary = inspect_graph(tmp_path / "model")
     assert (summary.signature, summary.chosen) == (expected, ["y"])
-    assert f"Took the signature {expected}." in freeze(tmp_path / "model", tmp_path / "a.pb").notes
+    assert f"Used the signature {expected}." in freeze(tmp_path / "model", tmp_path / "a.pb").notes
 
 
 def test_no_command_chooses_between_equal_signatures(tmp_path, cli):
     save_with_signatures(tmp_path / "model", ["decode", "encode"])
     assert inspect_graph(tmp_path / "model").chosen == []
-    assert "None is the default" in " ".join(cli("graph", tmp_path / "model").stdout.split())
+    assert "There is no default signature" in " ".join(cli("graph", tmp_path / "model").stdout.split())
     with pytest.raises(CkptError, match="several signatures"):
         freeze(tmp_path / "model", tmp_path / "a.pb")
