@@ -34,9 +34,7 @@ class GraphSource(Source):
         try:
             return self.read_graph(outline=True)
         except (DamagedError, AccessError) as error:
-            fix = (
-                "Until the graph is readable, roles come from names, and the graph cannot be checked or frozen."
-            )
+            fix = "Until the graph is readable, roles come from names, and the graph cannot be checked or frozen."
             self.problems.append(Problem(Rule.DAMAGED_GRAPH, str(error), fix=fix))
             return None
 
