@@ -1,4 +1,4 @@
-"""What a check gets to look at, and how it is tied to its rule."""
+"""The data that a check can use, and the decorator that registers a check for its rule."""
 
 from __future__ import annotations
 
@@ -99,21 +99,25 @@ class Context:
     def writing_command(self, name: str, *arguments: str, suffix: str | None = None) -> str:
         """A command that writes a file from this checkpoint, by default with the checkpoint's own suffix."""
         if not self.source.has_values:
-            return f"Use `{name}` on the checkpoint itself. A listing holds no values."
+            return f"Use `{name}` on the checkpoint itself. A listing does not contain tensor values."
         if self.source.unreadable or any(problem.rule in INTEGRITY_RULES for problem in self.source.problems):
-            return f"Fix the damage first, since `{name}` needs a sound checkpoint."
+            return f"Fix the damage first, because `{name}` needs an undamaged checkpoint."
         if suffix is None:
             suffix = copy_suffix(self.source)
         return self.command(name, *arguments, "-o", f"OUT{suffix}")
 
     def measure(self, variables: Iterable[Variable]) -> Measured:
-        """Those that hold floats. Raises `CannotRun` if there are some, and no values were read."""
+        """The float variables among these. Raises `CannotRun` if there are some, and no values were read."""
         table = self.source.entries
         floats = [variable for variable in variables if table.dtype(variable.name).is_real_or_complex]
         if not floats:
             return Measured([], [])
         if self._extremes is None:
-            raise CannotRun("--quick reads no values." if self.source.has_values else "A listing holds no values.")
+            raise CannotRun(
+                "--quick does not read tensor values."
+                if self.source.has_values
+                else "A listing does not contain tensor values."
+            )
         found = [(variable, self._extremes[variable.name]) for variable in floats if variable.name in self._extremes]
         if len(found) == len(floats):
             return Measured(found, [])

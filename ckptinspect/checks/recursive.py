@@ -23,7 +23,7 @@ from ckptinspect.text import some_of
 
 
 class Found(NamedTuple):
-    """What there is to check, the results for what could not be found or opened, and what is passed over."""
+    """What there is to check, the results for what could not be found or opened, and the files that are skipped."""
 
     items: list[Target | Result]
     not_checked: list[NotChecked]
@@ -38,7 +38,9 @@ def everything_under(paths: Sequence[PathLike], step: int | None) -> Found:
             faults = [result for folder in found for result in _check_folder(folder)]
             if not faults and not any(folder.targets for folder in found):
                 hint = _name_some(_passed_over(found, [])) or "Check the path."
-                raise NotFoundError("no checkpoint lies under it", where=location_of(path), hint=hint)
+                raise NotFoundError(
+                    "no checkpoint was found in this folder or its subfolders", where=location_of(path), hint=hint
+                )
         except CkptError as error:
             if len(paths) == 1 and not isinstance(error, DamagedError):
                 raise
@@ -52,7 +54,7 @@ def everything_under(paths: Sequence[PathLike], step: int | None) -> Found:
     not_checked = _passed_over(folders, [NotChecked(path, reason) for path, reason in foreign.items()])
     if not targets and not failures:
         where = some_of(str(location_of(path)) for path in paths)
-        raise NotFoundError("holds nothing to check", where=where, hint=_name_some(not_checked))
+        raise NotFoundError("no checkpoint in a supported format was found", where=where, hint=_name_some(not_checked))
     return Found([*targets, *failures], not_checked)
 
 
@@ -95,7 +97,7 @@ def _is_ours(index: IndexFile) -> bool:
 
 
 def _why_foreign(target: Target) -> str | None:
-    """Another framework's model, or an HDF5 file of something else, is no fault in a store."""
+    """Another framework's model, or an HDF5 file of something else, is skipped and is not an error."""
     try:
         if target.format is None:
             identify(Probe(target.location))
