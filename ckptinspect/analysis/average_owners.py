@@ -143,7 +143,9 @@ class _Matching:
             return
         by_values = self._by_values[average.name]
         if earlier is not None or owner.name in self._taken or (by_values and owner not in by_values):
-            raise UnconfirmedError(f"order and values disagree on whether {average.name} averages {owner.label}")
+            raise UnconfirmedError(
+                f"the order and the values disagree on whether {average.name} is the average of {owner.label}"
+            )
         self._owners[average.name] = owner
         self._taken.add(owner.name)
 
@@ -211,7 +213,9 @@ class _Matching:
                     continue
                 possible = [self._owners[average.name], *rivals]
             names = some_of(weight.label for weight in possible or one_type.weights)
-            raise UnconfirmedError(f"nothing shows which weight {average.name} averages: it could be any of {names}")
+            raise UnconfirmedError(
+                f"the file does not show which weight {average.name} is the average of: it could be any of {names}"
+            )
 
 
 def _could_train(weight: Variable) -> bool:

@@ -16,7 +16,9 @@ _LET_KERAS_DO_IT = "Load the model, and call optimizer.finalize_variable_values 
 def averages_by_owner(checkpoint: Checkpoint, exclude: Sequence[str] = ()) -> dict[str, str]:
     """The key of each weight's average, by the weight's key. Averages that match `exclude` are not used."""
     if not checkpoint.rows_with_role(Role.AVERAGE):
-        raise CkptError("holds no moving averages that we can tell", where=checkpoint.path, hint="Drop --ema use.")
+        raise CkptError(
+            "has no moving averages that can be identified", where=checkpoint.path, hint="Remove --ema use."
+        )
     for variable in checkpoint.select(roles=[Role.UNKNOWN], exclude=exclude):
         if variable.evidence is Evidence.ORDER:
             cause = f"{variable.name} may be part of another optimizer, with averages of its own"
@@ -35,7 +37,7 @@ def averages_by_owner(checkpoint: Checkpoint, exclude: Sequence[str] = ()) -> di
         # A wrapper, such as a loss scale, stores its inner optimizer's state a second time.
         if first != key and _digest(checkpoint, first) != _digest(checkpoint, key):
             cause = f"{checkpoint.by_name[owner].label} has two averages, {first} and {key}"
-            raise CkptError(cause, where=checkpoint.path, hint="Leave one out with --exclude.")
+            raise CkptError(cause, where=checkpoint.path, hint="Exclude one of them with --exclude.")
     if checkpoint.source.keys_are_positional:
         _refuse_copies_left_behind(checkpoint, found)
     return found
@@ -48,8 +50,8 @@ def _require_an_owner(checkpoint: Checkpoint, average: Variable) -> None:
     if checkpoint.columns.adapters:
         cause = "has averages of LoRA adapters, and the adapters are not in the file"
         raise CkptError(cause, where=checkpoint.path, hint=_LET_KERAS_DO_IT)
-    cause = f"nothing tells which weight {average.label} averages"
-    raise CkptError(cause, where=checkpoint.path, hint="Drop --ema use.")
+    cause = f"the file does not show which weight {average.label} is the average of"
+    raise CkptError(cause, where=checkpoint.path, hint="Remove --ema use.")
 
 
 def _owners_by_order(checkpoint: Checkpoint) -> dict[str, str]:

@@ -11,7 +11,7 @@ from ckptinspect.text import plural
 
 def keys_note(example_key: str, rule: str | None) -> str:
     """For weights that have the same labels under other keys."""
-    note = "The same weights have different keys, so neither checkpoint restores the other."
+    note = "The same weights have different keys, so one checkpoint cannot be restored in place of the other."
     if rule is None or not example_key.endswith(VALUE_SUFFIX):
         return note
     old, _, new = rule.partition("=")
@@ -29,5 +29,5 @@ def folding_note(only_here: Sequence[Item], other: Checkpoint, ours: str, theirs
         return []
     found = f"{ours} has the batch-norm statistics of {plural(len(layers), 'layer')}, and {theirs} has none."
     if other.source.holds_constants:
-        return [f"{found} Batch norm was probably folded into {theirs}'s kernels, so its weights are not {ours}'s."]
+        return [f"{found} Batch norm was probably folded into {theirs}'s kernels, so its weights differ from {ours}'s."]
     return [f"{found} If batch norm was folded into {theirs}'s kernels, their values will differ too."]

@@ -134,16 +134,16 @@ def tolerance_notes(changed: Sequence[Measured], *, ignore_dtype: bool) -> list[
         return []
     flag = "" if ignore_dtype else "--ignore-dtype "
     if not any(distance.differing for distance, _ in retyped):
-        return ["The retyped values are within the tolerances: --ignore-dtype lets them pass."]
+        return ["The values with a different dtype are within the tolerances. Add --ignore-dtype to accept them."]
     # Only these count: a tolerance for the other variables would hide a change that the new type does not explain.
     largest = max(distance.max_abs or 0 for distance, _ in retyped)
     if not isfinite(largest):
-        return ["One side has NaN or Inf where the other does not, which no tolerance lets pass."]
+        return ["One side has NaN or Inf where the other does not, so they differ at any tolerance."]
     needed = float(Context(prec=2, rounding=ROUND_UP).create_decimal(largest))
-    notes = [f"The retyped values would pass with {flag}--atol {needed:g}."]
+    notes = [f"The values with a different dtype would count as equal with {flag}--atol {needed:g}."]
     for dtype, options in _ROUNDING.items():
         if any(distance.differing and dtype in types for distance, types in retyped):
-            notes.append(f"A cast to {dtype} that changed nothing else passes with {flag}{options}.")
+            notes.append(f"If the only change is a cast to {dtype}, the values count as equal with {flag}{options}.")
     return notes
 
 

@@ -128,11 +128,13 @@ class Estimator:
         options = [(setup, choice) for choice in choices if (setup := self._cheapest_fit(choice))]
         if not options:
             return (
-                f"Nothing fits, and no sharding on up to {max(MOST_DEVICES, self.setup.devices):,} devices would. "
-                "Check the unit of --device-memory, or train a smaller model."
+                f"Nothing fits, even with sharding across up to {max(MOST_DEVICES, self.setup.devices):,} "
+                "devices. Check the unit of --device-memory, or train a smaller model."
             )
         setup, choice = min(options, key=lambda option: option[0])
-        return f"Nothing fits. The cheapest change that fits {choice.label} is to add: {setup.flags_from(self.setup)}"
+        return (
+            f"Nothing fits. The smallest change that makes {choice.label} fit is to add: {setup.flags_from(self.setup)}"
+        )
 
 
 def _likely_layout(checkpoint: Checkpoint) -> Style:

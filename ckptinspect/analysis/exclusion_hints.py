@@ -50,8 +50,8 @@ def _buffer_hint(checkpoint: Checkpoint, path: str, rows: list[int]) -> str:
     rest = checkpoint.bytes_of(checkpoint.rows_with_role(*INFERENCE_ROLES)) - size
     pattern = _quoted(checkpoint.naming.join([glob.escape(path), "*"]))
     return (
-        f"{path} ({format_bytes(size)}) is named like a replay buffer. Only the name says so, so it counts as needed. "
-        f"With --exclude {pattern}, inference needs {format_bytes(rest)}."
+        f"{path} ({format_bytes(size)}) is named like a replay buffer. Nothing else confirms this, so it is "
+        f"counted as needed. With --exclude {pattern}, inference needs {format_bytes(rest)}."
     )
 
 
@@ -79,4 +79,7 @@ def _counter_hint(checkpoint: Checkpoint, labels: list[str]) -> str:
         # Each layer has one, under the same name.
         patterns = sorted({naming.join(["*", naming.leaf_of(p)]) if naming.scope_of(p) else p for p in patterns})
     flags = " ".join(f"--exclude {_quoted(pattern)}" for pattern in patterns)
-    return f"Named like a step counter, and counted as needed: {some_of(labels)}. To leave out: {flags}."
+    return (
+        f"These are named like step counters, but are counted as needed: {some_of(labels)}. To exclude them, add: "
+        f"{flags}."
+    )

@@ -93,7 +93,7 @@ class Growth:
             if side.checkpoint.source.entries.assumed_dtypes:
                 self.gaps.append(f"{path} does not record dtypes, so its sizes are those of float32.")
         if self.new.serving.is_complete is False:
-            self.gaps.append(f"{self.new.checkpoint.path} may not hold every weight.")
+            self.gaps.append(f"{self.new.checkpoint.path} may not contain every weight.")
 
     def pick(self, picker: Picker) -> Keys:
         """A weight that is picked on one side is picked on the other, whatever it is called there."""

@@ -13,7 +13,7 @@ from ckptinspect.text import format_bytes
 
 _MESSAGES = {
     NoticeKind.ORPHANED_SHARD: "No index lists this shard",
-    NoticeKind.ORPHANED_META: "Its checkpoint is gone",
+    NoticeKind.ORPHANED_META: "The checkpoint that this file belongs to is missing",
     NoticeKind.UNFINISHED_SAVE: "A save that has not finished",
 }
 

@@ -28,7 +28,9 @@ def plan_adapters(checkpoint: Checkpoint, rank: int, targets: Sequence[str], fro
     chosen = {kernel.name: kernel for target in targets or [_ALL_LINEAR] for kernel in kernels.named_by(target)}
     adapters = [kernels.adapter(kernel, rank) for name, kernel in chosen.items() if name not in frozen]
     if not adapters:
-        raise CkptError("--frozen covers every layer that LoRA would adapt. Narrow it, or leave it out.")
+        raise CkptError(
+            "--frozen matches every layer that LoRA would adapt. Use a narrower pattern, or remove --frozen."
+        )
     return adapters
 
 
@@ -60,17 +62,19 @@ class _Kernels:
         if found:
             return found
         names = list(dict.fromkeys(self._naming.leaf_of(self._layer(kernel)) or kernel.label for kernel in self._all))
-        hint = "No weight here is named as a kernel or an embedding. Give the base model, or --params with --trainable."
+        hint = "No weight is named like a kernel or an embedding. Use the base model, or use --params with --trainable."
         if names:
-            hint = f"{suggestion(target, names)} --lora-target can name {some_of(names, 12)}.".strip()
-        raise NotFoundError(f"no layer that LoRA can adapt matches '{target}'", where=self._checkpoint.path, hint=hint)
+            hint = f"{suggestion(target, names)} The choices for --lora-target are {some_of(names, 12)}.".strip()
+        raise NotFoundError(
+            f"'{target}' does not match any layer that LoRA can adapt", where=self._checkpoint.path, hint=hint
+        )
 
     def adapter(self, kernel: Variable, rank: int) -> Adapter:
         if kernel.parameters != kernel.elements:
             raise CkptError(
                 f"{kernel.label} is packed, so the shape of its adapter is not known",
                 where=self._checkpoint.path,
-                hint="Estimate from the model before it was quantized.",
+                hint="Use the model from before it was quantized.",
             )
         if self._leaf(kernel) != _PYTORCH_KERNEL:
             return Adapter.for_kernel(kernel.shape, rank, kernel.name)

@@ -70,4 +70,6 @@ def parse_choice(text: str, style: Style) -> OptimizerChoice:
         if candidate in row.layouts and options.issubset(row.options(candidate)):
             return OptimizerChoice(label, name, candidate, frozenset(options))
     variants = sorted({f"{name}+{option}" for known in row.layouts for option in row.options(known)})
-    raise CkptError(f"'{text}' is not a variant of {row.title}", hint=f"It has {', '.join(variants) or 'none'}.")
+    raise CkptError(
+        f"'{text}' is not a variant of {row.title}", hint=f"Available variants: {', '.join(variants) or 'none'}."
+    )

@@ -125,7 +125,7 @@ def relabelling_warning(matches: list[Match]) -> list[str]:
         return []
     ours, theirs = relabelled[0]
     example = f"such as {ours.variable.label} and {theirs.variable.label}"
-    return [f"Paired by key, under other labels: {plural(len(relabelled), 'weight')}, {example}."]
+    return [f"Paired by key, although the labels differ: {plural(len(relabelled), 'weight')}, {example}."]
 
 
 def _is_relabelled(match: Match) -> bool:

@@ -46,5 +46,8 @@ def averages_warning(checkpoint: Checkpoint, ema: str | None) -> list[str]:
     count = len(checkpoint.rows_with_role(Role.AVERAGE))
     if ema is not None or not count:
         return []
-    advice = "Pass --ema use to take them, or --ema drop to take the raw weights."
-    return [f"It holds {plural(count, 'moving average')}, which may be the weights to serve. {advice}"]
+    advice = "Pass --ema use to use the averages, or --ema drop to use the raw weights."
+    return [
+        f"The checkpoint has {plural(count, 'moving average')}, which may be the weights that you want to deploy. "
+        f"{advice}"
+    ]

@@ -25,9 +25,9 @@ def quantize_count(parameters: int, dtype_name: str, schemes: Sequence[str]) -> 
     results = []
     for name in dict.fromkeys(schemes):
         scheme = SCHEMES[name]
-        notes = ["A count has no values, so the error is unknown."]
+        notes = ["A parameter count has no values, so the error is unknown."]
         if scheme.depends_on_layers:
-            notes.append("Every parameter is taken to be in a large matrix, so the quantized size is a lower bound.")
+            notes.append("Every parameter is assumed to be in a large matrix, so the quantized size is a lower bound.")
         size = ceil(parameters * scheme.bytes_per_parameter)
         results.append(Quantized(name, size, None, [], original_bytes, [], notes))
     return results
@@ -135,7 +135,7 @@ class _Trial:
         if self.source.has_values:
             notes.append(_NOT_ACCURACY)
         else:
-            notes.append("A listing has no values, so the error is unknown. Give the checkpoint itself to measure it.")
+            notes.append("A listing has no values, so the error is unknown. Use the checkpoint itself to measure it.")
         return notes
 
     def warnings(self) -> list[str]:
@@ -143,13 +143,13 @@ class _Trial:
         quantized = [weight.variable.label for weight in self.weights.values() if weight.use is Use.QUANTIZED]
         if quantized:
             warnings.append(
-                f"Already quantized, and so counted as stored with no further error: {some_of(quantized)}. "
-                "To compare schemes, estimate from the float model."
+                "These weights are already quantized, so they keep their stored size and add no error: "
+                f"{some_of(quantized)}. To compare schemes, use the float model."
             )
         if format_of(self.source).is_converted:
             warnings.append(
-                "This model was converted for inference, which can rename and transpose weights, so the quantized "
-                "figures are rough. Estimate from the checkpoint that it was made from."
+                "This model was converted for inference, which can rename and transpose weights, so the "
+                "quantized figures are approximate. For better figures, use the original checkpoint."
             )
         unsized = [weight.variable.label for weight in self.weights.values() if weight.variable.bytes is None]
         if unsized:
@@ -166,12 +166,12 @@ class _Trial:
         lost = [label for name, label in labels.items() if name not in self.squares]
         if lost:
             warnings.append(
-                f"The error is unknown, as values are missing or damaged in {some_of(lost)}. "
-                "`ckptinspect verify` gives the cause."
+                f"The error is unknown, because values are missing or damaged in {some_of(lost)}. Run "
+                "`ckptinspect verify` to see the cause."
             )
         broken = {name: labels[name] for name, squares in self.squares.items() if not isfinite(squares.values)}
         if broken:
-            warnings.append(f"The error is unknown, as there is NaN or Inf in {some_of(broken.values())}.")
+            warnings.append(f"The error is unknown, because there is NaN or Inf in {some_of(broken.values())}.")
         for scheme in self.stored:
             overflowing = [
                 labels[name] for name in self.squares if name not in broken and self._error(scheme, [name]) is None

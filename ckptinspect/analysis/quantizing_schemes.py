@@ -92,13 +92,14 @@ def _gguf(round_trip: "quantizers.RoundTrip", block_bytes: int, weight: Weight) 
     return Stored(grid.scales * block_bytes, Quantizer(round_trip, grid))
 
 
-_CAST_NOTE = "A cast changes every float, and leaves integers alone."
+_CAST_NOTE = "A cast converts every float. Integers are not changed."
 _KERAS_NOTE = (
-    "Keras quantizes Dense, EinsumDense and Embedding layers. Convolutions and recurrent layers stay as they are."
+    "Keras quantizes Dense, EinsumDense and Embedding layers. Convolutions and recurrent layers are not changed."
 )
 _TFLITE_NOTE = (
-    "TFLite quantizes kernels and embeddings of 1,024 elements or more. Each batch norm is taken to fold into the "
-    "layer before it. The graph, and any constants that the converter computes, come on top."
+    "TFLite quantizes kernels and embeddings of 1,024 elements or more. Each batch norm is assumed to be "
+    "folded into the layer before it. The graph, and any constants that the converter computes, are not "
+    "included."
 )
 _GGUF_NOTE = "GGUF keeps vectors as float32. A matrix whose rows do not divide into blocks of 32 becomes float16."
 

@@ -33,10 +33,10 @@ def renamed(names: Sequence[str], rules: Sequence[str], where: str) -> list[str]
     for old in names:
         new = _first_fit(renamers, old)
         if not new:
-            raise CkptError(f"renaming leaves {old} with no name", where=where, hint="Change the rule.")
+            raise CkptError(f"renaming gives {old} an empty name", where=where, hint="Change the --rename rule.")
         if old_by_new.setdefault(new, old) != old:
-            cause = f"renaming makes {old_by_new[new]} and {old} clash as {new}"
-            raise CkptError(cause, where=where, hint="Change the rule.")
+            cause = f"renaming gives {old_by_new[new]} and {old} the same name, {new}"
+            raise CkptError(cause, where=where, hint="Change the --rename rule.")
         new_names.append(new)
     return new_names
 
@@ -65,9 +65,11 @@ def _renamer(rule: str, names: Sequence[str], where: str) -> _Renamer:
         pattern = re.compile(old)
         pattern.sub(new, "")
     except (re.error, IndexError) as error:
-        raise CkptError(f"--rename '{rule}': starts no name, and is not a regular expression ({error}).") from None
+        raise CkptError(
+            f"--rename '{rule}': no name starts with this prefix, and it is not a regular expression ({error})."
+        ) from None
     if not any(map(pattern.search, names)):
-        raise CkptError(f"--rename '{rule}' matches no name", where=where, hint=suggestion(old, names).strip())
+        raise CkptError(f"--rename '{rule}' does not match any name", where=where, hint=suggestion(old, names).strip())
     return lambda name: pattern.sub(new, name, count=1) if pattern.search(name) else None
 
 

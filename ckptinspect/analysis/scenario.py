@@ -31,19 +31,21 @@ class Scenario(NamedTuple):
         if self.lora_targets and self.lora_rank is None:
             raise CkptError("--lora-target needs --lora-rank. Add one, such as --lora-rank 8.")
         if self.sharding not in (None, "none") and self.devices is None:
-            raise CkptError("--sharding divides memory among devices. Say how many with --devices.")
+            raise CkptError("--sharding divides memory among devices. Set their number with --devices.")
         if params is None:
             if self.dtype is not None:
                 raise CkptError(
-                    "--dtype goes with --params, as a checkpoint has its own types. "
-                    "Use --mixed-precision for training, or --cast for inference."
+                    "--dtype can only be used with --params, because a checkpoint has its own dtypes. Use "
+                    "--mixed-precision for training, or --cast for inference."
                 )
             if self.trainable is not None:
-                raise CkptError("--trainable goes with --params. For a checkpoint, use --frozen or --lora-rank.")
+                raise CkptError(
+                    "--trainable can only be used with --params. For a checkpoint, use --frozen or --lora-rank."
+                )
         elif self.lora_rank is not None:
             raise CkptError(
-                "--lora-rank needs the shapes of the layers, which --params does not give. "
-                "Give a checkpoint or its listing, or count the adapters' parameters with --trainable."
+                "--lora-rank needs the shapes of the layers, which --params does not provide. Use a "
+                "checkpoint or its listing, or set --trainable to the number of adapter parameters."
             )
         elif self.trainable is not None and self.trainable > params:
-            raise CkptError(f"--trainable is {self.trainable:,}, and cannot be more than the {params:,} of --params.")
+            raise CkptError(f"--trainable ({self.trainable:,}) cannot be more than --params ({params:,}).")

@@ -11,7 +11,10 @@ from ckptinspect.errors import CkptError
 from ckptinspect.text import format_shape, natural_key, some_of
 
 _MOST_NAMED = 50
-_TRANSPOSED = "Some shapes are the same in another order, as between PyTorch and Keras. Nothing is ever transposed."
+_TRANSPOSED = (
+    "Some shapes have the same dimensions in a different order, as between PyTorch and Keras. Weights are never "
+    "transposed."
+)
 
 
 def require_complete(pairing: Pairing, where: str) -> None:
@@ -31,15 +34,17 @@ def require_complete(pairing: Pairing, where: str) -> None:
     if misfits:
         causes.append(f"The shapes differ: {some_of(map(_misfit, misfits), _MOST_NAMED)}")
     if guesses:
-        causes.append(f"Names and shapes do not settle which of {_scopes(ours)} is which of {_scopes(theirs)}")
+        causes.append(f"Names and shapes are not enough to pair {_scopes(ours)} with {_scopes(theirs)}")
         # The first rule that fits counts, so a layer's rule must come after those of the layers inside it.
         guesses.sort(key=lambda guess: -len(guess[0][0].parts))
         rules = _options("--rename", [rule for one, other in guesses for rule in _rules(one, other)])
-        hints.append(f"This guess goes by their order. If it is right, put it before any other --rename: `{rules}`.")
+        hints.append(
+            f"This guess is based on their order. If it is right, put it before any other --rename: `{rules}`."
+        )
     if our_rest:
-        causes.append(f"No partner in the template: {_listed(our_rest)}")
+        causes.append(f"No match in the template: {_listed(our_rest)}")
     if their_rest:
-        causes.append(f"No partner in the checkpoint: {_listed(their_rest)}")
+        causes.append(f"No match in the checkpoint: {_listed(their_rest)}")
     if our_rest and their_rest:
         hints.append("--rename OLD=NEW pairs a label of the checkpoint with one of the template.")
     our_rest += [pair.ours for pair in misfits]
@@ -49,7 +54,7 @@ def require_complete(pairing: Pairing, where: str) -> None:
     if our_rest or their_rest:
         keys = list(dict.fromkeys(glob.escape(weight.key) for weight in our_rest + their_rest))
         options = _options("--exclude", keys) if len(keys) <= _MOST_NAMED else "--exclude GLOB"
-        hints.append(f"`{options}` excludes them, and those of the template then keep its values.")
+        hints.append(f"`{options}` excludes them. Excluded weights of the template keep the template's values.")
     raise CkptError(". ".join(["does not fit the template", *causes]), where=where, hint=" ".join(hints))
 
 

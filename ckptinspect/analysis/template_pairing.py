@@ -128,8 +128,8 @@ def _apply_rules(
             if target is not None and (old != ours[index].label or _chooses_numbers(rule, old, new)):
                 first = pairs.setdefault(target.key, Pair(ours[index], target, PairedBy.RENAME)).ours
                 if first.key != ours[index].key:
-                    cause = f"renaming makes {first.label} and {ours[index].label} clash as {new}"
-                    raise CkptError(cause, where=where, hint="Change the rule.")
+                    cause = f"renaming gives {first.label} and {ours[index].label} the same name, {new}"
+                    raise CkptError(cause, where=where, hint="Change the --rename rule.")
             elif old == ours[index].label:
                 weights[index] = ours[index]._replace(label=new)
     return weights, list(pairs.values())

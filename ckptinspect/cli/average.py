@@ -10,14 +10,19 @@ from ckptinspect.runtime import tensorflow_logs_hidden
 
 @click.command("average")
 @click.argument("paths", nargs=-1, required=True, type=options.ANY_PATH, metavar="PATH...")
-@options.making("The new prefix, folder or file.")
-@click.option("--last", type=int, metavar="N", help="Average the N newest steps of the run at PATH.")
+@options.making("The checkpoint prefix, folder or file to write.")
+@click.option(
+    "--last",
+    type=int,
+    metavar="N",
+    help="Average the N newest steps of the run at PATH. Default: average the checkpoints that you list.",
+)
 @options.form()
 @tensorflow_logs_hidden()
 def command(paths: tuple[str, ...], form: str, **arguments: Any) -> None:
     """Write the mean of several checkpoints' weights.
 
-    The result is written as strip would write the last of them, and loads the same way.
+    The result has the format of the last checkpoint, without optimizer state, and loads in the same way.
 
     \b
     Examples:

@@ -11,15 +11,24 @@ from ckptinspect.cli.output import emit, progress_bar, verdict, warn
 @click.command("diff")
 @click.argument("a", type=options.ANY_PATH)
 @click.argument("b", type=options.ANY_PATH)
-@click.option("--values", is_flag=True, help="Compare the values too.")
-@click.option("--atol", type=float, default=0.0, help="Values count as equal within atol + rtol * |b|.")
-@click.option("--rtol", type=float, default=0.0, help="The relative tolerance; see --atol.")
-@click.option("--ignore-dtype", is_flag=True, help="Let another dtype pass if the values do. It implies --values.")
+@click.option("--values", is_flag=True, help="Also compare the values. Default: compare only names, shapes and dtypes.")
+@click.option(
+    "--atol",
+    type=float,
+    default=0.0,
+    help="The absolute tolerance. Values count as equal within atol + rtol * |b|. Default: 0.",
+)
+@click.option("--rtol", type=float, default=0.0, help="The relative tolerance; see --atol. Default: 0.")
+@click.option(
+    "--ignore-dtype",
+    is_flag=True,
+    help="Accept a different dtype if the values are within the tolerances. Implies --values.",
+)
 @click.option(
     "--sort",
     type=click.Choice(words_of(DiffOrder)),
     default="name",
-    help="With change, the largest relative change comes first. It implies --values.",
+    help="The order of the rows. 'change' puts the largest relative change first, and implies --values. Default: name.",
 )
 @options.ema
 @options.rename
@@ -27,9 +36,10 @@ from ckptinspect.cli.output import emit, progress_bar, verdict, warn
 @options.engine
 @options.printing()
 def command(a: str, b: str, engine: Engine, form: str, out: str | None, force: bool, **arguments: Any) -> None:
-    """Compare two checkpoints, or one with what a graph restores.
+    """Compare two checkpoints, or a checkpoint and a graph.
 
-    A side may be a .meta or a graph. --rename applies to A. Exits 1 if they differ.
+    A or B can be a .meta or another graph file: then the variables that it restores are compared.
+    --rename applies to A. The exit code is 1 if they differ.
 
     \b
     Examples:

@@ -9,9 +9,9 @@ from ckptinspect.cli.output import emit, progress_bar
 @click.argument("folders", metavar="[DIR]...", type=options.ANY_PATH, nargs=-1)
 @options.printing()
 def command(folders: tuple[str, ...], form: str, out: str | None, force: bool) -> None:
-    """Find every checkpoint under some folders, and total them.
+    """Find all checkpoints in folders, and show their disk usage.
 
-    It points out what could be freed, and deletes nothing.
+    Shows how much space could be freed. Does not delete anything.
 
     \b
     Example:

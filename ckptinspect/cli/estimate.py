@@ -16,54 +16,83 @@ _ABOUT_TRAINING = ("optimizers", "style", "with_ema", "frozen", "max_to_keep")
 
 @click.command("estimate")
 @click.argument("path", type=options.ANY_PATH, required=False)
-@click.option("--params", metavar="COUNT", help="A count of parameters, such as 7B, in place of PATH.")
-@click.option("--dtype", type=options.choice(FloatType), help="The weights' type, with --params. Default: float32.")
-@click.option("--trainable", metavar="COUNT", help="How many of --params train. Default: all.")
+@click.option(
+    "--params", metavar="COUNT", help="Estimate for this number of parameters, such as 7B, instead of for PATH."
+)
+@click.option(
+    "--dtype", type=options.choice(FloatType), help="The dtype of the weights, with --params. Default: float32."
+)
+@click.option("--trainable", metavar="COUNT", help="How many of the --params are trainable. Default: all.")
 @click.option(
     "--optimizer",
     "optimizers",
     multiple=True,
     metavar="NAME",
-    help="An optimizer, with any variants: adam, adam+amsgrad, sgd+momentum, rmsprop+centered.",
+    help="The optimizer to estimate, with optional variants, such as adam, adam+amsgrad, sgd+momentum or "
+    "rmsprop+centered. Can be repeated. Default: the common optimizers.",
 )
 @click.option(
     "--style",
     type=options.choice(StyleName),
-    help="The framework whose optimizers to assume. Default: the checkpoint's.",
+    help="The framework whose optimizers to assume. Default: the checkpoint's framework, or keras3 if it is unknown.",
 )
-@click.option("--with-ema", is_flag=True, help="Keep a moving average of each trained weight.")
+@click.option("--with-ema", is_flag=True, help="Include a moving average of each trainable weight.")
 @options.cast(EstimateCast)
-@click.option("--mixed-precision", is_flag=True, help="Compute in 16 bits, with a float32 master copy and slots.")
+@click.option(
+    "--mixed-precision",
+    is_flag=True,
+    help="Assume 16-bit computation, with a float32 master copy and float32 optimizer slots.",
+)
 @click.option(
     "--gradient-dtype",
     type=options.choice(FloatType),
-    help="The gradients' type. Default: that of the weights, or of their master copy.",
+    help="The dtype of the gradients. Default: the dtype of the weights, or of their master copy.",
 )
-@click.option("--frozen", multiple=True, metavar="GLOB", help="Weights that will not train.")
-@click.option("--lora-rank", type=options.POSITIVE, metavar="R", help="Freeze the weights, and train LoRA adapters.")
+@click.option(
+    "--frozen", multiple=True, metavar="GLOB", help="Treat the weights that match as frozen. Can be repeated."
+)
+@click.option(
+    "--lora-rank",
+    type=options.POSITIVE,
+    metavar="R",
+    help="Assume that the weights are frozen, and that LoRA adapters of rank R are trained.",
+)
 @click.option(
     "--lora-target",
     "lora_targets",
     multiple=True,
     metavar="GLOB",
-    help="Layers to adapt, such as q_proj or 'encoder/*'. Default: the linear ones.",
+    help="The layers that get LoRA adapters, such as q_proj or 'encoder/*'. Can be repeated. Default: the linear "
+    "layers.",
 )
-@click.option("--devices", type=options.POSITIVE, metavar="N", help="The number of devices that train together.")
-@click.option("--sharding", type=options.choice(Sharding), help="How they divide the memory. fsdp means zero3.")
-@click.option("--device-memory", metavar="SIZE", help="One device's memory, as 80GB or 80GiB. Exit 1 if no row fits.")
-@click.option("--max-to-keep", type=options.POSITIVE, metavar="N", help="Add the disk that N checkpoints take.")
+@click.option(
+    "--devices", type=options.POSITIVE, metavar="N", help="The number of devices used for training. Default: 1."
+)
+@click.option(
+    "--sharding",
+    type=options.choice(Sharding),
+    help="How training memory is divided among the devices. fsdp is the same as zero3. Default: none.",
+)
+@click.option(
+    "--device-memory",
+    metavar="SIZE",
+    help="The memory of one device, such as 80GB or 80GiB. The exit code is 1 if no optimizer fits.",
+)
+@click.option(
+    "--max-to-keep", type=options.POSITIVE, metavar="N", help="Also show the disk space that N checkpoints need."
+)
 @click.option(
     "--quantize",
     type=options.choice(QuantizeScheme),
     multiple=True,
-    help="Give the size and the weight error after quantizing. This reads the values.",
+    help="Show the size and the weight error after quantizing with this scheme. Reads the values. Can be repeated.",
 )
 @options.opening
 @options.printing()
 def command(
     path: str | None, step: int | None, engine: Engine, form: str, out: str | None, force: bool, **arguments: Any
 ) -> None:
-    """Predict the size under each optimizer, whether training fits, and what quantizing costs.
+    """Estimate checkpoint size, training memory and quantization error.
 
     \b
     Examples:

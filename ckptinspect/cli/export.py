@@ -11,23 +11,33 @@ from ckptinspect.cli.output import emit, progress_bar, warn
 
 @click.command("export")
 @options.path
-@options.making("A .safetensors or .npz file, or a folder for .npy files. With --like, the template's kind of file.")
-@click.option(
-    "--like", metavar="TEMPLATE", help="Write a copy of this file with PATH's weights, and print the pairing."
+@options.making(
+    "A .safetensors or .npz file, or a folder for .npy files. With --like, a file in the template's format."
 )
-@click.option("--to", type=options.choice(ExportFormat), help="The format, where OUT's name does not tell.")
-@click.option("--keys", is_flag=True, help="Name the tensors by their stored keys, not their labels.")
+@click.option(
+    "--like",
+    metavar="TEMPLATE",
+    help="Write a copy of TEMPLATE that contains PATH's weights, and print how the weights were paired.",
+)
+@click.option(
+    "--to", type=options.choice(ExportFormat), help="The output format. Default: chosen from the end of OUT's name."
+)
+@click.option("--keys", is_flag=True, help="Name the tensors by their stored keys instead of their labels.")
 @options.filters
 @options.ema
 @options.rename
 @options.cast(ExportCast)
-@click.option("--skip-unsupported", is_flag=True, help="Leave out, with a warning, what the format cannot hold.")
+@click.option(
+    "--skip-unsupported",
+    is_flag=True,
+    help="Skip tensors that the output format cannot store, with a warning. Default: stop with an error.",
+)
 @options.opening
 @options.form()
 def command(path: str, step: int | None, engine: Engine, form: str, **arguments: Any) -> None:
-    """Write the weights as safetensors, .npz or .npy files, or like another file.
+    """Write the weights as safetensors, NumPy, or another file's layout.
 
-    The inference set is taken, unless --set or --role chooses another.
+    Exports the variables that inference needs, unless you choose others with --set or --role.
 
     \b
     Examples:

@@ -9,16 +9,16 @@ from ckptinspect.cli.output import destination, emit, progress_bar, verdict, war
 
 @click.command("history")
 @click.argument("run", type=options.ANY_PATH, default=".")
-@click.option("--by-scope", is_flag=True, help="Show which layers moved, and which never trained.")
+@click.option("--by-scope", is_flag=True, help="Show how much each layer changed, and which layers never changed.")
 @click.option(
-    "--html", type=options.ANY_PATH, metavar="FILE", help="Also write an offline page with curves and a heat map."
+    "--html", type=options.ANY_PATH, metavar="FILE", help="Also write an offline HTML page with curves and a heat map."
 )
 @options.printing()
 def command(run: str, by_scope: bool, html: str | None, form: str, out: str | None, force: bool) -> None:
     """Find a run's last good checkpoint, and what went wrong first.
 
-    It reads the values of every step, and exits 1 if any step is not ok. CSV has a row for each step and weight,
-    or with --by-scope for each step and scope. --force also replaces the file at --html.
+    Reads the values of every step. The exit code is 1 if any step is not ok. CSV output has one row per step and
+    weight, or per step and scope with --by-scope. --force also overwrites the --html file.
 
     \b
     Examples:
@@ -31,7 +31,7 @@ def command(run: str, by_scope: bool, html: str | None, form: str, out: str | No
     if html == "-":
         raise click.UsageError("--html needs the name of a file.")
     if html is not None and out is not None and os.path.realpath(html) == os.path.realpath(out):
-        raise click.UsageError("--html and --out name the same file. Give each its own.")
+        raise click.UsageError("--html and --out are the same file. Use a different file for each.")
     with progress_bar("Reading") as progress:
         result = history(run, progress=progress)
     warn(result.warnings)

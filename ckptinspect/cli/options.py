@@ -32,54 +32,96 @@ ANY_PATH = click.Path(readable=False)
 POSITIVE = click.IntRange(min=1)
 
 path = click.argument("path", type=ANY_PATH, default=".")
-step = click.option("--step", type=click.IntRange(min=0), metavar="N", help="Take this step of the run.")
+step = click.option(
+    "--step",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="Read the checkpoint at step N of the run. Default: the latest.",
+)
 engine = click.option(
     "--engine",
     type=choice(Engine),
     default=NATIVE_ENGINE,
-    help="Read the values with our own reader, or with TensorFlow's slower one. Default: native.",
+    help="The reader for tensor values: the built-in one, or TensorFlow's, which is slower. Default: native.",
 )
 opening = together(step, engine)
-force = click.option("--force", is_flag=True, help="Replace what is at --out.")
-include = click.option("--include", multiple=True, metavar="GLOB", help="Only keys or labels that match.")
-exclude = click.option("--exclude", multiple=True, metavar="GLOB", help="Leave out keys or labels that match.")
+force = click.option("--force", is_flag=True, help="Overwrite the output if it already exists.")
+include = click.option(
+    "--include",
+    multiple=True,
+    metavar="GLOB",
+    help="Include only variables whose key or label matches. Can be repeated.",
+)
+exclude = click.option(
+    "--exclude", multiple=True, metavar="GLOB", help="Exclude variables whose key or label matches. Can be repeated."
+)
 filters = together(
-    click.option("--set", "sets", type=click.Choice(list(SET_ROLES)), multiple=True, help="Only this set."),
-    click.option("--role", "roles", type=click.Choice([*map(str, Role)]), multiple=True, help="Only this role."),
+    click.option(
+        "--set",
+        "sets",
+        type=click.Choice(list(SET_ROLES)),
+        multiple=True,
+        help="Include only this set of variables. Can be repeated.",
+    ),
+    click.option(
+        "--role",
+        "roles",
+        type=click.Choice([*map(str, Role)]),
+        multiple=True,
+        help="Include only variables with this role. Can be repeated.",
+    ),
     include,
     exclude,
 )
-top = click.option("--top", type=POSITIVE, metavar="N", help="Only the N largest, and a row for the rest.")
+top = click.option(
+    "--top",
+    type=POSITIVE,
+    metavar="N",
+    help="Show only N rows (the largest, unless sorted otherwise), and one row for the rest.",
+)
 ema = click.option(
-    "--ema", type=choice(Ema), help="Moving averages: keep them, use them in their weights' place, or drop them."
+    "--ema",
+    type=choice(Ema),
+    help="What to do with moving averages: keep them, use them instead of their weights, or drop them.",
 )
 rename = click.option(
-    "--rename", multiple=True, metavar="OLD=NEW", help="Replace a prefix of the names, or a regular expression."
+    "--rename",
+    multiple=True,
+    metavar="OLD=NEW",
+    help="Rename variables. OLD is a name prefix or a regular expression. Can be repeated.",
 )
 policy = click.option(
     "--policy",
     type=ANY_PATH,
     metavar="FILE",
-    help="A TOML file of budgets and rule settings. Default: the nearest ckptinspect.toml.",
+    help="A TOML file with size budgets and rule settings. Default: the nearest ckptinspect.toml.",
 )
-quick = click.option("--quick", is_flag=True, help="Read no values, and skip the checks that need them.")
+quick = click.option("--quick", is_flag=True, help="Do not read tensor values, and skip the checks that need them.")
 signature = click.option(
     "--signature", metavar="KEY", help="The SavedModel signature to use. Default: serving_default."
 )
 
 
 def cast(literal: object) -> Callable[[Command], Command]:
-    return click.option("--cast", metavar="DTYPE", help=f"Convert floats to one of {', '.join(words_of(literal))}.")
+    return click.option(
+        "--cast",
+        metavar="DTYPE",
+        help=f"Convert floats to this dtype: {', '.join(words_of(literal))}. Default: no conversion.",
+    )
 
 
 def form(*more: str) -> Callable[[Command], Command]:
     choices = click.Choice(["table", "csv", "json", "markdown", *more])
-    return click.option("--format", "form", type=choices, default="table", help="How to print the result.")
+    return click.option(
+        "--format", "form", type=choices, default="table", help="The format of the printed result. Default: table."
+    )
 
 
 def printing(*more: str) -> Callable[[Command], Command]:
     """For commands whose result is what they print."""
-    out = click.option("-o", "--out", type=ANY_PATH, metavar="FILE", help="Write the result here, not to stdout.")
+    out = click.option(
+        "-o", "--out", type=ANY_PATH, metavar="FILE", help="Write the result to this file. Default: standard output."
+    )
     return together(form(*more), out, force)
 
 
@@ -115,13 +157,25 @@ def pairs(*spellings: str, metavar: str, help: str) -> Callable[[Command], Comma
 
 def executing(*graph_aliases: str) -> Callable[[Command], Command]:
     """For the commands that hand a graph to TensorFlow."""
-    graph_help = "The graph to use in place of the checkpoint's .meta."
+    graph_help = "The graph file to use. Default: the checkpoint's own graph (.meta)."
     return together(
         click.option("--graph", *graph_aliases, "graph", type=ANY_PATH, metavar="FILE", help=graph_help),
         signature,
-        names("--input-node", "input_nodes", help="Put a placeholder in the place of this node, or of NAME:N."),
-        pairs("--const", metavar="NAME=VALUE", help="Fix an input's value, as in is_training=false."),
+        names(
+            "--input-node",
+            "input_nodes",
+            help="Replace this node, or its output NAME:N, with a placeholder. Can be repeated.",
+        ),
+        pairs(
+            "--const",
+            metavar="NAME=VALUE",
+            help="Set an input to a constant value, such as is_training=false. Can be repeated.",
+        ),
         ema,
-        click.option("--allow-unsafe-ops", is_flag=True, help="Allow ops that touch files or call Python."),
+        click.option(
+            "--allow-unsafe-ops",
+            is_flag=True,
+            help="Allow ops that access files or call Python code. Use this only with a graph that you trust.",
+        ),
         step,
     )

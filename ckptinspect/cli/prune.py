@@ -12,18 +12,25 @@ from ckptinspect.runtime import tensorflow_logs_hidden
 
 @click.command("prune")
 @click.argument("run", type=options.ANY_PATH, default=".")
-@click.option("--keep-last", type=options.POSITIVE, metavar="N", help="Keep the N newest, and the N newest ok ones.")
+@click.option(
+    "--keep-last",
+    type=options.POSITIVE,
+    metavar="N",
+    help="Keep the N newest steps, and also the N newest steps whose status is ok.",
+)
 @click.option("--keep-every", type=options.POSITIVE, metavar="N", help="Keep the steps that are multiples of N.")
-@click.option("--keep", multiple=True, metavar="GLOB", help="Keep the checkpoints whose names match.")
-@click.option("--strip", is_flag=True, help="Take only the optimizer's state from the rest, and delete none.")
-@click.option("--apply", is_flag=True, help="Carry out the plan. This cannot be undone.")
+@click.option("--keep", multiple=True, metavar="GLOB", help="Keep the checkpoints whose names match. Can be repeated.")
+@click.option(
+    "--strip", is_flag=True, help="Remove the optimizer state from the other checkpoints instead of deleting them."
+)
+@click.option("--apply", is_flag=True, help="Make the changes. This cannot be undone. Default: only print the plan.")
 @options.printing()
 @tensorflow_logs_hidden()
 def command(run: str, form: str, out: str | None, force: bool, **arguments: Any) -> None:
     """Delete or strip the checkpoints that a run no longer needs.
 
     This is the only command that changes an input. It prints its plan, and changes nothing without --apply.
-    The newest step always stays, and so does the newest ok one to resume from.
+    It always keeps the newest step, and the newest ok step that training can resume from.
 
     \b
     Examples:

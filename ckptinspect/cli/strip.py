@@ -12,19 +12,24 @@ from ckptinspect.runtime import tensorflow_logs_hidden
 
 @click.command("strip")
 @options.path
-@options.making("The new prefix, folder or file.", required=False)
+@options.making("The checkpoint prefix, folder or file to write.", required=False)
 @options.ema
 @options.exclude
-@click.option("--keep", multiple=True, metavar="GLOB", help="Keep keys or labels that match, whatever their role.")
+@click.option(
+    "--keep",
+    multiple=True,
+    metavar="GLOB",
+    help="Keep variables whose key or label matches, whatever their role. Can be repeated.",
+)
 @options.rename
-@click.option("--dry-run", is_flag=True, help="Say what would go, and write nothing.")
+@click.option("--dry-run", is_flag=True, help="Show what would be removed, without writing anything.")
 @options.opening
 @options.form()
 @tensorflow_logs_hidden()
 def command(path: str, step: int | None, engine: Engine, form: str, **arguments: Any) -> None:
     """Write a copy without the optimizer's state.
 
-    The copy is the same kind of file, and loads the same way.
+    The copy has the same format as the original, and loads in the same way.
 
     \b
     Examples:

@@ -31,13 +31,17 @@ def choose(found: Sequence[Target], folder: Location, step: int | None) -> Targe
     names = sorted((place_of(target).name for target in candidates), key=natural_key)
     are_lone_arrays = all(target.format is not None and not target.format.is_searched for target in candidates)
     what = "arrays, which are read one at a time" if are_lone_arrays else "several unrelated checkpoints"
-    raise CkptError(f"holds {what}: {some_of(names, 10)}", where=folder, hint="Name one.")
+    raise CkptError(f"contains {what}: {some_of(names, 10)}", where=folder, hint="Use the path of one of them.")
 
 
 def _only_at(step: int, runs: dict[str, list[Target]], folder: Location) -> dict[str, list[Target]]:
     numbers = sorted({by_step(target) for steps in runs.values() for target in steps})
     if step not in numbers:
-        hint = f"The steps there are {some_of(map(str, numbers), 12)}." if numbers else "No name there has a step."
+        hint = (
+            f"Available steps: {some_of(map(str, numbers), 12)}."
+            if numbers
+            else "None of the checkpoint names contains a step."
+        )
         raise NotFoundError(f"has no checkpoint at step {step}", where=folder, hint=hint)
     matches = {name: [target for target in steps if step_of(target) == step] for name, steps in runs.items()}
     return {name: steps for name, steps in matches.items() if steps}
@@ -49,8 +53,8 @@ def later_steps(chosen: Target, found: Sequence[Target]) -> tuple[Problem, ...]:
     if not later or step_of(chosen) is None:
         return ()
     newest = max(later, key=by_step)
-    message = f"The state file names {chosen.location.name}, but {newest.location.name} lies beside it."
-    return (Problem(Caveat.LATER_STEP, message, fix=f"Pass --step {step_of(newest)} for that one."),)
+    message = f"The state file points to {chosen.location.name}, but {newest.location.name} is in the same folder."
+    return (Problem(Caveat.LATER_STEP, message, fix=f"Pass --step {step_of(newest)} to read that one."),)
 
 
 def later_unfinished_steps(chosen: Target, folder: Location, members: Members) -> tuple[Problem, ...]:
@@ -61,5 +65,5 @@ def later_unfinished_steps(chosen: Target, folder: Location, members: Members) -
 def passed_over(folder: Location, names: list[str]) -> tuple[Problem, ...]:
     if not names:
         return ()
-    message = f"{folder}: also holds {some_of(sorted(names, key=natural_key))}."
-    return (Problem(Caveat.OTHER_CHECKPOINTS, message, fix="Name one to read it instead."),)
+    message = f"{folder}: also contains {some_of(sorted(names, key=natural_key))}."
+    return (Problem(Caveat.OTHER_CHECKPOINTS, message, fix="To read one of those instead, use its path."),)

@@ -29,7 +29,7 @@ def read_graph_file(path: PathLike | Location) -> Graph:
         location.confirm_absent()
         raise NotFoundError("no such file", where=location, hint="Check the path.")
     if not location.name.endswith((".pb", ".pbtxt")) and not is_graph_file(location):
-        raise CkptError("is not a graph", where=location, hint="Give a .meta, .pb or .pbtxt file.")
+        raise CkptError("is not a graph", where=location, hint="Use a .meta, .pb or .pbtxt file.")
     refuse_lfs_pointer(location)
     return read_graph(location)
 

@@ -97,5 +97,7 @@ def unfinished_steps(
 def _why_no_checkpoint(folder: Location) -> DamagedError:
     for remains in remains_in(folder, listing_or_nothing(folder)):
         return remains.error
-    hint = "Wait for the save to end, or use an earlier step."
-    return DamagedError("is named as a step, but is not one checkpoint", Rule.UNFINISHED_SAVE, where=folder, hint=hint)
+    hint = "Wait for the save to finish, or use an earlier step."
+    return DamagedError(
+        "is named like a step, but is not a single checkpoint", Rule.UNFINISHED_SAVE, where=folder, hint=hint
+    )

@@ -222,6 +222,10 @@ def _why_empty(folder: Location, members: Members, problems: Sequence[Problem]) 
     if not holding:
         refuse_foreign_folder(folder, set(members).union(*listings.values()))
     if problems:
-        return NotFoundError(f"{problems[0].message} No checkpoint lies beside it; copy one here.")
-    hint = f"There are some in {some_of(holding, 6)}." if holding else "`ckptinspect du` searches below a folder."
-    return NotFoundError("no checkpoint lies in this folder", where=folder, hint=hint)
+        return NotFoundError(f"{problems[0].message} There is no checkpoint in the same folder; copy one there.")
+    hint = (
+        f"There are checkpoints in {some_of(holding, 6)}."
+        if holding
+        else "Use `ckptinspect du` to search its subfolders."
+    )
+    return NotFoundError("no checkpoint found in this folder", where=folder, hint=hint)

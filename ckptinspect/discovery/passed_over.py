@@ -45,9 +45,9 @@ def _reason_for(file: Location) -> str:
     probe = Probe(file)
     try:
         if any(format.recognises(probe) and not format.is_searched for format in FORMATS):
-            return "Such a file may be data, so it is checked only when it is named."
+            return "Such a file may be ordinary data, so it is checked only if you pass its path."
         refuse_foreign_file(probe)
         identify(probe)
     except CkptError as error:
         return f"It {error.cause}."
-    return "It belongs to no checkpoint that was checked."
+    return "It does not belong to any checkpoint that was checked."

@@ -90,7 +90,7 @@ def find_run(path: Location | PathLike) -> Run:
     except CkptError as error:
         if not path.is_dir():
             raise
-        raise NotFoundError(f"holds no run. It {error.cause}", where=path, hint=_STEP_NAMES) from error
+        raise NotFoundError(f"does not contain a run. It {error.cause}", where=path, hint=_STEP_NAMES) from error
     return _run_with(folders.in_its_step_folder(target), path)
 
 
@@ -106,7 +106,7 @@ def _run_with(target: Target, path: Location) -> Run:
         or (is_chosen_copy(target) and run.others)
     ]
     if not runs:
-        raise NotFoundError("is one checkpoint, and belongs to no run", where=path, hint=_STEP_NAMES)
+        raise NotFoundError("is a single checkpoint, and is not part of a run", where=path, hint=_STEP_NAMES)
     return _only(runs, place.parent)
 
 
@@ -121,5 +121,9 @@ def _named_by_index(runs: list[Run]) -> list[Run]:
 def _only(runs: list[Run], folder: Location) -> Run:
     if len(runs) > 1:
         names = some_of([place_of(run.steps[-1]).name for run in runs], 10)
-        raise CkptError(f"holds several runs, which end in {names}", where=folder, hint="Name a checkpoint of one.")
+        raise CkptError(
+            f"contains several runs, whose last checkpoints are {names}",
+            where=folder,
+            hint="Use the path of a checkpoint in the run that you want.",
+        )
     return runs[0]

@@ -52,7 +52,9 @@ def difference_view(difference: Difference, separator: str) -> View:
         screen.say()
         is_against_a_graph = difference.b.endswith((".meta", ".pbtxt")) and not difference.values_compared
         if is_against_a_graph and (difference.added or difference.changed or difference.renamed):
-            screen.say("B's Saver cannot restore A as it is: it wants what is added, renamed or changed.")
+            screen.say(
+                "B's Saver cannot restore A as it is: it needs the variables that are added, renamed or changed."
+            )
         _draw_error(screen, difference)
         for note in difference.notes:
             screen.say(note)
@@ -151,7 +153,7 @@ def _draw_values(screen: Screen, difference: Difference, separator: str) -> None
         screen.table([label, *measures, columns.count("differing")], (pair._asdict() for pair in changed))
     changed_state = [pair for pair in difference.changed if pair.role in OPTIMIZER_ROLES and pair.differing]
     if changed_state:
-        ending = "moved too" if changed else "moved"
+        ending = "changed too" if changed else "moved"
         screen.say(f"{plural(len(changed_state), 'tensor')} of optimizer state {ending}.")
         non_finite = [pair.label for pair in changed_state if pair.max_abs == inf]
         if non_finite:

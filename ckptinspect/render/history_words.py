@@ -34,9 +34,9 @@ def culprits_heading(history: History) -> str:
     if count == 1:
         return "This variable went wrong first:"
     shown = (
-        f"These {MOST_CULPRITS} are the likeliest causes"
+        f"These {MOST_CULPRITS} are the most likely causes"
         if count > MOST_CULPRITS
-        else "The likeliest cause is at the top"
+        else "The most likely cause is listed first"
     )
     return f"{plural(count, 'variable')} went wrong first. {shown}:"
 

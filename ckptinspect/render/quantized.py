@@ -25,7 +25,7 @@ def quantized_view(result: Estimates, training: View | None) -> View:
         if training is not None:
             training.draw(screen)
             screen.say()
-            screen.say(("Quantized for inference. The figures above are without quantizing.", "bold"))
+            screen.say(("Quantized for inference. The figures above are before quantizing.", "bold"))
         else:
             screen.say((result.checkpoint or f"{result.elements:,} parameters", "bold"))
         screen.say()

@@ -63,7 +63,7 @@ def _draw_actions(screen: Screen, result: Stripped) -> None:
 
 def _draw_dropped(screen: Screen, result: Stripped) -> None:
     if not result.groups:
-        screen.say("It holds nothing to drop.")
+        screen.say("There is nothing to drop.")
         return
     title = "would drop" if result.dry_run else "dropped"
     table = [columns.text("key", title, styles=columns.ROLE_STYLES), columns.count("variables"), columns.size("bytes")]
@@ -81,9 +81,9 @@ def _draw_left_out(screen: Screen, result: Stripped | Averaged) -> None:
 
 def _change_notes(result: Stripped) -> Iterator[str]:
     if result.dropped_by_name:
-        yield f"On the evidence of their names alone: {some_of(result.dropped_by_name)}. --keep GLOB overrides that."
+        yield f"Identified only by their names: {some_of(result.dropped_by_name)}. Use --keep GLOB to keep them."
     if result.averaged:
-        yield f"Averages take the place of {plural(len(result.averaged), 'weight')}."
+        yield f"Moving averages replace {plural(len(result.averaged), 'weight')}."
     if result.renamed:
         yield f"{plural(len(result.renamed), 'key')} renamed."
 

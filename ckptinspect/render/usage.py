@@ -36,7 +36,10 @@ def usage_view(usage: Usage) -> View:
             _draw_tables(screen, usage)
         sentence = f"{plural(len(usage.checkpoints), 'checkpoint')}, {format_bytes(usage.disk_bytes)} on disk."
         if usage.reclaimable_bytes:
-            sentence += f" Optimizer state beyond one step of each run takes {format_bytes(usage.reclaimable_bytes)}."
+            sentence += (
+                " Keeping optimizer state for only one step of each run would free "
+                f"{format_bytes(usage.reclaimable_bytes)}."
+            )
         screen.say(sentence)
         _point_to_prune(screen, usage)
         for row in usage.checkpoints:
@@ -64,7 +67,7 @@ def _point_to_prune(screen: Screen, usage: Usage) -> None:
     prunable = [folder for folder in usage.folders if folder.prune_command]
     if prunable:
         largest = max(prunable, key=lambda folder: (folder.reclaimable_bytes, folder.disk_bytes))
-        screen.say("The latest step may not be a good one. This checks each step, and only prints a plan:")
+        screen.say("The latest step may not be a good one. This command checks each step, and only prints a plan:")
         screen.say(str(largest.prune_command), indent=2, wrap=False)
 
 

@@ -73,8 +73,11 @@ def require_compatible(options: ExportOptions) -> None:
     }
     flags = [flag for flag, value in given.items() if value]
     if flags:
-        hint = "The template decides the format, the names, the types and the weights. --exclude leaves some out."
-        raise CkptError(f"--like does not go with {' or '.join(flags)}", hint=hint)
+        hint = (
+            "The template decides the format, the names, the dtypes and the weights. Use --exclude to skip some "
+            "weights."
+        )
+        raise CkptError(f"--like cannot be used with {' or '.join(flags)}", hint=hint)
 
 
 def export_like(
@@ -105,12 +108,14 @@ def export_like(
     warnings += _order_warning(outcome.pairs)
     if outcome.excluded:
         labels = some_of((item.label for item in outcome.excluded), _MOST_NAMED)
-        warnings.append(f"Excluded, so they hold the template's own values, which may be untrained: {labels}.")
+        warnings.append(
+            f"These weights were excluded, so they keep the template's values, which may be untrained: {labels}."
+        )
     if outcome.skipped:
         warnings.append(f"Left out: {some_of((item.label for item in outcome.skipped), _MOST_NAMED)}.")
     if written.dropped_by_name:
         names = some_of(written.dropped_by_name)
-        warnings.append(f"Dropped from the template as training state, on the evidence of names alone: {names}.")
+        warnings.append(f"Dropped from the template as training state, based only on their names: {names}.")
     return Exported(
         checkpoint=checkpoint.path,
         out=written.out,
@@ -132,7 +137,7 @@ def _require_writable(template: Checkpoint, out: PathLike) -> None:
         raise CkptError(cause, where=template.path, hint="Use a file that the new model saved.")
     suffix = foreign_suffix(rewriter, out)
     if suffix:
-        cause = f"{suffix} is the suffix of another format, and the result has the template's, which is {format.name}"
+        cause = f"{suffix} is the suffix of another format, but the result has the template's format, {format.name}"
         raise CkptError(cause, where=rewriter.target(out), hint="Choose another name, or another template.")
 
 
@@ -217,8 +222,9 @@ def _order_warning(pairs: Sequence[Pair]) -> list[str]:
     if not labels:
         return []
     return [
-        f"One file may record no layer names, so these weights of equal shape were paired by order: {some_of(labels)}. "
-        "If their layers are used in another order than they were made in, pair them with --rename."
+        "One of the files may not record layer names, so these weights of equal shape were paired by order: "
+        f"{some_of(labels)}. If their layers are used in a different order than they were created in, pair "
+        "them with --rename."
     ]
 
 

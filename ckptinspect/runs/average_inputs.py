@@ -32,12 +32,12 @@ class Input(NamedTuple):
 def last_steps(run: Run, count: int) -> list[Target]:
     if len(run.steps) < count:
         cause = f"has {plural(len(run.steps), 'step')}, and --last asks for {count:,}"
-        raise CkptError(cause, where=run.path, hint="Ask for fewer, or name the checkpoints.")
+        raise CkptError(cause, where=run.path, hint="Use a smaller number, or list the checkpoints.")
     chosen = run.steps[-count:]
     for one, other in combinations(run.steps[-count - 1 :], 2):
         if step_of(one) == step_of(other):
             cause = f"{place_of(one).name} and {place_of(other).name} have the same step"
-            raise CkptError(cause, where=run.folder, hint="Name the checkpoints to average.")
+            raise CkptError(cause, where=run.folder, hint="List the checkpoints to average.")
     return chosen
 
 
@@ -46,7 +46,7 @@ def require_distinct(checkpoints: Sequence[Checkpoint]) -> None:
     for (one, its_files), (other, other_files) in combinations(files, 2):
         if its_files <= other_files or other_files <= its_files:
             alias = "" if one.path == other.path else f", also as {one.path}"
-            raise CkptError(f"is given twice{alias}", where=other.path, hint="Name each checkpoint once.")
+            raise CkptError(f"is given twice{alias}", where=other.path, hint="List each checkpoint only once.")
 
 
 def _data_files(source: Source) -> set[object]:
@@ -98,7 +98,7 @@ def require_unquantized(checkpoint: Checkpoint) -> None:
     weights = [variable for variable in checkpoint.with_role(*INFERENCE_ROLES) if variable.elements]
     quantized = [variable.label for variable in weights if _is_quantized(source, variable)]
     if quantized:
-        cause = f"holds quantized weights, which cannot be averaged: {some_of(quantized, _MOST_NAMED)}"
+        cause = f"has quantized weights, which cannot be averaged: {some_of(quantized, _MOST_NAMED)}"
         raise CkptError(cause, where=checkpoint.path, hint="Average the float checkpoints, and quantize the result.")
 
 

@@ -71,8 +71,11 @@ class Means(NewValues):
         for what, is_bad in (("NaN", np.isnan(wide)), ("Inf", np.isinf(wide) & changes)):
             paths = [one.path for (one, _), row in zip(self._checkpoints, is_bad, strict=True) if row.any()]
             if paths:
-                hint = "Leave it out. `ckptinspect history` on the run shows which checkpoints are good."
-                raise CkptError(f"{variable.label} holds {what}", where=paths[0], hint=hint)
+                hint = (
+                    "Remove this checkpoint from the list. Run `ckptinspect history` on the run to see which "
+                    "checkpoints are good."
+                )
+                raise CkptError(f"{variable.label} contains {what}", where=paths[0], hint=hint)
 
 
 def differs(checkpoints: Sequence[Input], key: str) -> bool:

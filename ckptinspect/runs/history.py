@@ -23,7 +23,7 @@ def history_of(run: Run, progress: Progress | None = None) -> History:
     jumps = find_jumps(readings)
     steps = [_step(readings, place, jumps[place]) for place in range(len(readings))]
     warnings = list(dict.fromkeys(warning for reading in readings for warning in reading.warnings))
-    warnings += [f"Step {save.step} is left out. {save.error}" for save in run.unfinished]
+    warnings += [f"Step {save.step} is skipped. {save.error}" for save in run.unfinished]
     warnings += _unmeasured(readings)
     large = large_from_the_start(readings[0]) if steps[0].status is Status.OK else []
     if large:

@@ -21,13 +21,17 @@ from ckptinspect.storage.location import Location
 
 def prune(folder: Location, rules: KeepRules, *, strip: bool, apply: bool, progress: Progress | None) -> Pruned:
     if folder.remote:
-        raise CkptError("prune works on local folders only", where=folder, hint="Use the store's own tools.")
+        raise CkptError("prune works on local folders only", where=folder, hint="Use the storage service's own tools.")
     if not folder.is_dir():
-        raise NotFoundError("is not a folder", where=folder, hint="Give the folder that holds the run.")
+        raise NotFoundError("is not a folder", where=folder, hint="Use the folder that contains the run.")
     root = Path(folder.identity)
     journal = Journal(root)
     with _explaining_failure(folder), held_alone(root) if apply else nullcontext(True) as is_alone:
-        warnings = [] if is_alone else ["This disk has no locks, so make sure that no other prune is running."]
+        warnings = (
+            []
+            if is_alone
+            else ["This file system does not support locks, so make sure that no other prune is running."]
+        )
         begun = journal.unfinished()
         if begun is not None and not begun.new and (path := changed_file(root, begun)):
             warnings.append(f"An interrupted prune is not continued, since {path} has been written again.")
@@ -38,7 +42,7 @@ def prune(folder: Location, rules: KeepRules, *, strip: bool, apply: bool, progr
         if begun is not None:
             actions.insert(0, _finishing(begun, folder))
             if not apply:
-                warnings.append(f"A prune was interrupted at {begun.name}. --apply finishes it, from {journal.work}.")
+                warnings.append(f"A prune was interrupted at {begun.name}. --apply finishes it, using {journal.work}.")
         if apply:
             freed = _apply(plan, begun, journal, indexes, folder, progress)
         else:
@@ -59,7 +63,9 @@ def _decision(item: Planned) -> Decision:
 def _finishing(job: Job, folder: Location) -> Decision:
     action = Action.DELETE if job.deletes else Action.STRIP
     size = sum(stamp.size for stamp in job.old.values())
-    return Decision(str(folder.child(job.name)), job.step, action, "an interrupted prune had begun on it", None, size)
+    return Decision(
+        str(folder.child(job.name)), job.step, action, "an interrupted prune had started to change it", None, size
+    )
 
 
 def _expected_bytes(plan: Plan, begun: Job | None, journal: Journal, indexes: Indexes) -> int:
@@ -131,6 +137,6 @@ def _explaining_failure(folder: Location) -> Iterator[None]:
         yield
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno else str(error)
-        remedy = "Free a little space" if is_disk_full(error) else "Fix that"
-        hint = f"The checkpoints that stay are whole. {remedy}, and run the same command to finish."
+        remedy = "Free some disk space" if is_disk_full(error) else "Fix this problem"
+        hint = f"The kept checkpoints are intact. {remedy}, and run the same command to finish."
         raise CkptError(f"prune has stopped: {reason}", where=error.filename or folder, hint=hint) from None

@@ -25,9 +25,9 @@ def carry_out(journal: Journal, job: Job) -> None:
     lost = next((path for path in arrived if stamp_of(folder / path) != job.new[path]), None)
     if path := lost or changed_file(folder, job):
         raise CkptError(
-            "is not the file that the journal records, so the prune cannot go on",
+            "is not the file that the journal records, so the prune cannot continue",
             where=folder / path,
-            hint=f"Take what you need from {journal.work}, then delete that folder.",
+            hint=f"Copy what you need from {journal.work}, then delete that folder.",
         )
     leaving = [folder / path for path in job.old if path not in arrived]
     if job.deletes:

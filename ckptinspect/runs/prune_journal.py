@@ -60,12 +60,12 @@ class Journal:
         try:
             job = _job_from(json.loads(self.file.read_bytes()))
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-            raise self._untrusted("holds a journal that does not parse") from None
+            raise self._untrusted("contains a journal that cannot be parsed") from None
         for path in (job.name, *job.old, *job.new):
             if not is_plainly_inside(self.folder, path) or path.split("/")[0] == WORK_FOLDER:
-                raise self._untrusted(f"holds a journal that names {path}, which is not a file of the run")
+                raise self._untrusted(f"contains a journal that lists {path}, which is not a file of the run")
         if not all(is_plainly_inside(self.arriving, path) for path in job.new):
-            raise self._untrusted("holds a link")
+            raise self._untrusted("contains a link")
         is_untouched = all(stamp_of(self.folder / path) == stamp for path, stamp in job.old.items())
         return None if is_untouched else job
 

@@ -80,7 +80,7 @@ def survey(target: Target, step: int | None, folder: Location) -> Candidate:
     for file in files:
         path = relative_path(file, folder)
         if not is_plainly_inside(root, path):
-            doubt = doubt or f"{path} is reached through a link, or lies outside the folder"
+            doubt = doubt or f"{path} is reached through a link, or is outside the folder"
         if stamp := stamp_of(root / path):
             stamps[path] = stamp
             # This raises if we may not read it.
@@ -104,7 +104,7 @@ def _doubt_about_unopened(target: Target, error: CkptError) -> str | None:
     if not isinstance(error, DamagedError):
         return f"it cannot be checked: {error.cause}"
     if target.location.is_dir():
-        return "it will not open, so its own files cannot be told from others in its folder"
+        return "it cannot be opened, so its files cannot be distinguished from other files in its folder"
     return _DOUBTFUL_RULES.get(error.rule)
 
 

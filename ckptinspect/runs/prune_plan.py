@@ -63,11 +63,11 @@ def make_plan(
     reasons = {c.name: "it has no step" for path, c in candidates.items() if path not in in_runs}
     for run in runs:
         history = history_of(run, progress)
-        plan.warnings.extend(f"Step {save.step} is left alone. {save.error}" for save in run.unfinished)
+        plan.warnings.extend(f"Step {save.step} is not changed. {save.error}" for save in run.unfinished)
         if _look_unrelated(history.steps):
             plan.warnings.append(
-                f"{run.path}: the weights of each step are unlike those of the step before. "
-                "If these are separate models, such as an ensemble, do not prune them."
+                f"{run.path}: the weights of each step are very different from those of the previous step. If "
+                "these are separate models, such as an ensemble, do not prune them."
             )
         members = [candidates[target.location.path] for target in run.steps + run.others]
         statuses |= {member.name: step.status for member, step in zip(members, history.steps, strict=True)}
@@ -79,7 +79,7 @@ def make_plan(
         plan.fallbacks.extend(member for member in members if member.name in newest_good)
         reasons |= reasons_to_keep(facts, rules)
         if run.index is not None and (named := run.index.follow(run.steps).target):
-            reasons.setdefault(place_of(named).name, f"{run.index.file.name} names it as the latest")
+            reasons.setdefault(place_of(named).name, f"{run.index.file.name} lists it as the latest")
 
     root = Path(folder.identity)
     links = link_targets(root)
@@ -115,8 +115,8 @@ def _runs_to_prune(folder: Location, begun: Job | None) -> list[Run]:
         if steps:
             runs.append(run._replace(steps=steps, others=others, unfinished=unfinished))
     if not runs:
-        hint = "Give the folder that holds a run's steps, such as epoch_03.keras or checkpoint-500."
-        raise NotFoundError("holds no run", where=folder, hint=hint)
+        hint = "Use the folder that contains a run's steps, such as epoch_03.keras or checkpoint-500."
+        raise NotFoundError("does not contain a run", where=folder, hint=hint)
     # Numbered arrays beside a model's run are more likely its data or its predictions.
     return [run for run in runs if rank_of(run.steps[-1]) is not Rank.ARRAYS] or runs
 
@@ -142,12 +142,12 @@ def _checked_glob(pattern: str, candidates: dict[str, Candidate], folder: Locati
         if os.path.normpath(pattern) in (os.path.normpath(path), relative_path(candidate.target.location, folder)):
             return glob.escape(candidate.name)
     hint = suggestion(pattern, names).strip() or f"The names are {some_of(names)}."
-    raise NotFoundError(f"--keep {pattern} matches no checkpoint", where=folder, hint=f"{_UNCHANGED} {hint}")
+    raise NotFoundError(f"--keep {pattern} does not match any checkpoint", where=folder, hint=f"{_UNCHANGED} {hint}")
 
 
 def _protection(candidate: Candidate, root: Path, links: dict[Path, str], indexes: Indexes) -> str | None:
     if candidate.name in indexes.current:
-        return f"{indexes.current[candidate.name]} names it as the latest"
+        return f"{indexes.current[candidate.name]} lists it as the latest"
     if link := link_to(candidate, root, links):
         return f"the link {link} points to it"
     return candidate.doubt or (None if candidate.files else "it has no files of its own")
@@ -162,7 +162,7 @@ def _files_in_use(candidates: Sequence[Candidate], reasons: dict[str, str], root
     in_use = {path for c in candidates if c.name in reasons for path in _real_paths(c, root)}
     while tied := [c for c in candidates if c.name not in reasons and root / next(iter(c.files)) in in_use]:
         for candidate in tied:
-            reasons[candidate.name] = "it is a part of a checkpoint that stays"
+            reasons[candidate.name] = "it is part of a checkpoint that is kept"
             in_use |= _real_paths(candidate, root)
     return in_use
 
@@ -175,9 +175,9 @@ def _deleted(
     shared = [path for path in candidate.files if root / path in in_use]
     reason = "no rule keeps it"
     if shared:
-        reason += f"; what a kept checkpoint uses stays: {some_of(shared)}"
+        reason += f"; files that a kept checkpoint uses are not deleted: {some_of(shared)}"
     if candidate.others:
-        reason += f"; what is not its own stays: {some_of(candidate.others)}"
+        reason += f"; unrelated files are not deleted: {some_of(candidate.others)}"
     leaving = tuple(path for path in candidate.files if root / path not in in_use)
     return Planned(candidate, status, Action.DELETE, reason, leaving)
 

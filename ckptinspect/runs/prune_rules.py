@@ -52,10 +52,10 @@ def reasons_to_keep(run: Sequence[Facts], rules: KeepRules) -> dict[str, str]:
 
     keep([facts for facts in run if facts.step is None], "it has no step")
     keep([facts for facts in steps if facts.step == steps[-1].step], "the newest step")
-    keep(good[-1:], "the newest ok one to resume from")
+    keep(good[-1:], "the newest ok step to resume from")
     if rules.last:
         keep(steps[-rules.last :], f"among the {rules.last} newest")
-        keep(good[-rules.last :], f"among the {rules.last} newest ok ones to resume from")
+        keep(good[-rules.last :], f"among the {rules.last} newest ok steps to resume from")
     if rules.every:
         keep([facts for facts in steps if (facts.step or 0) % rules.every == 0], f"a multiple of {rules.every}")
     for glob in rules.globs:

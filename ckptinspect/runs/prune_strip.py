@@ -40,12 +40,16 @@ class Stripping(NamedTuple):
 def require_rewriter(target: Target) -> None:
     if target.format is not None and target.format.rewriter in (Rewriter, NothingToDrop):
         cause = f"--strip cannot rewrite the {target.format.name} format"
-        raise CkptError(cause, where=target.location, hint="Nothing was changed. Without --strip, prune deletes.")
+        raise CkptError(
+            cause,
+            where=target.location,
+            hint="Nothing was changed. Without --strip, prune deletes checkpoints instead.",
+        )
 
 
 def plan_stripping(candidate: Candidate, folder: Location) -> Stripping:
     if candidate.roles.isdisjoint(OPTIMIZER_ROLES):
-        return Stripping("it holds no optimizer state")
+        return Stripping("it has no optimizer state")
     with scan_target(candidate.target) as checkpoint:
         files = checkpoint.source.optimizer_files()
         if files is not None:
@@ -62,9 +66,9 @@ def _by_removing(checkpoint: Checkpoint, files: list[Location], folder: Location
     names = {file.name for file in files}
     for variable in checkpoint.with_role(Role.AVERAGE, *INFERENCE_ROLES):
         if variable.shard in names:
-            return Stripping(f"{variable.name} may be more than optimizer state")
+            return Stripping(f"{variable.name} may contain more than optimizer state")
     if not files:
-        return Stripping("it holds no optimizer state")
+        return Stripping("it has no optimizer state")
     paths = tuple(relative_path(file, folder) for file in files)
     return Stripping("no rule keeps it", sum(file.size for file in files), files=paths)
 
@@ -74,10 +78,12 @@ def _by_copying(checkpoint: Checkpoint) -> Stripping:
     certain = {variable.name for variable in state if variable.evidence not in GUESSES}
     spared = tuple(name for name in _strip(checkpoint, None, ()).dropped if name not in certain)
     guessed = len(state) - len(certain)
-    note = f"{plural(guessed, 'tensor')} that only a name marks as optimizer state"
+    note = f"{plural(guessed, 'tensor')} identified as optimizer state only by name"
     trial = _strip(checkpoint, None, spared) if certain else None
     if trial is None or not trial.dropped or not certain.issuperset(trial.dropped):
-        return Stripping(f"nothing can go: it keeps {note}" if guessed else "its optimizer state cannot be taken out")
+        return Stripping(
+            f"nothing can be removed: it keeps {note}" if guessed else "its optimizer state cannot be removed"
+        )
     reason = f"no rule keeps it; it keeps {note}" if guessed else "no rule keeps it"
     return Stripping(reason, trial.disk_bytes - trial.out_bytes, dropped=tuple(trial.dropped), spared=spared)
 
@@ -103,7 +109,7 @@ def stripping_job(candidate: Candidate, stripping: Stripping, journal: Journal, 
     in_the_way = [path for path in new_paths if path not in old and os.path.lexists(journal.folder / path)]
     if fault or in_the_way:
         cause = f"its stripped copy {fault or f'would replace {in_the_way[0]}'}"
-        raise CkptError(cause, where=candidate.target.location, hint="It was left as it is. Name it with --keep.")
+        raise CkptError(cause, where=candidate.target.location, hint="It was not changed. Use --keep to skip it.")
 
     original = (journal.folder / next(iter(candidate.files))).stat()
     new = {}
