@@ -56,7 +56,7 @@ class _OneType:
         self.are_all_zero = not average_values.any()
         self._average_bytes = [values.tobytes() for values in average_values]
         self._weight_bytes = [values.tobytes() for values in weight_values]
-        # Distance would not do: every norm's scale lies near 1, and a frozen one nearest of all.
+        # Distance is not enough: every norm's scale is near 1, and a frozen one is the nearest.
         correlation = (_standardised(average_values) @ _standardised(weight_values).T).clip(0, 1)
         self._closeness = -np.log((1 - correlation**2).clip(_SMALLEST_RESIDUAL))
         self._log_odds_per_closeness = (average_values.shape[1] - 2) / 2

@@ -19,7 +19,7 @@ _FLOAT_TYPES = ("float16", "bfloat16", "float32", "float64")
 
 
 class Side:
-    """`weights` has the quantized weights by key. If it is empty, every tensor stands for itself."""
+    """`weights` has the quantized weights by key. If it is empty, every tensor is compared as stored."""
 
     def __init__(self, checkpoint: Checkpoint, weights: dict[str, QuantizedWeight]) -> None:
         self.checkpoint = checkpoint

@@ -61,7 +61,7 @@ class Growth:
 
     def _needed(self) -> Keys:
         old, new = ({v.name for v in side.checkpoint.with_role(*INFERENCE_ROLES)} for side in (self.old, self.new))
-        # Formats differ in how well they tell roles. A tensor that stayed as it was is no growth, whatever its role.
+        # Formats differ in how well they record roles. An unchanged tensor is not growth, whatever its role.
         for before, after in self._pairs:
             if (before.dtype, before.shape) == (after.dtype, after.shape):
                 if after.name in new:

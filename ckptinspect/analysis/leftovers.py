@@ -1,4 +1,4 @@
-"""What lies in a folder of checkpoints and belongs to none of them."""
+"""Files in a folder of checkpoints that do not belong to any checkpoint."""
 
 from collections.abc import Container, Iterator
 from typing import NamedTuple

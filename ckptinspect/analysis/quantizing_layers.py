@@ -1,4 +1,4 @@
-"""What kind of layer each weight belongs to, and which of its axes are inputs, as far as names and shapes tell."""
+"""What kind of layer each weight belongs to, and which of its axes are inputs, guessed from names and shapes."""
 
 import re
 from collections import defaultdict

@@ -11,7 +11,7 @@ from ckptinspect.text import plural
 
 
 def trained_parameters(checkpoint: Checkpoint) -> int | None:
-    """From what the files record, or else from the slots. None where they do not tell."""
+    """From what the files record, or else from the slots. None if neither shows it."""
     if not _is_known(checkpoint):
         return None
     table = checkpoint.source.entries

@@ -159,7 +159,7 @@ class TrainingState:
     def loss_scale_bytes(self, choice: OptimizerChoice) -> int:
         """What wrapping the optimizer adds to a checkpoint."""
         if choice.state is not None:
-            return 0  # the scale is no part of these optimizers
+            return 0  # the scale is not part of these optimizers
         # A counter and the scale. In Keras 3 the wrapper has a step and a learning rate as well.
         own = _STEP_BYTES + _SCALAR_BYTES
         if choice.style is Style.KERAS3:

@@ -1,4 +1,4 @@
-"""The one checkpoint that a run stands for, and what the user should know of the others."""
+"""Choose one checkpoint from a run, and tell the user about the others."""
 
 from collections.abc import Sequence
 

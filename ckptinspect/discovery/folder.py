@@ -1,4 +1,4 @@
-"""The checkpoints that lie in one folder."""
+"""Find the checkpoints in one folder."""
 
 import re
 from collections.abc import Iterator
@@ -60,7 +60,7 @@ def _single_file(file: Location) -> Target | None:
     except ForeignError as error:
         is_a_model = error.framework is not None or promises_a_checkpoint(file.name)
     except DamagedError as error:
-        # A pointer can stand for anything.
+        # A Git LFS pointer can replace a file of any format.
         is_a_model = has_model_suffix or error.rule is not Rule.LFS_POINTER
     except CkptError:
         is_a_model = has_model_suffix
@@ -78,7 +78,7 @@ def checkpoints_in(folder: Location, members: Members) -> list[Target]:
 
 
 def likeliest_in(folder: Location, members: Members) -> list[Target]:
-    """Those of the kind that the folder most likely stands for."""
+    """The checkpoints of the kind that the user most likely means by this folder."""
     claimed = claim(folder, members)
     targets = [target for target in claimed.targets if target.location is not folder]
     # Nothing outranks a training checkpoint, so beside one no other file need be opened.
@@ -91,7 +91,7 @@ def likeliest_in(folder: Location, members: Members) -> list[Target]:
 def rank_of(target: Target) -> Rank:
     if target.format is not None and target.format.rank is not None:
         return target.format.rank
-    # It will not open, so its name must tell.
+    # It cannot be opened, so only its name shows the format.
     is_arrays = any(
         target.location.name.endswith(format.suffixes + format.weak_suffixes)
         for format in FORMATS

@@ -1,4 +1,4 @@
-"""From a path to the TensorFlow graph that it holds, or that lies beside it."""
+"""Find the TensorFlow graph at a path, or next to it."""
 
 from ckptinspect.choices import NATIVE_ENGINE
 from ckptinspect.discovery.opening import classified, open_source, scan
@@ -43,7 +43,7 @@ def open_graph(path: PathLike, step: int | None = None, signature: str | None = 
 
 
 def scan_side(path: PathLike, step: int | None = None, engine: str = NATIVE_ENGINE) -> Checkpoint:
-    """One side of a comparison. A graph that has variables stands for what it will restore."""
+    """One side of a comparison. For a graph with variables, this is what the graph will restore."""
     location = location_of(path)
     if step is None and is_graph_file(location):
         expectation = EXPECTATION.open(location)

@@ -34,7 +34,7 @@ class Unfinished(NamedTuple):
 
 
 def group(targets: Iterable[Target]) -> Grouped:
-    """The targets lie in one folder."""
+    """The targets must be in one folder."""
     named: dict[str, list[Target]] = defaultdict(list)
     grouped = Grouped({}, [])
     for target in targets:

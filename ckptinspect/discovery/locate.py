@@ -21,7 +21,7 @@ _MOST_FOLDERS_LOOKED_IN = 200
 
 
 class IndexFile(NamedTuple):
-    """A run's index, such as TensorFlow's state file, and where it lies."""
+    """A run's index, such as TensorFlow's state file, and its location."""
 
     kind: RunIndex
     file: Location
@@ -67,7 +67,7 @@ def locate(path: Location, step: int | None = None) -> Target:
 
 
 def locate_like_tensorflow(path: Location) -> Target:
-    """A folder with a state file means what that names, whatever else lies in the folder or has its name."""
+    """If a folder has a state file, use the checkpoint that it points to, even if there are other candidates."""
     index = index_in(path)
     if index is None:
         return locate(path)
@@ -105,7 +105,7 @@ def _checkpoint_at(path: Location) -> Target | None:
 
 
 def _as_index(probe: Probe) -> IndexFile | None:
-    """An index stands for its folder. One with the usual name does so even if it is damaged."""
+    """The path of an index selects its folder. With the usual name, this works even if the index is damaged."""
     for kind in RUN_INDEXES:
         has_its_name = probe.location.name == kind.file_name
         if (has_its_name and not _holds_a_checkpoint(probe)) or kind.recognises(probe):

@@ -20,8 +20,8 @@ class Run(NamedTuple):
     `name` is what the steps' names have in common, and may be empty. `steps` is in step order and never empty. It
     includes those that will not open, and two can have the same step. `others` have no step, as `best.keras` has
     none, and can belong to several runs. `index` is the folder's, and may name another run's step. `unfinished` has
-    the steps that lack the file that opens them, which are not in `steps`. A step can lie alone in a subfolder,
-    as `step_100/model.pt` does: `place_of` gives what lies in `folder`.
+    the steps that lack the file that opens them, which are not in `steps`. A step can be alone in a subfolder,
+    as `step_100/model.pt` is: `place_of` returns the entry in `folder`.
     """
 
     name: str
@@ -38,7 +38,7 @@ class Run(NamedTuple):
 
 
 def runs_in(folder: Location | PathLike) -> list[Run]:
-    """Every run whose steps lie directly in the folder, by name."""
+    """Every run whose steps are directly in the folder, by name."""
     folder = location_of(folder)
     members = folder.listing()
     index = index_in(folder)
@@ -70,7 +70,7 @@ def _belongs_beside(target: Target, steps: list[Target]) -> bool:
 
 
 def find_run(path: Location | PathLike) -> Run:
-    """The run that a folder, a prefix, a state file or one of its checkpoints stands for.
+    """The run that a folder, a prefix, a state file or one of its checkpoints refers to.
 
     Raises `NotFoundError` if there is none, and `CkptError` if several could be meant.
     """

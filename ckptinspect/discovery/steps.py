@@ -18,7 +18,7 @@ _EPOCH_WORD = re.compile(r"(?i)(?:epochs?|(?<![a-z])ep)[-_=.]?$")
 _SAVE_WORD = re.compile(r"(?i)(?:ckpt|chkpt|checkpoint|snapshot|(?<![a-z])cp)s?[-_=.]?$")
 _MODEL_WORD = re.compile(r"(?i)(?:model|weights)s?[-_=.]?$")
 
-# What stands before a number that tells models apart.
+# Words before a number that identifies a model rather than a step.
 _REPEAT = re.compile(r"(?i)(?<![a-z])(?:seed|k?fold)-$")
 _VARIANT = re.compile(
     r"(?i)(?:(?<![a-z])(?:v|ver|version|trial|exp|split|rank|shard|part|of|worker|client|member|expert|layers?"
@@ -126,7 +126,7 @@ def is_chosen_copy(target: Target) -> bool:
 
 
 def place_of(target: Target) -> Location:
-    """What lies in the run's folder: the checkpoint, or the step's folder that holds it."""
+    """The entry in the run's folder: the checkpoint, or the step's folder that contains it."""
     return target.step_folder or target.location
 
 

@@ -55,7 +55,7 @@ def _data_files(source: Source) -> set[object]:
 
 
 def matched(checkpoint: Checkpoint, last: Checkpoint, needed: Sequence[Variable]) -> Input:
-    """`needed` are variables of `last`. Optimizers need not match, so a stripped step can join whole ones."""
+    """`needed` are variables of `last`. Optimizers need not match, so a stripped step can be mixed with full ones."""
     keys = {variable.name: variable.name for variable in needed}
     if checkpoint is last:
         return Input(checkpoint, keys)

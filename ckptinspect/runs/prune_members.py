@@ -27,7 +27,7 @@ class Candidate(NamedTuple):
     Attributes:
         name: Its own name, or that of the step's folder that holds it.
         files: Its own files, starting with the one that opens it.
-        others: What else lies in its folder, if it is one.
+        others: The other files in its folder, if the checkpoint is a folder.
         roles: Those of its tensors.
         best: The checkpoint that it calls the best of its run.
         doubt: Why it must be left alone.

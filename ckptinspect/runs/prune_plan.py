@@ -134,7 +134,7 @@ def _candidates(folder: Location, runs: Sequence[Run], begun: Job | None) -> dic
 
 
 def _checked_glob(pattern: str, candidates: dict[str, Candidate], folder: Location, begun: Job | None) -> str:
-    """A checkpoint's path, as the plan prints it, stands for its name."""
+    """A checkpoint's path, as the plan prints it, is accepted in place of its name."""
     names = [candidate.name for candidate in candidates.values()] + ([begun.name] if begun else [])
     if any(matches(name, pattern) for name in names):
         return pattern
