@@ -69,7 +69,7 @@ def test_it_fails_only_if_no_row_fits(cli_json):
     assert cli_json(*arguments, "80GiB", code=0)["fits"] is True
     rows = cli_json(*arguments, "80GB", "--optimizer", "sgd", code=0)["estimates"]
     assert [(row["fits"], row["change"]) for row in rows] == [(False, "--devices 2 --sharding zero1"), (True, None)]
-    assert "no sharding" in cli_json(*arguments, "80", code=1)["advice"]
+    assert "even with sharding" in cli_json(*arguments, "80", code=1)["advice"]
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -99,11 +99,11 @@ def test_the_printed_change_fits_and_one_device_fewer_would_not(cli, cli_json, s
         (["--params", "1M", "--lora-rank", 4], "--trainable"),
         (["--params", "1M", "--device-memory", "lots"], "not a size"),
         (["--params", "1M", "--device-memory", "0GB"], "1 or more"),
-        ([RUN, "--dtype", "float16"], "goes with --params"),
-        ([RUN, "--trainable", "5"], "goes with --params"),
+        ([RUN, "--dtype", "float16"], "can only be used with --params"),
+        ([RUN, "--trainable", "5"], "can only be used with --params"),
         ([RUN, "--lora-target", "fc1"], "needs --lora-rank"),
-        ([RUN, "--lora-rank", 2, "--lora-target", "fc1", "--lora-target", "fc9"], "matches 'fc9'"),
-        ([RUN, "--lora-rank", 2, "--frozen", "*"], "covers every layer"),
+        ([RUN, "--lora-rank", 2, "--lora-target", "fc1", "--lora-target", "fc9"], "'fc9' does not match"),
+        ([RUN, "--lora-rank", 2, "--frozen", "*"], "matches every layer"),
     ],
 )
 def test_bad_input(cli, arguments, message):

@@ -45,7 +45,7 @@ def test_layers_held_by_other_attributes_are_a_difference(cli, tmp_path):
     holder.built = True
     holder.save_weights(tmp_path / "b.weights.h5")
     printed = cli("diff", tmp_path / "a.weights.h5", tmp_path / "b.weights.h5", code=1).stdout
-    assert "neither checkpoint restores the other" in printed
+    assert "cannot be restored in place of the other" in printed
     assert "layers/dense/vars/0" in printed
 
 

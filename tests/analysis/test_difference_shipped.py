@@ -42,7 +42,7 @@ def test_no_tolerance_covers_an_overflow(tmp_path):
     a = saved(tmp_path / "a.safetensors", {"w": np.float32([1e6, 1])})
     b = saved(tmp_path / "b.safetensors", {"w": np.float16([np.inf, 1])})
     found = diff(a, b, ignore_dtype=True, atol=1e9)
-    assert not found.equal and "no tolerance" in found.notes[0]
+    assert not found.equal and "differ at any tolerance" in found.notes[0]
 
 
 @pytest.mark.parametrize("kind", ["Q4_0", "Q5_1", "Q8_0"])

@@ -154,7 +154,7 @@ def test_a_quantized_layer_keeps_its_codes_and_scales(tmp_path):
     path = written(tmp_path, {"fc/kernel": np.ones((64, 64), "i1"), "fc/kernel_scale": noise(32, 64)})
     result = ckptinspect.estimate(path, quantize=ALL)
     assert {found.tensor_bytes for found in result.quantized} == {64 * 64 + 32 * 64 * 4}
-    assert "Already quantized" in result.warnings[-1]
+    assert "are already quantized" in result.warnings[-1]
 
 
 def test_a_listing_gives_the_same_bytes_and_no_error(tmp_path):

@@ -145,7 +145,7 @@ def test_a_format_without_checksums_says_so(cli):
 
 
 def test_nothing_to_check_is_exit_2(cli, tmp_path):
-    assert "no checkpoint lies" in cli("verify", tmp_path, code=2).stderr
+    assert "no checkpoint found" in cli("verify", tmp_path, code=2).stderr
     assert "unreadable" in cli("verify", RUN, tmp_path / "absent", code=2).stdout
 
 

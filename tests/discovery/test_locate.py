@@ -35,7 +35,7 @@ def test_a_member_means_its_saved_model(member):
 
 def test_a_step_can_be_asked_for():
     assert chosen(RUN, step=50) == "model.ckpt-50"
-    with pytest.raises(CkptError, match="The steps there are 50, 100"):
+    with pytest.raises(CkptError, match="Available steps: 50, 100"):
         scan(RUN, step=7)
 
 
@@ -56,7 +56,7 @@ def test_files_beside_the_state_file_win(tmp_path, state):
     (folder / "checkpoint").write_bytes(state)
     checkpoint = scan(folder)
     assert Path(checkpoint.path) == folder / "model.ckpt-50"
-    assert "model.ckpt-100 lies beside it" in checkpoint.warnings[-1]
+    assert "model.ckpt-100 is in the same folder" in checkpoint.warnings[-1]
 
 
 @pytest.mark.parametrize("state", [None, b'model_checkpoint_path: "gone-7"', b"\x01\x02 garbage"])
@@ -114,9 +114,9 @@ def test_files_beside_the_state_file_win_over_a_subfolder_of_the_same_name(tmp_p
 def test_what_is_passed_over_is_named(tmp_path):
     save(tmp_path / "ckpt-1", {"w": noise(2)})
     shutil.copy(FIXTURES / "keras3/model.keras", tmp_path)
-    assert chosen(tmp_path) == "ckpt-1" and "also holds model.keras" in scan(tmp_path).warnings[0]
+    assert chosen(tmp_path) == "ckpt-1" and "also contains model.keras" in scan(tmp_path).warnings[0]
     shutil.copytree(FIXTURES / "lookup", tmp_path, dirs_exist_ok=True)
-    assert scan(tmp_path).format == "saved-model" and "also holds ckpt-1" in scan(tmp_path).warnings[0]
+    assert scan(tmp_path).format == "saved-model" and "also contains ckpt-1" in scan(tmp_path).warnings[0]
 
 
 def test_the_day_of_a_date_is_no_step(tmp_path):

@@ -133,7 +133,7 @@ def test_bare_numbers_need_weights_of_the_same_shapes(tmp_path):
     assert steps_of(find_run(tmp_path)) == [1, 2]
     save(tmp_path, "net-2.npz", size=4)
     assert runs_in(tmp_path) == []
-    with pytest.raises(NotFoundError, match="no run"):
+    with pytest.raises(NotFoundError, match="does not contain a run"):
         find_run(tmp_path)
     assert [row.step for row in ckptinspect.du(tmp_path).checkpoints] == [None, None]
 

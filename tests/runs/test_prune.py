@@ -76,7 +76,7 @@ def test_a_role_that_rests_on_a_name_is_not_stripped(tmp_path):
         save(tmp_path / f"m-{step}", {"w": noise(4), "w/Adam": noise(4), "w/Adam_1": noise(4) ** 2})
     before = snapshot(tmp_path)
     result = prune(tmp_path, keep_last=1, strip=True, apply=True)
-    assert "only a name" in result.actions[0].reason and snapshot(tmp_path) == before
+    assert "only by name" in result.actions[0].reason and snapshot(tmp_path) == before
 
 
 def test_a_bad_copy_replaces_nothing(tmp_path, monkeypatch):
@@ -202,10 +202,10 @@ def test_refusals_change_nothing(tmp_path, cli):
     before = snapshot(tmp_path)
     for arguments, message in [
         ([good], "--keep-last"),
-        ([good, "--keep", "model.ckpt-9"], "matches no checkpoint"),
+        ([good, "--keep", "model.ckpt-9"], "does not match any checkpoint"),
         ([good, "--keep-last", 1, "-o", good / "checkpoint"], "already exists"),
         ([good / "model.ckpt-1.index", "--keep-last", 1], "not a folder"),
-        ([tmp_path, "--keep-last", 1], "holds no run"),
+        ([tmp_path, "--keep-last", 1], "does not contain a run"),
         ([tmp_path / "bad", "--keep-last", 1], "no checkpoint of this run is ok"),
         ([tmp_path / "orbax", "--keep-last", 1, "--strip"], "cannot rewrite"),
     ]:

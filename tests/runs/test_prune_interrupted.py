@@ -175,6 +175,6 @@ def test_a_journal_never_leads_out_of_the_folder(tmp_path, path):
     journal = json.loads(file.read_text())
     journal["old"][(path or "").format(tmp_path)] = [mine.stat().st_size, mine.stat().st_mtime_ns]
     file.write_text(json.dumps(journal) if path else "{")
-    with pytest.raises(CkptError, match="holds a journal that"):
+    with pytest.raises(CkptError, match="contains a journal that"):
         prune(folder, keep_last=1, apply=True)
     assert mine.exists() and (folder / "model.ckpt-2.index").exists()
