@@ -163,4 +163,4 @@ def _draw_values(screen: Screen, tensor: Tensor, all_values: bool) -> None:
         screen.say()
         screen.lines(array_text(tensor.values, screen.width, abridged=tensor.abridged, exact=all_values))
     if tensor.abridged:
-        screen.say(("Use --all to print every value, or NAME[:2, :4] to print a slice.", "dim"))
+        screen.say(("--all prints every value; NAME[:2, :4] a slice.", "dim"))
