@@ -56,7 +56,7 @@ class _OneType:
         self.are_all_zero = not average_values.any()
         self._average_bytes = [values.tobytes() for values in average_values]
         self._weight_bytes = [values.tobytes() for values in weight_values]
-        # Distance would not do: every norm's scale lies near 1, and a frozen one nearest of all.
+        # Distance is not enough: every norm's scale is near 1, and a frozen one is the nearest.
         correlation = (_standardised(average_values) @ _standardised(weight_values).T).clip(0, 1)
         self._closeness = -np.log((1 - correlation**2).clip(_SMALLEST_RESIDUAL))
         self._log_odds_per_closeness = (average_values.shape[1] - 2) / 2
@@ -143,7 +143,9 @@ class _Matching:
             return
         by_values = self._by_values[average.name]
         if earlier is not None or owner.name in self._taken or (by_values and owner not in by_values):
-            raise UnconfirmedError(f"order and values disagree on whether {average.name} averages {owner.label}")
+            raise UnconfirmedError(
+                f"the order and the values disagree on whether {average.name} is the average of {owner.label}"
+            )
         self._owners[average.name] = owner
         self._taken.add(owner.name)
 
@@ -211,7 +213,9 @@ class _Matching:
                     continue
                 possible = [self._owners[average.name], *rivals]
             names = some_of(weight.label for weight in possible or one_type.weights)
-            raise UnconfirmedError(f"nothing shows which weight {average.name} averages: it could be any of {names}")
+            raise UnconfirmedError(
+                f"the file does not show which weight {average.name} is the average of: it could be any of {names}"
+            )
 
 
 def _could_train(weight: Variable) -> bool:

@@ -61,7 +61,7 @@ class Growth:
 
     def _needed(self) -> Keys:
         old, new = ({v.name for v in side.checkpoint.with_role(*INFERENCE_ROLES)} for side in (self.old, self.new))
-        # Formats differ in how well they tell roles. A tensor that stayed as it was is no growth, whatever its role.
+        # Formats differ in how well they record roles. An unchanged tensor is not growth, whatever its role.
         for before, after in self._pairs:
             if (before.dtype, before.shape) == (after.dtype, after.shape):
                 if after.name in new:
@@ -93,7 +93,7 @@ class Growth:
             if side.checkpoint.source.entries.assumed_dtypes:
                 self.gaps.append(f"{path} does not record dtypes, so its sizes are those of float32.")
         if self.new.serving.is_complete is False:
-            self.gaps.append(f"{self.new.checkpoint.path} may not hold every weight.")
+            self.gaps.append(f"{self.new.checkpoint.path} may not contain every weight.")
 
     def pick(self, picker: Picker) -> Keys:
         """A weight that is picked on one side is picked on the other, whatever it is called there."""

@@ -1,4 +1,4 @@
-"""What lies in a folder of checkpoints and belongs to none of them."""
+"""Files in a folder of checkpoints that do not belong to any checkpoint."""
 
 from collections.abc import Container, Iterator
 from typing import NamedTuple
@@ -13,7 +13,7 @@ from ckptinspect.text import format_bytes
 
 _MESSAGES = {
     NoticeKind.ORPHANED_SHARD: "No index lists this shard",
-    NoticeKind.ORPHANED_META: "Its checkpoint is gone",
+    NoticeKind.ORPHANED_META: "The checkpoint that this file belongs to is missing",
     NoticeKind.UNFINISHED_SAVE: "A save that has not finished",
 }
 

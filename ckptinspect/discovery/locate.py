@@ -21,7 +21,7 @@ _MOST_FOLDERS_LOOKED_IN = 200
 
 
 class IndexFile(NamedTuple):
-    """A run's index, such as TensorFlow's state file, and where it lies."""
+    """A run's index, such as TensorFlow's state file, and its location."""
 
     kind: RunIndex
     file: Location
@@ -67,7 +67,7 @@ def locate(path: Location, step: int | None = None) -> Target:
 
 
 def locate_like_tensorflow(path: Location) -> Target:
-    """A folder with a state file means what that names, whatever else lies in the folder or has its name."""
+    """If a folder has a state file, use the checkpoint that it points to, even if there are other candidates."""
     index = index_in(path)
     if index is None:
         return locate(path)
@@ -105,7 +105,7 @@ def _checkpoint_at(path: Location) -> Target | None:
 
 
 def _as_index(probe: Probe) -> IndexFile | None:
-    """An index stands for its folder. One with the usual name does so even if it is damaged."""
+    """The path of an index selects its folder. With the usual name, this works even if the index is damaged."""
     for kind in RUN_INDEXES:
         has_its_name = probe.location.name == kind.file_name
         if (has_its_name and not _holds_a_checkpoint(probe)) or kind.recognises(probe):
@@ -222,6 +222,10 @@ def _why_empty(folder: Location, members: Members, problems: Sequence[Problem]) 
     if not holding:
         refuse_foreign_folder(folder, set(members).union(*listings.values()))
     if problems:
-        return NotFoundError(f"{problems[0].message} No checkpoint lies beside it; copy one here.")
-    hint = f"There are some in {some_of(holding, 6)}." if holding else "`ckptinspect du` searches below a folder."
-    return NotFoundError("no checkpoint lies in this folder", where=folder, hint=hint)
+        return NotFoundError(f"{problems[0].message} There is no checkpoint in the same folder; copy one there.")
+    hint = (
+        f"There are checkpoints in {some_of(holding, 6)}."
+        if holding
+        else "Use `ckptinspect du` to search its subfolders."
+    )
+    return NotFoundError("no checkpoint found in this folder", where=folder, hint=hint)

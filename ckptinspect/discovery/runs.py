@@ -20,8 +20,8 @@ class Run(NamedTuple):
     `name` is what the steps' names have in common, and may be empty. `steps` is in step order and never empty. It
     includes those that will not open, and two can have the same step. `others` have no step, as `best.keras` has
     none, and can belong to several runs. `index` is the folder's, and may name another run's step. `unfinished` has
-    the steps that lack the file that opens them, which are not in `steps`. A step can lie alone in a subfolder,
-    as `step_100/model.pt` does: `place_of` gives what lies in `folder`.
+    the steps that lack the file that opens them, which are not in `steps`. A step can be alone in a subfolder,
+    as `step_100/model.pt` is: `place_of` returns the entry in `folder`.
     """
 
     name: str
@@ -38,7 +38,7 @@ class Run(NamedTuple):
 
 
 def runs_in(folder: Location | PathLike) -> list[Run]:
-    """Every run whose steps lie directly in the folder, by name."""
+    """Every run whose steps are directly in the folder, by name."""
     folder = location_of(folder)
     members = folder.listing()
     index = index_in(folder)
@@ -70,7 +70,7 @@ def _belongs_beside(target: Target, steps: list[Target]) -> bool:
 
 
 def find_run(path: Location | PathLike) -> Run:
-    """The run that a folder, a prefix, a state file or one of its checkpoints stands for.
+    """The run that a folder, a prefix, a state file or one of its checkpoints refers to.
 
     Raises `NotFoundError` if there is none, and `CkptError` if several could be meant.
     """
@@ -90,7 +90,7 @@ def find_run(path: Location | PathLike) -> Run:
     except CkptError as error:
         if not path.is_dir():
             raise
-        raise NotFoundError(f"holds no run. It {error.cause}", where=path, hint=_STEP_NAMES) from error
+        raise NotFoundError(f"does not contain a run. It {error.cause}", where=path, hint=_STEP_NAMES) from error
     return _run_with(folders.in_its_step_folder(target), path)
 
 
@@ -106,7 +106,7 @@ def _run_with(target: Target, path: Location) -> Run:
         or (is_chosen_copy(target) and run.others)
     ]
     if not runs:
-        raise NotFoundError("is one checkpoint, and belongs to no run", where=path, hint=_STEP_NAMES)
+        raise NotFoundError("is a single checkpoint, and is not part of a run", where=path, hint=_STEP_NAMES)
     return _only(runs, place.parent)
 
 
@@ -121,5 +121,9 @@ def _named_by_index(runs: list[Run]) -> list[Run]:
 def _only(runs: list[Run], folder: Location) -> Run:
     if len(runs) > 1:
         names = some_of([place_of(run.steps[-1]).name for run in runs], 10)
-        raise CkptError(f"holds several runs, which end in {names}", where=folder, hint="Name a checkpoint of one.")
+        raise CkptError(
+            f"contains several runs, whose last checkpoints are {names}",
+            where=folder,
+            hint="Use the path of a checkpoint in the run that you want.",
+        )
     return runs[0]
