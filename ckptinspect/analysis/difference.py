@@ -23,6 +23,7 @@ from ckptinspect.analysis.plan import plan
 from ckptinspect.discovery.opening import classified, format_of
 from ckptinspect.errors import CkptError
 from ckptinspect.model.checkpoint import Checkpoint
+from ckptinspect.model.displayable import Displayable, with_context
 from ckptinspect.model.plan import Item
 from ckptinspect.model.roles import INFERENCE_ROLES, OPTIMIZER_ROLES, Role
 from ckptinspect.model.selector import Filters
@@ -87,9 +88,7 @@ class RoleChange(NamedTuple):
     other_bytes: int
 
 
-class Difference(NamedTuple):
-    """The result of `diff`. The fields are the keys of `diff --format json`."""
-
+class _DifferenceFields(NamedTuple):
     a: str
     b: str
     equal: bool
@@ -109,6 +108,10 @@ class Difference(NamedTuple):
     relative_error: float | None = None
     # The keys, on the first side, of the pairs whose real values could not be worked out.
     not_compared: tuple[str, ...] = ()
+
+
+class Difference(Displayable, _DifferenceFields):
+    """The result of `diff`. The fields are the keys of `diff --format json`."""
 
 
 class Comparison:
@@ -243,7 +246,7 @@ class Comparison:
         pairs.sort(key=lambda row: natural_key(row.label))
         changed = [row for row in pairs if row.changes]
         matches = self.matches + self.renamed
-        return Difference(
+        difference = Difference(
             a=self.a.path,
             b=self.b.path,
             equal=not (self.added or self.removed or changed or self.renamed),
@@ -264,6 +267,7 @@ class Comparison:
             ),
             notes=self._notes(),
         )
+        return with_context(difference, separator=self.a.naming.separator)
 
     def _notes(self) -> list[str]:
         notes = folding_note(self.removed, self.b, "A", "B") + folding_note(self.added, self.a, "B", "A")

@@ -10,13 +10,12 @@ from ckptinspect.analysis.quantized import Quantized
 from ckptinspect.analysis.scenario import Scenario as Scenario
 from ckptinspect.model import limits
 from ckptinspect.model.checkpoint import Checkpoint
+from ckptinspect.model.displayable import Displayable, with_context
 from ckptinspect.model.style import Style
 from ckptinspect.text import format_bytes
 
 
-class Estimates(NamedTuple):
-    """The result of `estimate`. The fields are the keys of `estimate --format json`."""
-
+class _EstimatesFields(NamedTuple):
     checkpoint: str | None
     warnings: list[str]
     style: Style
@@ -39,6 +38,10 @@ class Estimates(NamedTuple):
     quantized: Sequence[Quantized] = ()
 
 
+class Estimates(Displayable, _EstimatesFields):
+    """The result of `estimate`. The fields are the keys of `estimate --format json`."""
+
+
 def predict(model: Checkpoint | int, scenario: Scenario) -> Estimates:
     """From a checkpoint's weights, or from a count of parameters."""
     estimator = Estimator(model, scenario)
@@ -49,7 +52,7 @@ def predict(model: Checkpoint | int, scenario: Scenario) -> Estimates:
         size = format_bytes(estimator.served_bytes)
         warnings.append(f"A frozen graph would hold {size}, which exceeds the 2 GB limit of a protobuf.")
     fits = None if scenario.device_memory is None else any(row.fits for row in rows)
-    return Estimates(
+    result = Estimates(
         checkpoint=estimator.checkpoint.path if estimator.checkpoint else None,
         warnings=warnings,
         style=estimator.style,
@@ -66,3 +69,4 @@ def predict(model: Checkpoint | int, scenario: Scenario) -> Estimates:
         fits=fits,
         advice=estimator.advice(choices) if fits is False else None,
     )
+    return with_context(result, max_to_keep=scenario.max_to_keep, dtype=scenario.dtype)

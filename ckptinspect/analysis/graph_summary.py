@@ -18,6 +18,7 @@ from ckptinspect.graphs.ports import (
     signature_ports,
     signatures,
 )
+from ckptinspect.model.displayable import Displayable, with_context
 from ckptinspect.protos import dtype_numbers
 from ckptinspect.protos.messages import shape_of
 from ckptinspect.protos.tensorflow_pb2 import NodeDef
@@ -44,7 +45,20 @@ class Constant(NamedTuple):
     bytes: int
 
 
-class GraphSummary(NamedTuple):
+class _GraphSummaryFields(NamedTuple):
+    graph: str
+    nodes: int
+    signature: str | None
+    signatures: list[str]
+    inputs: list[Port]
+    outputs: list[Port]
+    chosen: list[str]
+    matches: list[Port]
+    groups: list[NodeGroup]
+    constants: list[Constant]
+
+
+class GraphSummary(Displayable, _GraphSummaryFields):
     """The result of `inspect_graph`.
 
     Attributes:
@@ -59,17 +73,6 @@ class GraphSummary(NamedTuple):
         groups: With `by`, the groups of nodes, the largest first.
         constants: With `by`, the largest constants.
     """
-
-    graph: str
-    nodes: int
-    signature: str | None
-    signatures: list[str]
-    inputs: list[Port]
-    outputs: list[Port]
-    chosen: list[str]
-    matches: list[Port]
-    groups: list[NodeGroup]
-    constants: list[Constant]
 
 
 def summarise_graph(
@@ -89,7 +92,7 @@ def summarise_graph(
         chosen = ranking.clear
 
     function_nodes = sum(len(function.node_def) for function in graph.functions.values())
-    return GraphSummary(
+    summary = GraphSummary(
         graph=graph.path,
         nodes=len(graph.nodes) + function_nodes,
         signature=signature,
@@ -101,6 +104,7 @@ def summarise_graph(
         groups=_group_nodes(graph, by, depth, top) if by else [],
         constants=largest_constants(graph)[:_MAX_CONSTANTS] if by else [],
     )
+    return with_context(summary, find=find, by=by)
 
 
 def largest_constants(graph: Graph) -> list[Constant]:

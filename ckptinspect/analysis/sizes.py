@@ -10,6 +10,7 @@ from ckptinspect.choices import Grouping
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.model.constants import GraphConstant
 from ckptinspect.model.disk import DiskPart
+from ckptinspect.model.displayable import Displayable, with_context
 from ckptinspect.model.roles import SET_ROLES, Role
 from ckptinspect.model.selector import Filters
 
@@ -27,9 +28,7 @@ class SetSize(NamedTuple):
     parameters: int | None = None
 
 
-class Sizes(NamedTuple):
-    """The result of `size`. The fields are the keys of `size --format json`."""
-
+class _SizesFields(NamedTuple):
     checkpoint: str
     format: str
     warnings: list[str]
@@ -52,6 +51,10 @@ class Sizes(NamedTuple):
     trained_parameters: int | None = None
 
 
+class Sizes(Displayable, _SizesFields):
+    """The result of `size`. The fields are the keys of `size --format json`."""
+
+
 def measure(
     checkpoint: Checkpoint,
     filters: Filters,
@@ -72,7 +75,7 @@ def measure(
     if needed and summary.lives_outside_variables and not any(filters):
         needed += summary.outside_bytes
         shares[_OUTSIDE_VARIABLES] = summary.outside_bytes
-    return Sizes(
+    sizes = Sizes(
         checkpoint=checkpoint.path,
         format=checkpoint.format,
         warnings=checkpoint.warnings,
@@ -91,6 +94,7 @@ def measure(
         duplicate_bytes=checkpoint.bytes_of(summary.duplicates),
         trained_parameters=trained_parameters(checkpoint),
     )
+    return with_context(sizes, by=by, separator=checkpoint.naming.separator)
 
 
 def _set_size(checkpoint: Checkpoint, totals: Group, rows: list[int]) -> SetSize:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ckptinspect.errors import DamagedError
 from ckptinspect.model.checkpoint import Checkpoint
+from ckptinspect.model.displayable import Displayable, with_context
 from ckptinspect.model.source import Source
 from ckptinspect.model.variable import Variable
 from ckptinspect.progress import Meter, Progress
@@ -32,15 +33,17 @@ class TensorStats(NamedTuple):
     unscaled: bool = False
 
 
-class Stats(NamedTuple):
-    """The result of `stats`. The totals cover the tensors whose zeros are known, and count a tied weight once."""
-
+class _StatsFields(NamedTuple):
     # By key.
     tensors: dict[str, TensorStats]
     zeros: int
     elements: int
     sparsity: float | None
     warnings: list[str]
+
+
+class Stats(Displayable, _StatsFields):
+    """The result of `stats`. The totals cover the tensors whose zeros are known, and count a tied weight once."""
 
 
 def measure_values(checkpoint: Checkpoint, variables: Sequence[Variable], progress: Progress | None) -> Stats:
@@ -62,7 +65,8 @@ def measure_values(checkpoint: Checkpoint, variables: Sequence[Variable], progre
     counted = checkpoint.distinct(variable for variable in variables if tensors[variable.name].zeros is not None)
     zeros = sum(tensors[variable.name].zeros or 0 for variable in counted)
     elements = sum(variable.elements for variable in counted)
-    return Stats(tensors, zeros, elements, zeros / elements if elements else None, warnings)
+    stats = Stats(tensors, zeros, elements, zeros / elements if elements else None, warnings)
+    return with_context(stats, variables=tuple(variables))
 
 
 def _read(source: Source, wanted: set[str], progress: Progress | None) -> dict[str, Statistics]:

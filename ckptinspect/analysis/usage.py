@@ -18,6 +18,7 @@ from ckptinspect.formats.base import Target
 from ckptinspect.formats.finder import Finder, NoticeKind
 from ckptinspect.formats.writers import Rewriter
 from ckptinspect.model.disk import Part
+from ckptinspect.model.displayable import Displayable
 from ckptinspect.model.roles import INFERENCE_ROLES, OPTIMIZER_ROLES
 from ckptinspect.model.source import Source
 from ckptinspect.model.table import TensorTable
@@ -70,15 +71,17 @@ class FolderUsage(NamedTuple):
     prune_command: str | None
 
 
-class Usage(NamedTuple):
-    """The result of `du`. The fields are the keys of `du --format json`."""
-
+class _UsageFields(NamedTuple):
     disk_bytes: int
     reclaimable_bytes: int
     checkpoints: list[Stored]
     runs: list[Run]
     notices: list[Notice]
     folders: Sequence[FolderUsage] = ()
+
+
+class Usage(Displayable, _UsageFields):
+    """The result of `du`. The fields are the keys of `du --format json`."""
 
 
 class _Member(NamedTuple):

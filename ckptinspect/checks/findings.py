@@ -1,10 +1,13 @@
 """What `verify` and `audit` return."""
 
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from ckptinspect.discovery.passed_over import NotChecked
 from ckptinspect.errors import CkptError, DamagedError
+from ckptinspect.model.displayable import Displayable
 from ckptinspect.rules import Rule, Severity
+from ckptinspect.text import some_of
 
 
 class Finding(NamedTuple):
@@ -24,9 +27,7 @@ class Skipped(NamedTuple):
     reason: str
 
 
-class Result(NamedTuple):
-    """The verdict on one checkpoint. It is true only if it is `ok`."""
-
+class _ResultFields(NamedTuple):
     checkpoint: str
     ok: bool
     findings: list[Finding]
@@ -38,8 +39,15 @@ class Result(NamedTuple):
     ignored: int = 0
     warnings: tuple[str, ...] = ()
 
+
+class Result(Displayable, _ResultFields):
+    """The verdict on one checkpoint. It is true only if it is `ok`."""
+
     def __bool__(self) -> bool:
         return self.ok
+
+    def _main_facts(self) -> Mapping[str, object]:
+        return {"ok": self.ok, "checkpoint": self.checkpoint, **_rules_by_severity(self.findings)}
 
     @property
     def was_checked(self) -> bool:
@@ -47,22 +55,36 @@ class Result(NamedTuple):
         return all(finding.rule is not Rule.UNREADABLE for finding in self.findings)
 
 
-class Report(NamedTuple):
-    """The result of `verify` and `audit`. It is true only if it is `ok`, so `assert audit(path)` is a check."""
-
+class _ReportFields(NamedTuple):
     ok: bool
     strict: bool
     results: list[Result]
     # Of a recursive check: the files that may hold a model, and that it did not check.
     not_checked: tuple[NotChecked, ...] = ()
 
+
+class Report(Displayable, _ReportFields):
+    """The result of `verify` and `audit`. It is true only if it is `ok`, so `assert audit(path)` is a check."""
+
     def __bool__(self) -> bool:
         return self.ok
+
+    def _main_facts(self) -> Mapping[str, object]:
+        findings = (finding for result in self.results for finding in result.findings)
+        paths = [result.checkpoint for result in self.results]
+        return {"ok": self.ok, "checkpoints": paths, **_rules_by_severity(findings)}
 
     @property
     def complete(self) -> bool:
         """Whether every checkpoint could be checked."""
         return all(result.was_checked for result in self.results)
+
+
+def _rules_by_severity(findings: Iterable[Finding]) -> dict[str, str]:
+    rules: dict[str, set[str]] = {}
+    for finding in findings:
+        rules.setdefault(f"{finding.severity}s", set()).add(finding.rule)
+    return {severity: some_of(sorted(ids)) for severity, ids in sorted(rules.items())}
 
 
 def with_fix(finding: Finding) -> str:
@@ -72,5 +94,9 @@ def with_fix(finding: Finding) -> str:
 def failure(path: str, error: BaseException) -> Result:
     """The result for a checkpoint whose check ended in an error."""
     rule = error.rule if isinstance(error, DamagedError) else Rule.UNREADABLE
-    message = str(error) if isinstance(error, CkptError) else f"{path}: its check broke off ({type(error).__name__})."
+    message = (
+        str(error)
+        if isinstance(error, CkptError)
+        else f"{path}: the check stopped with an unexpected error ({type(error).__name__})."
+    )
     return Result(path, False, [Finding(rule, Severity.ERROR, message, (), "")], [], [path])

@@ -44,7 +44,7 @@ def command(
         raise click.UsageError("Missing argument 'NAME'. `ckptinspect ls PATH` lists the names.") from None
     warn(checkpoint.warnings)
     tensors = show(checkpoint, name or path, all_values=all_values)
-    emit(tensors_view(checkpoint, tensors, all_values), form, out, force, checkpoint.source.inputs)
+    emit(tensors_view(tensors, all_values, checkpoint), form, out, force, checkpoint.source.inputs)
     for tensor in tensors:
         if tensor.error:
             raise CkptError(tensor.error)

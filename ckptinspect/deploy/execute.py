@@ -16,6 +16,7 @@ from ckptinspect.deploy.weights import read_weights
 from ckptinspect.errors import CkptError
 from ckptinspect.formats.arrays.exporters import save_npz
 from ckptinspect.graphs.ports import Port
+from ckptinspect.model.displayable import Displayable
 from ckptinspect.storage.atomic import staged
 from ckptinspect.storage.changes import confirm_unchanged
 from ckptinspect.storage.location import PathLike
@@ -26,7 +27,16 @@ from ckptinspect.text import format_shape, some_of
 _FOREIGN_KIND = "V"
 
 
-class Outputs(NamedTuple):
+class _OutputsFields(NamedTuple):
+    model: str
+    warnings: list[str]
+    inputs: list[Port]
+    outputs: list[Port]
+    values: dict[str, Array]
+    notes: list[str]
+
+
+class Outputs(Displayable, _OutputsFields):
     """The result of one run.
 
     Attributes:
@@ -37,13 +47,6 @@ class Outputs(NamedTuple):
         values: The value of each output, by its name.
         notes: The choices that were made for the user.
     """
-
-    model: str
-    warnings: list[str]
-    inputs: list[Port]
-    outputs: list[Port]
-    values: dict[str, Array]
-    notes: list[str]
 
 
 class Inputs(NamedTuple):

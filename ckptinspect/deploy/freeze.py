@@ -14,11 +14,23 @@ from ckptinspect.deploy.weights import read_weights_to_freeze
 from ckptinspect.errors import CkptError
 from ckptinspect.graphs.nodes import node_name
 from ckptinspect.graphs.ports import Port, is_switch
+from ckptinspect.model.displayable import Displayable
 from ckptinspect.storage.atomic import output_path, staged
 from ckptinspect.storage.location import PathLike
 
 
-class Frozen(NamedTuple):
+class _FrozenFields(NamedTuple):
+    out: str
+    warnings: list[str]
+    disk_bytes: int
+    nodes: int
+    inputs: list[Port]
+    outputs: list[Port]
+    init_op: str | None
+    notes: list[str]
+
+
+class Frozen(Displayable, _FrozenFields):
     """A frozen graph that was written.
 
     Attributes:
@@ -31,15 +43,6 @@ class Frozen(NamedTuple):
         init_op: The node to run once before fetching the outputs, if there is one.
         notes: The choices that were made for the user, and tips.
     """
-
-    out: str
-    warnings: list[str]
-    disk_bytes: int
-    nodes: int
-    inputs: list[Port]
-    outputs: list[Port]
-    init_op: str | None
-    notes: list[str]
 
 
 def freeze(model: Model, request: Request, out: PathLike, force: bool) -> Frozen:

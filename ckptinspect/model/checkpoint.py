@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import repeat
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from ckptinspect.errors import CkptError, NotFoundError
 from ckptinspect.model.adapters import Adapter
+from ckptinspect.model.displayable import Displayable, shortened
 from ckptinspect.model.evidence import Evidence
 from ckptinspect.model.naming import Naming
 from ckptinspect.model.roles import INFERENCE_ROLES, SET_ROLES, Role
@@ -21,6 +22,7 @@ from ckptinspect.text import format_bytes, plural, some_of, suggestion
 if TYPE_CHECKING:
     import pandas as pd
 
+_LONGEST_PATH = 160
 _SETS_OF_ROLE = {role: tuple(name for name, roles in SET_ROLES.items() if role in roles) for role in Role}
 
 
@@ -47,8 +49,18 @@ class Classification(NamedTuple):
     trained_is_uncertain: bool = False
 
 
-class Checkpoint:
+class UnknownVariableError(NotFoundError, KeyError):
+    """`checkpoint[name]` was given a name that is not in the checkpoint."""
+
+    # KeyError would put the message in quotes.
+    __str__ = Exception.__str__
+
+
+class Checkpoint(Displayable):
     """A listed and classified checkpoint, as `scan` returns it.
+
+    It is a collection of `Variable`s: `len`, `in` and iteration work, and `checkpoint[name]` looks one up by its key
+    or label. `to_dict()` returns what `ls --format json` prints.
 
     Some formats keep a file open to read values from. Use `close()` or a `with` block to release it at once.
     A pickled checkpoint holds only its path, and is scanned again when it is unpickled.
@@ -62,7 +74,7 @@ class Checkpoint:
 
     @property
     def path(self) -> str:
-        """What to give a loader."""
+        """The path to pass to a loader."""
         return str(self.source.location)
 
     @property
@@ -297,17 +309,63 @@ class Checkpoint:
         found = self.matching([pattern])
         if found:
             return found
-        pairs = zip(self.columns.labels, table.names, strict=True)
+        raise NotFoundError(f"no variable matches '{pattern}'", where=self.path, hint=self._hint_for(pattern))
+
+    def _hint_for(self, missing: str) -> str:
+        pairs = zip(self.columns.labels, self.source.entries.names, strict=True)
         known = dict.fromkeys(self.naming.tidy(name) for pair in pairs for name in pair)
-        hint = suggestion(pattern, known).strip() or "`ckptinspect ls` lists them."
-        raise NotFoundError(f"no variable matches '{pattern}'", where=self.path, hint=hint)
+        return suggestion(missing, known).strip() or "`ckptinspect ls` lists them."
+
+    @cached_property
+    def _rows_by_label(self) -> dict[str, list[int]]:
+        """A key without its framework's suffix counts as a label too, as it does in `find`."""
+        tidy = self.naming.tidy
+        rows: dict[str, list[int]] = {}
+        for row, (name, label) in enumerate(zip(self.source.entries.names, self.columns.labels, strict=True)):
+            for spelling in {label, tidy(label), tidy(name)}:
+                rows.setdefault(spelling, []).append(row)
+        return {label: [row] for row, label in self._former_labels.items()} | rows
+
+    def _rows_named(self, name: str) -> list[int]:
+        table = self.source.entries
+        return [table.row_of[name]] if name in table else self._rows_by_label.get(name, [])
+
+    def __getitem__(self, name: str) -> Variable:
+        """The variable with this key or label. For a glob, use `find`."""
+        if not isinstance(name, str):
+            raise TypeError(f"Expected a key or a label, not {type(name).__name__}. For positions, use `.variables`.")
+        rows = self._rows_named(name)
+        if not rows:
+            raise UnknownVariableError(f"no variable is named '{name}'", where=self.path, hint=self._hint_for(name))
+        if len(rows) > 1:
+            keys = some_of(self.source.entries.names[row] for row in rows)
+            raise CkptError(f"'{name}' is the label of {keys}", where=self.path, hint="Use one of these keys.")
+        return self.variable(rows[0])
+
+    def __contains__(self, item: object) -> bool:
+        if isinstance(item, Variable):
+            return item.name in self.source.entries and self[item.name] == item
+        return isinstance(item, str) and bool(self._rows_named(item))
+
+    def __iter__(self) -> Iterator[Variable]:
+        return iter(self.variables)
+
+    def __reversed__(self) -> Iterator[Variable]:
+        return reversed(self.variables)
+
+    def __len__(self) -> int:
+        return len(self.columns.roles)
+
+    def __bool__(self) -> bool:
+        """True even if it is empty, so that `if checkpoint:` tells it from None."""
+        return True
 
     def get_tensor(self, name: str) -> Any:
         """The values of one variable, by key or label, as NumPy holds them."""
         found = self.find(name)
         if len(found) > 1:
             names = some_of(variable.name for variable in found)
-            raise CkptError(f"'{name}' matches {names}", where=self.path, hint="Name one.")
+            raise CkptError(f"'{name}' matches {names}", where=self.path, hint="Use the name of one of them.")
         return self.source.get_tensor(found[0].name)
 
     def to_dataframe(self) -> pd.DataFrame:
@@ -342,4 +400,4 @@ class Checkpoint:
         ]
         if self.optimizers:
             facts.append(f"optimizer {' + '.join(self.optimizers)}")
-        return f"<Checkpoint {self.path!r} ({self.format}): {', '.join(facts)}>"
+        return f"<Checkpoint {shortened(repr(self.path), _LONGEST_PATH)} ({self.format}): {', '.join(facts)}>"

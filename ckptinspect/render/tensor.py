@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ckptinspect.analysis.tensor_details import EDGE_ITEMS, Scaling, Tensor
+from ckptinspect.analysis.tensor_list import Tensors
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.render import columns
 from ckptinspect.render.listing import draw_title
@@ -24,13 +25,16 @@ _BAR_CELLS = 30
 _LONGEST_STRING = 200
 
 
-def tensors_view(checkpoint: Checkpoint, tensors: list[Tensor], all_values: bool) -> View:
+def tensors_view(tensors: Tensors, all_values: bool = False, checkpoint: Checkpoint | None = None) -> View:
+    """With `checkpoint`, the drawing starts with its path and format."""
+
     def document() -> dict[str, Any]:
         described = [_document(tensor) for tensor in tensors]
-        return {"checkpoint": checkpoint.path, "warnings": checkpoint.warnings, "variables": described}
+        return {"checkpoint": tensors.checkpoint, "warnings": tensors.warnings, "variables": described}
 
     def draw(screen: Screen) -> None:
-        draw_title(screen, checkpoint)
+        if checkpoint is not None:
+            draw_title(screen, checkpoint)
         for tensor in tensors:
             if tensor is not tensors[0]:
                 screen.say()

@@ -14,6 +14,7 @@ from ckptinspect.formats.writers import names_a_folder
 from ckptinspect.model import dtypes
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.model.constants import constants_of, with_constants
+from ckptinspect.model.displayable import Displayable
 from ckptinspect.model.dtypes import Kind
 from ckptinspect.model.plan import Item
 from ckptinspect.model.roles import Role
@@ -47,12 +48,7 @@ class Paired(NamedTuple):
     to_dtype: str
 
 
-class Exported(NamedTuple):
-    """The result of `export`. `names` leads from each stored key to its name in the result.
-
-    With `like`, `pairs` has the pairing, and `from_template` the keys that keep the template's values.
-    """
-
+class _ExportedFields(NamedTuple):
     checkpoint: str
     out: str
     format: str
@@ -62,6 +58,13 @@ class Exported(NamedTuple):
     skipped: list[str]
     pairs: Sequence[Paired] = ()
     from_template: Sequence[str] = ()
+
+
+class Exported(Displayable, _ExportedFields):
+    """The result of `export`. `names` leads from each stored key to its name in the result.
+
+    With `like`, `pairs` has the pairing, and `from_template` the keys that keep the template's values.
+    """
 
 
 class ExportOptions(NamedTuple):

@@ -11,6 +11,7 @@ from ckptinspect.errors import CkptError
 from ckptinspect.formats.registry import suffix_of
 from ckptinspect.formats.writers import LeftOut, Rewriter, names_a_folder
 from ckptinspect.model.checkpoint import Checkpoint
+from ckptinspect.model.displayable import Displayable
 from ckptinspect.model.evidence import Evidence
 from ckptinspect.model.plan import Item
 from ckptinspect.model.roles import INFERENCE_ROLES, OPTIMIZER_ROLES, Role
@@ -25,12 +26,7 @@ from ckptinspect.values.output import NewValues, OutputValues
 _FOREIGN_SUFFIXES = (".pt", ".pth", ".pkl", ".onnx", ".tflite", ".gguf", ".msgpack")
 
 
-class Stripped(NamedTuple):
-    """The result of `strip`. In a dry run, `out_bytes` is the size before less the tensors dropped.
-
-    `dropped` has the tensors that the copy lacks, and `left_out` the files and links.
-    """
-
+class _StrippedFields(NamedTuple):
     checkpoint: str
     out: str | None
     dry_run: bool
@@ -45,6 +41,13 @@ class Stripped(NamedTuple):
     averaged: list[str]
     notes: list[str]
     left_out: list[LeftOut]
+
+
+class Stripped(Displayable, _StrippedFields):
+    """The result of `strip`. In a dry run, `out_bytes` is the size before less the tensors dropped.
+
+    `dropped` has the tensors that the copy lacks, and `left_out` the files and links.
+    """
 
 
 class StripOptions(NamedTuple):

@@ -9,6 +9,7 @@ from ckptinspect.discovery.opening import format_of
 from ckptinspect.errors import CkptError
 from ckptinspect.formats.writers import LeftOut
 from ckptinspect.model.checkpoint import Checkpoint
+from ckptinspect.model.displayable import Displayable
 from ckptinspect.model.evidence import Evidence
 from ckptinspect.model.plan import Item
 from ckptinspect.model.roles import INFERENCE_ROLES, Role
@@ -25,13 +26,7 @@ _LORA_FACTOR = re.compile(r"(?i)(?<![a-z])lora[_./](?:(?:kernel|embeddings?)_)?(
 _AS_FOR_INFERENCE = StripOptions(ema="drop", exclude=(), keep=(), rename=())
 
 
-class Averaged(NamedTuple):
-    """The result of `average`.
-
-    The three lists of keys are those of the last checkpoint: `averaged` hold the mean, `copied` keep their values,
-    and `dropped` are not in the result. `left_out` has the files and links that it lacks.
-    """
-
+class _AveragedFields(NamedTuple):
     checkpoints: list[str]
     out: str
     warnings: list[str]
@@ -41,6 +36,14 @@ class Averaged(NamedTuple):
     dropped: list[str]
     notes: list[str]
     left_out: list[LeftOut]
+
+
+class Averaged(Displayable, _AveragedFields):
+    """The result of `average`.
+
+    The three lists of keys are those of the last checkpoint: `averaged` hold the mean, `copied` keep their values,
+    and `dropped` are not in the result. `left_out` has the files and links that it lacks.
+    """
 
 
 def average(checkpoints: Sequence[Checkpoint], out: PathLike, *, force: bool, progress: Progress | None) -> Averaged:

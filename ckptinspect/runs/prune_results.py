@@ -3,6 +3,7 @@
 from enum import StrEnum
 from typing import NamedTuple
 
+from ckptinspect.model.displayable import Displayable
 from ckptinspect.runs.results import Status
 
 
@@ -25,14 +26,16 @@ class Decision(NamedTuple):
     disk_bytes: int
 
 
-class Pruned(NamedTuple):
-    """The result of `prune`. The fields are the keys of `prune --format json`.
-
-    Once `applied`, `freed_bytes` is measured. In a plan, the part that stripping frees is an estimate.
-    """
-
+class _PrunedFields(NamedTuple):
     folder: str
     warnings: list[str]
     actions: list[Decision]
     freed_bytes: int
     applied: bool
+
+
+class Pruned(Displayable, _PrunedFields):
+    """The result of `prune`. The fields are the keys of `prune --format json`.
+
+    Once `applied`, `freed_bytes` is measured. In a plan, the part that stripping frees is an estimate.
+    """

@@ -3,6 +3,8 @@
 from enum import StrEnum
 from typing import NamedTuple
 
+from ckptinspect.model.displayable import Displayable
+
 
 class Status(StrEnum):
     """The state of one checkpoint."""
@@ -75,12 +77,7 @@ class ScopeTrack(NamedTuple):
     trained: bool | None
 
 
-class History(NamedTuple):
-    """The result of `history`. The fields are the keys of `history --format json`.
-
-    `steps` is in step order, followed by the checkpoints that have no step.
-    """
-
+class _HistoryFields(NamedTuple):
     run: str
     warnings: list[str]
     steps: list[Step]
@@ -88,6 +85,13 @@ class History(NamedTuple):
     first_bad: FirstBad | None
     scopes: list[ScopeTrack]
     variables: list[Track]
+
+
+class History(Displayable, _HistoryFields):
+    """The result of `history`. The fields are the keys of `history --format json`.
+
+    `steps` is in step order, followed by the checkpoints that have no step.
+    """
 
     @property
     def ok(self) -> bool:
