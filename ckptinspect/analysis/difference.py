@@ -126,7 +126,7 @@ class Comparison:
         if values:
             for side in (self.a, self.b):
                 if not side.source.has_values:
-                    raise CkptError("holds no values to compare", where=side.path, hint="Drop --values.")
+                    raise CkptError("has no values to compare", where=side.path, hint="Leave out --values.")
             self._ours, self._theirs = quantized_sides(self.a, self.b)
         our_items = self._ours.as_before_quantizing(_items(self.a, self.b, ema))
         their_items = self._theirs.as_before_quantizing(_items(self.b, self.a, ema))
@@ -167,7 +167,8 @@ class Comparison:
         if left_out:
             source = self.a.source if self.a.source.holds_constants else self.b.source
             kind = "converted model" if format_of(source).is_converted else "frozen graph"
-            self.warnings.append(f"Against a {kind} only weights count; {plural(left_out, 'other tensor')} left out.")
+            others = plural(left_out, "other tensor")
+            self.warnings.append(f"Only weights are compared with a {kind}; {others} left out.")
 
     def narrow(self, filters: Filters) -> None:
         """A filter holds for a pair if either side passes: a listing or an export may not know the roles."""
@@ -206,7 +207,7 @@ class Comparison:
             labels = some_of(row.label for row in unread)
             warning = f"The values of {labels} were not compared: their type or quantization cannot be compared."
             if difference.equal:
-                raise CkptError(f"{self.a.path}: {warning} The rest is equal; --exclude leaves them out.")
+                raise CkptError(f"{self.a.path}: {warning} Everything else is equal. Use --exclude to skip them.")
             difference.warnings.append(warning)
         changed = [result for row, result in zip(pairs, results, strict=True) if row.changes]
         return difference._replace(

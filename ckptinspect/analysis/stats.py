@@ -60,7 +60,7 @@ def measure_values(checkpoint: Checkpoint, variables: Sequence[Variable], progre
     if lost:
         warnings.append(
             f"The values of {plural(len(lost), 'tensor')} are missing or damaged: {some_of(lost)}. "
-            "`ckptinspect verify` gives the cause."
+            "`ckptinspect verify` shows the cause."
         )
     counted = checkpoint.distinct(variable for variable in variables if tensors[variable.name].zeros is not None)
     zeros = sum(tensors[variable.name].zeros or 0 for variable in counted)

@@ -240,7 +240,7 @@ class _Survey:
         self._graph_bytes[row.checkpoint] = sum(file.size for file in source.files if file.part is Part.TRAINING_GRAPH)
         spare = [file.size for file in source.files if file.part is Part.LEFTOVER_SHARDS]
         if spare:
-            message = f"{plural(len(spare), 'file')} in variables/ belong to no index ({format_bytes(sum(spare))})."
+            message = f"{plural(len(spare), 'file')} in variables/ not used by any index ({format_bytes(sum(spare))})."
             self.notices.append(Notice(NoticeKind.ORPHANED_SHARD, row.checkpoint, sum(spare), message))
         return row._replace(
             format=source.format,

@@ -94,9 +94,7 @@ def with_fix(finding: Finding) -> str:
 def failure(path: str, error: BaseException) -> Result:
     """The result for a checkpoint whose check ended in an error."""
     rule = error.rule if isinstance(error, DamagedError) else Rule.UNREADABLE
-    message = (
-        str(error)
-        if isinstance(error, CkptError)
-        else f"{path}: the check stopped with an unexpected error ({type(error).__name__})."
-    )
+    message = str(error)
+    if not isinstance(error, CkptError):
+        message = f"{path}: the check stopped with an unexpected error ({type(error).__name__})."
     return Result(path, False, [Finding(rule, Severity.ERROR, message, (), "")], [], [path])

@@ -37,7 +37,7 @@ class _OutputsFields(NamedTuple):
 
 
 class Outputs(Displayable, _OutputsFields):
-    """The result of one run.
+    """The result of `run`.
 
     Attributes:
         model: The path of the model.

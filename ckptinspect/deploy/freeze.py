@@ -31,7 +31,7 @@ class _FrozenFields(NamedTuple):
 
 
 class Frozen(Displayable, _FrozenFields):
-    """A frozen graph that was written.
+    """The result of `freeze` and `merge`.
 
     Attributes:
         out: The path of the file.
@@ -126,5 +126,5 @@ def _notes_on_switches(inputs: list[Port]) -> list[str]:
     for port in inputs:
         is_flag = port.dtype == "bool" and is_switch(port)
         if is_flag and not port.optional:
-            return [f"--const {port.name}=false would pin that input, and remove the branch not taken."]
+            return [f"--const {port.name}=false would make that input a constant and remove the unused branch."]
     return []

@@ -26,7 +26,7 @@ _LONGEST_STRING = 200
 
 
 def tensors_view(tensors: Tensors, all_values: bool = False, checkpoint: Checkpoint | None = None) -> View:
-    """With `checkpoint`, the drawing starts with its path and format."""
+    """The command passes `checkpoint`, for the title. A result in Python is drawn without it."""
 
     def document() -> dict[str, Any]:
         described = [_document(tensor) for tensor in tensors]
@@ -41,7 +41,7 @@ def tensors_view(tensors: Tensors, all_values: bool = False, checkpoint: Checkpo
             _draw_facts(screen, tensor)
             _draw_statistics(screen, tensor)
             _draw_histogram(screen, tensor)
-            _draw_values(screen, tensor, all_values)
+            _draw_values(screen, tensor, all_values, in_python=checkpoint is None)
 
     fields = ["name", "label", "dtype", "shape", "elements", "bytes", "role", "slice", *Statistics._fields]
     return View(document, fields, lambda: map(_row, tensors), draw)
@@ -162,9 +162,10 @@ def _draw_histogram(screen: Screen, tensor: Tensor) -> None:
     screen.table([*edges, columns.count("elements"), columns.text("bar", "", spare=True)], rows)
 
 
-def _draw_values(screen: Screen, tensor: Tensor, all_values: bool) -> None:
+def _draw_values(screen: Screen, tensor: Tensor, all_values: bool, *, in_python: bool) -> None:
     if tensor.values is not None:
         screen.say()
         screen.lines(array_text(tensor.values, screen.width, abridged=tensor.abridged, exact=all_values))
     if tensor.abridged:
-        screen.say(("--all prints every value; NAME[:2, :4] a slice.", "dim"))
+        option = "all_values=True" if in_python else "--all"
+        screen.say((f"Use {option} for every value, or NAME[:2, :4] for a slice.", "dim"))

@@ -1,6 +1,6 @@
 """The tiles of the report's treemap: scopes down to weights, each with its slots."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from heapq import heappop, heappush
 from typing import Any, NamedTuple
@@ -36,19 +36,19 @@ class _Unopened:
     scope: Scope = field(compare=False)
 
 
-def treemap(checkpoint: Checkpoint) -> Tile:
-    """The largest tiles are opened first, until the tiles run out."""
+def treemap(checkpoint: Checkpoint, marked: Container[int] = ()) -> Tile:
+    """The largest tiles are opened first, until the tiles run out. Each counts its rows that are `marked`."""
     rows = checkpoint.rows_in_set("global")
     root = scope_tree(checkpoint, rows, [_path_of(checkpoint, row) for row in rows]).first_fork()
     repeats = checkpoint.repeats(rows)
-    top = _tile(checkpoint, "all", root.rows, repeats)
+    top = _tile(checkpoint, "all", root.rows, repeats, marked)
     unopened = [_Unopened(0, "", top, root)]
     tile_count = 0
     while unopened and tile_count < _MOST_TILES:
         parent = heappop(unopened)
         children = parent.tile["children"] = []
         for part in _parts_of(parent.scope):
-            tile = _tile(checkpoint, part.name, part.rows, repeats)
+            tile = _tile(checkpoint, part.name, part.rows, repeats, marked)
             children.append(tile)
             if part.scope is not None and part.scope.children:
                 heappush(unopened, _Unopened(-part.bytes, part.scope.path, tile, part.scope))
@@ -79,6 +79,11 @@ def _parts_of(scope: Scope) -> list[_Part]:
     return parts
 
 
-def _tile(checkpoint: Checkpoint, name: str, rows: Sequence[int], repeats: set[int]) -> Tile:
+def _tile(checkpoint: Checkpoint, name: str, rows: Sequence[int], repeats: set[int], marked: Container[int]) -> Tile:
     sums = total(checkpoint, name, rows, repeats)
-    return {"name": name, "roles": sums.bytes_by_role, "bytes": sums.bytes}
+    return {
+        "name": name,
+        "roles": sums.bytes_by_role,
+        "bytes": sums.bytes,
+        "marked": sum(row in marked for row in rows),
+    }

@@ -61,7 +61,7 @@ class _ExportedFields(NamedTuple):
 
 
 class Exported(Displayable, _ExportedFields):
-    """The result of `export`. `names` leads from each stored key to its name in the result.
+    """The result of `export`. `names` maps each stored key to its name in the result.
 
     With `like`, `pairs` has the pairing, and `from_template` the keys that keep the template's values.
     """
@@ -105,18 +105,18 @@ def export(
             if any(dtype.kind is Kind.QUANTIZED and dtype.has_numbers for dtype in types):
                 hint = f"--cast float32 decodes quantized values, and {hint}"
             elif any(dtype.kind is Kind.FLOAT for dtype in types):
-                hint = f"--cast float32 widens floats, and {hint}"
-            raise CkptError(f"{format.name} cannot hold {names}", where=checkpoint.path, hint=hint)
+                hint = f"--cast float32 converts them to float32, and {hint}"
+            raise CkptError(f"{format.name} cannot store {names}", where=checkpoint.path, hint=hint)
         warnings.append(f"Left out: {names}.")
 
     items = [item for item in items if not obstacles[item.name]]
     written = [item._replace(name=exporter.stored_name(item.name)) for item in items]
     if not written:
-        hint = "Check the filters; --set global takes all."
+        hint = "Check the filters. Use --set global to export every variable."
         raise CkptError("nothing is left to export", where=checkpoint.path, hint=hint)
     if len({item.name for item in written}) < len(written):
-        hint = "Give one another with --rename."
-        raise CkptError(f"two names become one in {format.name}", where=checkpoint.path, hint=hint)
+        hint = "Use --rename to change one of them."
+        raise CkptError(f"two tensors would get the same name in {format.name}", where=checkpoint.path, hint=hint)
     escaped = [new.name for old, new in zip(items, written, strict=True) if new.name != old.name]
     if escaped:
         warnings.append(f"Names that are not safe paths are percent-encoded: {some_of(escaped)}.")
@@ -173,7 +173,7 @@ def _scales_warning(checkpoint: Checkpoint, items: Sequence[Item]) -> list[str]:
     names = [item.name for item in items if checkpoint.source.quantization_of(item.key)]
     if not names:
         return []
-    advice = "`show --format json` gives the scales and zero points that make them real numbers."
+    advice = "`show --format json` shows the scales and zero points needed to dequantize them."
     return [f"Quantized tensors are written as their stored integers: {some_of(names)}. {advice}"]
 
 
@@ -191,6 +191,6 @@ def _format_for(out: PathLike) -> str:
     for candidate in words_of(ExportFormat):
         if name.endswith(format_named(candidate).suffixes):
             return candidate
-    hint = f"End it in .safetensors, .npz or /, or pass --to {'|'.join(words_of(ExportFormat))}."
+    hint = f"End the name with .safetensors, .npz or /, or pass --to {'|'.join(words_of(ExportFormat))}."
     hint += " For another format, pass --like with a file that the new model saved."
-    raise CkptError("the name does not tell the format", where=os.fsdecode(out), hint=hint)
+    raise CkptError("cannot tell the output format from this name", where=os.fsdecode(out), hint=hint)

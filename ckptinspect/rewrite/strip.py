@@ -44,7 +44,7 @@ class _StrippedFields(NamedTuple):
 
 
 class Stripped(Displayable, _StrippedFields):
-    """The result of `strip`. In a dry run, `out_bytes` is the size before less the tensors dropped.
+    """The result of `strip`. In a dry run, `out_bytes` is the original size minus the dropped tensors.
 
     `dropped` has the tensors that the copy lacks, and `left_out` the files and links.
     """
@@ -76,8 +76,8 @@ def strip(
         if out is None:
             raise CkptError("strip needs -o OUT, or --dry-run.")
     if options.rename and source.keys_are_positional:
-        cause = "its keys are positions, which loaders would not find if they were renamed"
-        raise CkptError(cause, where=checkpoint.path, hint="Use `export`.")
+        cause = "its tensors are loaded by position, so they cannot be renamed"
+        raise CkptError(cause, where=checkpoint.path, hint="Use `ckptinspect export` to write them under new names.")
     rewriter = format_of(source).rewriter(checkpoint)
     items, notes = _choose(rewriter, options)
     kept = {item.variable.name for item in items}
@@ -142,7 +142,7 @@ def _target(rewriter: Rewriter, out: PathLike) -> Path:
     suffix = foreign_suffix(rewriter, out)
     if suffix:
         raise CkptError(
-            f"{suffix} is the suffix of another format, and `strip` keeps the input's, which is {format.name}",
+            f"{suffix} is the suffix of another format, and `strip` writes the input's format ({format.name})",
             where=target,
             hint="Choose another name, or convert it with `ckptinspect export`.",
         )
@@ -172,7 +172,7 @@ def _choose(rewriter: Rewriter, options: StripOptions) -> tuple[list[Item], list
     notes = []
     in_use = (rewriter.keys_in_use() & unwanted) - kept_anyway - excluded if unwanted else set()
     if in_use:
-        notes.append(f"Kept, as the model's outputs read them: {some_of(sorted(in_use))}.")
+        notes.append(f"Kept because the model's outputs depend on them: {some_of(sorted(in_use))}.")
     kept_anyway |= in_use
     notes += rewriter.notes_on(unwanted - kept_anyway)
 
@@ -199,5 +199,6 @@ def _resuming_note(dropped: Sequence[Variable]) -> list[str]:
 def _averages_note(checkpoint: Checkpoint, ema: str | None) -> list[str]:
     count = len(checkpoint.rows_with_role(Role.AVERAGE))
     if ema is None and count:
-        return [f"{plural(count, 'moving average')} stay. --ema use serves them; --ema drop removes them."]
+        advice = "Use --ema use to replace the weights with them, or --ema drop to remove them."
+        return [f"Kept {plural(count, 'moving average')}. {advice}"]
     return []

@@ -66,7 +66,9 @@ def average(checkpoints: Sequence[Checkpoint], out: PathLike, *, force: bool, pr
         for checkpoint in checkpoints:
             require_unquantized(checkpoint)
         if not averaged:
-            raise CkptError("holds no float weights to average", where=last.path, hint="`ckptinspect ls` lists it.")
+            raise CkptError(
+                "has no floating-point weights to average", where=last.path, hint="`ckptinspect ls` lists its tensors."
+            )
         for checkpoint, keys in inputs:
             require_intact(checkpoint.source, apart_from={keys[variable.name] for variable in averaged})
         notes.extend(_copied_notes(inputs, copied))
@@ -91,7 +93,7 @@ def average(checkpoints: Sequence[Checkpoint], out: PathLike, *, force: bool, pr
 def _require_writable(last: Checkpoint) -> None:
     if not format_of(last.source).rewriter(last).can_write:
         raise CkptError(
-            f"`average` writes what `strip` would, and `strip` cannot write this format ({last.source.description})",
+            f"`average` cannot write this format ({last.source.description})",
             where=last.path,
             hint="Convert each checkpoint with `ckptinspect export`, and average the results.",
         )
@@ -112,7 +114,7 @@ def _copied_notes(inputs: Sequence[Input], copied: Sequence[Variable]) -> list[s
     notes = [f"Integers and other values that are not float weights are taken from the last checkpoint: {labels}."]
     changing = [v.label for v in variables if v.role in INFERENCE_ROLES and differs(inputs, v.name)]
     if changing:
-        notes.append(f"Some of those are a part of the model, and the checkpoints differ in {some_of(changing)}.")
+        notes.append(f"Some of these are part of the model and differ between the checkpoints: {some_of(changing)}.")
     return notes
 
 
@@ -130,7 +132,7 @@ def _dropped_notes(last: Checkpoint, written: Stripped) -> list[str]:
     if stale:
         notes.append(f"Dropped {plural(len(stale), 'moving average')}, which would not match the new weights.")
     if written.dropped_by_name:
-        notes.append(f"Dropped on the evidence of their names alone: {some_of(written.dropped_by_name)}.")
+        notes.append(f"Dropped based only on their names: {some_of(written.dropped_by_name)}.")
     return notes
 
 
@@ -149,5 +151,5 @@ def _lora_warning(averaged: Sequence[Variable]) -> list[str]:
     factors = [v.label for v in averaged if _LORA_FACTOR.search(v.label) or _LORA_FACTOR.search(v.name)]
     if not factors:
         return []
-    cause = f"A mean of LoRA factors is not the mean of the models, since they are multiplied: {some_of(factors)}."
+    cause = f"LoRA factors are multiplied together, so averaging them does not average the models: {some_of(factors)}."
     return [f"{cause} For the true mean, merge each adapter into its base model first."]

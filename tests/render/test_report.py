@@ -42,6 +42,26 @@ def test_the_table_searches_and_sorts(opened):
     assert page.locator("#variables td:first-child").all_inner_texts() == ["head/weights", "fc2/weights", "fc1/weights"]
 
 
+@pytest.mark.parametrize("separator", ["/", "."])
+def test_tiles_have_titles_that_tell_them_apart(opened, tmp_path, separator):
+    names = [separator.join(["backbone", f"a_layer_with_a_very_long_name-{n}", "kernel"]) for n in range(30)]
+    np.savez(tmp_path / "model.npz", **{name: noise(20, seed=n) for n, name in enumerate(names)})
+    page = opened(tmp_path / "model.npz")
+    titles = page.evaluate("[...document.querySelectorAll('.tile b')].map((title) => title.firstChild.data)")
+    assert sorted(titles) == sorted(f"…{n}{separator}kernel" for n in range(30))
+
+
+def test_variables_with_findings_are_marked_with_a_symbol_and_words(opened, tmp_path):
+    np.savez(tmp_path / "model.npz", **{"good/w": noise(9), "bad/w": np.full(9, np.nan, np.float32)})
+    page = opened(tmp_path / "model.npz")
+    (tile,) = page.locator(".tile:has(.mark)").all()
+    assert tile.get_attribute("aria-label").startswith("bad/w:")
+    assert tile.get_attribute("aria-label").endswith("1 variable with findings")
+    assert page.locator("#variables td:last-child").all_inner_texts() == ["▲ non-finite", ""]
+    page.fill("#search", "non-finite")
+    assert page.locator("#variables td:first-child").all_inner_texts() == ["bad/w"]
+
+
 def test_light_and_dark(opened):
     page, colours = opened(FIXTURES / "keras3/model.keras"), set()
     for scheme in ("light", "dark"):

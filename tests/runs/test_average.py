@@ -188,7 +188,7 @@ W = np.ones((2, 2), np.float32)
         ({"w": W * np.nan}, {"w": W}, "step-0.npz: w holds NaN"),
         ({"w": W}, {"w": W * np.inf}, "step-1.npz: w holds Inf"),
         ({"w": W, "k": np.int8(W * 9)}, {"w": W, "k": np.int8(W * 7)}, "quantized weights.*: k"),
-        ({"ids": np.arange(2)}, {"ids": np.arange(2)}, "no float weights"),
+        ({"ids": np.arange(2)}, {"ids": np.arange(2)}, "no floating-point weights"),
     ],
 )
 def test_what_cannot_be_averaged_is_refused(tmp_path, first, last, message):

@@ -1,6 +1,7 @@
 "use strict";
 const HEADER = 21;
 const ROLES = ["trainable", "state", "unknown", "average", "slot", "optimizer", "bookkeeping"];
+const MARK = "▲";
 const times = (ratio) => (ratio === null ? "?" : `${ratio.toFixed(2)}×`);
 
 function drawSummary({ sizes, estimates }) {
@@ -48,7 +49,7 @@ function layOut(scope) {
   const parts = (node) => node.children || [node];
   // A part that would fill most of the picture is opened in place.
   const opened = (node) => (node.children && node.bytes * 2 > scope.bytes
-    ? node.children.flatMap((part) => opened({ ...part, name: `${node.name}/${part.name}` }))
+    ? node.children.flatMap((part) => opened({ ...part, name: node.name + data.separator + part.name }))
     : [node]);
   const tree = { children: parts(scope).flatMap(opened).sort((a, b) => b.bytes - a.bytes).map((node) => ({ node, children: parts(node).map(byRole) })) };
   const hasRoom = (box) => box.x1 - box.x0 > 44 && box.y1 - box.y0 > 2 * HEADER;
@@ -60,27 +61,63 @@ function layOut(scope) {
     .round(true)(d3.hierarchy(tree).sum((leaf) => leaf.size || 0)).children;
 }
 
-function drawTile(box) {
+// For each name, the shortest run of its last parts that no other name ends with.
+function uniqueEndings(names) {
+  const endings = names.map((name) => name.split(data.separator).map((_, n, parts) => parts.slice(-n - 1).join(data.separator)));
+  const uses = new Map();
+  for (const ending of endings.flat()) uses.set(ending, (uses.get(ending) || 0) + 1);
+  return endings.map((own) => own.find((ending) => uses.get(ending) === 1) ?? own.at(-1));
+}
+
+// Leaves out the first words where another title starts with them too: "block_12/kernel" becomes "…12/kernel".
+function withoutSharedStart(title, titles) {
+  const firstPart = title.split(data.separator)[0];
+  const starts = [...firstPart.matchAll(/[-_. ](?=[^-_. ])/g)].map((match) => firstPart.slice(0, match.index + 1));
+  const shared = starts.findLast((start) => start.length > 2 && titles.some((other) => other !== title && other.startsWith(start)));
+  return shared ? `…${title.slice(shared.length)}` : title;
+}
+
+// For each name, titles that tell it from the others, the longest first.
+function titlesFor(names) {
+  const endings = uniqueEndings(names);
+  const short = endings.map((ending) => withoutSharedStart(ending, endings));
+  const isUnique = (title) => short.indexOf(title) === short.lastIndexOf(title);
+  return names.map((name, n) => [name, endings[n], isUnique(short[n]) ? short[n] : endings[n]]);
+}
+
+const ruler = document.createElement("canvas").getContext("2d");
+ruler.font = "600 12px system-ui, sans-serif";
+const firstThatFits = (titles, width) => titles.find((title) => ruler.measureText(title).width <= width) ?? titles.at(-1);
+
+function drawTile(box, titles) {
   const { node } = box.data;
+  const marks = node.marked ? `; ${number(node.marked)} ${node.marked === 1 ? "variable" : "variables"} with findings` : "";
   const shares = ROLES.filter((role) => node.roles[role]).map((role) => `${role} ${bytes(node.roles[role])}`);
-  const title = `${node.name}: ${bytes(node.bytes)} (${shares.join(", ")})`;
+  const title = `${node.name}: ${bytes(node.bytes)} (${shares.join(", ")})${marks}`;
   const tile = place(make("button", { className: node.children ? "tile opens" : "tile", title, ariaLabel: title }), box);
   for (const leaf of box.leaves().filter((leaf) => leaf.x1 > leaf.x0 && leaf.y1 > leaf.y0)) {
     tile.append(place(make("i", { style: `background: var(--${leaf.data.role})` }), leaf, box));
   }
-  for (const part of node.children ? box.children : []) {
-    if (part.x1 - part.x0 > 56 && part.y1 - part.y0 > 20) tile.append(place(make("small", {}, part.data.node.name), part, box));
-  }
+  const parts = node.children ? box.children : [];
+  titlesFor(parts.map((part) => part.data.node.name)).forEach((partTitles, n) => {
+    const part = parts[n];
+    const width = part.x1 - part.x0;
+    if (width > 56 && part.y1 - part.y0 > 20) tile.append(place(make("small", {}, firstThatFits(partTitles, width - 8)), part, box));
+  });
   if (box.children[0].y0 > box.y0) {
-    const name = box.x1 - box.x0 > 8 * (node.name.length + 10) ? node.name : node.name.split("/").at(-1);
-    tile.append(make("b", {}, name, make("span", {}, bytes(node.bytes))));
+    const size = bytes(node.bytes);
+    const name = firstThatFits(titles, box.x1 - box.x0 - ruler.measureText(size).width - 18);
+    tile.append(make("b", {}, name, make("span", {}, size)));
   }
+  if (node.marked) tile.append(make("span", { className: "mark" }, MARK));
   if (node.children) tile.onclick = () => zoom([...trail, node]);
   return tile;
 }
 
 function drawTreemap() {
-  $("treemap").replaceChildren(...layOut(trail.at(-1)).filter((box) => box.x1 > box.x0 && box.y1 > box.y0).map(drawTile));
+  const boxes = layOut(trail.at(-1)).filter((box) => box.x1 > box.x0 && box.y1 > box.y0);
+  const titles = titlesFor(boxes.map((box) => box.data.node.name));
+  $("treemap").replaceChildren(...boxes.map((box, n) => drawTile(box, titles[n])));
   $("crumbs").replaceChildren(...trail.map((node, depth) =>
     make("button", { className: "link", onclick: () => zoom(trail.slice(0, depth + 1)) }, node.name)));
 }
@@ -92,8 +129,11 @@ function zoom(path) {
 }
 
 const COLUMNS = [["name", 0], ["shape", 4], ["dtype", 3], ["elements", 4], ["size", 5], ["role", 6]];
+const findingsOf = (row) => row[7].map((position) => data.audit.findings[position]);
+if (data.rows.some((row) => row[7].length)) COLUMNS.push(["findings", 8]);
+for (const row of data.rows) row[8] = findingsOf(row).map((finding) => finding.rule).join(" ");
 const view = { column: 0, descending: false, limit: PAGE_ROWS };
-const haystack = data.rows.map((row) => `${row[0]} ${row[1]} ${row[3]} ${row[6]}`.toLowerCase());
+const haystack = data.rows.map((row) => `${row[0]} ${row[1]} ${row[3]} ${row[6]} ${row[8]}`.toLowerCase());
 
 function drawVariables() {
   const words = $("search").value.toLowerCase().split(/\s+/);
@@ -102,18 +142,22 @@ function drawVariables() {
   if (field) rows.sort((a, b) => (a[field] > b[field]) - (a[field] < b[field]));
   if (view.descending) rows.reverse();
   const titles = COLUMNS.map(([title], n) => make("button", { className: "link", onclick: () => sortBy(n) }, title));
-  const cells = ([label, key, shape, dtype, elements, size, role]) =>
-    [make("span", { title: key }, label), shape, dtype, number(elements), bytes(size), [swatch(role), role]];
+  const mark = (finding) => make("div", { className: finding.severity, title: `${finding.severity}: ${finding.message}` }, `${MARK} ${finding.rule}`);
+  const cells = (row) => {
+    const [label, key, shape, dtype, elements, size, role] = row;
+    const facts = [make("span", { title: key }, label), shape, dtype, number(elements), bytes(size), [swatch(role), role]];
+    return [...facts, findingsOf(row).map(mark)].slice(0, COLUMNS.length);
+  };
   fill($("variables"), titles, rows.slice(0, view.limit).map(cells), (n) => n === 3 || n === 4);
   titles[view.column].parentNode.ariaSort = view.descending ? "descending" : "ascending";
-  const cut = data.tensors > data.rows.length ? ` This page holds the ${number(data.rows.length)} largest of ${number(data.tensors)}.` : "";
+  const cut = data.tensors > data.rows.length ? ` This page has ${number(data.rows.length)} of ${number(data.tensors)} variables: those with findings, then the largest.` : "";
   $("shown").textContent = `${number(Math.min(rows.length, view.limit))} of ${number(rows.length)} shown.${cut}`;
   $("more").hidden = rows.length <= view.limit;
   return titles;
 }
 
 function sortBy(column) {
-  view.descending = column === view.column ? !view.descending : column === 3 || column === 4;
+  view.descending = column === view.column ? !view.descending : ["elements", "size", "findings"].includes(COLUMNS[column][0]);
   view.column = column;
   drawVariables()[column].focus();
 }
@@ -121,6 +165,7 @@ function sortBy(column) {
 drawSummary(data);
 drawFindings(data.audit);
 $("legend").append(...ROLES.filter((role) => data.tree.roles[role]).map((role) => make("li", {}, swatch(role), role)));
+if (data.tree.marked) $("legend").append(make("li", {}, `${MARK} has findings`));
 drawTreemap();
 drawVariables();
 addEventListener("resize", drawTreemap);
