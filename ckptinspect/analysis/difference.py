@@ -23,7 +23,7 @@ from ckptinspect.analysis.plan import plan
 from ckptinspect.discovery.opening import classified, format_of
 from ckptinspect.errors import CkptError
 from ckptinspect.model.checkpoint import Checkpoint
-from ckptinspect.model.displayable import Displayable, with_context
+from ckptinspect.model.displayable import Displayable
 from ckptinspect.model.plan import Item
 from ckptinspect.model.roles import INFERENCE_ROLES, OPTIMIZER_ROLES, Role
 from ckptinspect.model.selector import Filters
@@ -247,7 +247,7 @@ class Comparison:
         pairs.sort(key=lambda row: natural_key(row.label))
         changed = [row for row in pairs if row.changes]
         matches = self.matches + self.renamed
-        difference = Difference(
+        return Difference(
             a=self.a.path,
             b=self.b.path,
             equal=not (self.added or self.removed or changed or self.renamed),
@@ -268,7 +268,6 @@ class Comparison:
             ),
             notes=self._notes(),
         )
-        return with_context(difference, separator=self.a.naming.separator)
 
     def _notes(self) -> list[str]:
         notes = folding_note(self.removed, self.b, "A", "B") + folding_note(self.added, self.a, "B", "A")

@@ -94,7 +94,7 @@ def measure(
         duplicate_bytes=checkpoint.bytes_of(summary.duplicates),
         trained_parameters=trained_parameters(checkpoint),
     )
-    return with_context(sizes, by=by, separator=checkpoint.naming.separator)
+    return with_context(sizes, by=by)
 
 
 def _set_size(checkpoint: Checkpoint, totals: Group, rows: list[int]) -> SetSize:

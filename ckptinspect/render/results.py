@@ -82,9 +82,8 @@ def as_dataframe(result: object) -> pd.DataFrame:
 def as_html(result: object) -> str:
     screen = HtmlScreen()
     _view_of(result).draw(screen)
-    # `audit` and `verify` draw their warnings themselves.
-    warnings = [] if isinstance(result, Result) else getattr(result, "warnings", [])
-    return screen.document(warnings)
+    parts = result.results if isinstance(result, Report) else [result]
+    return screen.document([warning for part in parts for warning in getattr(part, "warnings", ())])
 
 
 def _integer_dtype(values: list[int | None]) -> str:
@@ -115,10 +114,6 @@ def _checkpoint_view(checkpoint: Checkpoint) -> View:
     return View(document, Variable._fields, lambda: map(Variable._asdict, checkpoint), draw)
 
 
-def _sizes_view(sizes: Sizes, by: str | None = None, separator: str = "/") -> View:
-    return sizes_view(None, sizes, by, separator=separator)
-
-
 def _stats_view(stats: Stats, variables: tuple[Variable, ...] = ()) -> View:
     """The rows of `ls --stats`."""
     measured = [variable for variable in variables if variable.name in stats.tensors]
@@ -146,7 +141,8 @@ def _estimates_view(result: Estimates, max_to_keep: int | None = None, dtype: st
 _VIEWS: dict[type, Callable[..., View]] = {
     Averaged: averaged_view,
     Checkpoint: _checkpoint_view,
-    Difference: lambda difference, separator="/": difference_view(difference, separator),
+    # The separator only decides where a terminal breaks a long name.
+    Difference: lambda difference: difference_view(difference, separator="/"),
     Estimates: _estimates_view,
     Exported: exported_view,
     Frozen: frozen_view,
@@ -156,7 +152,7 @@ _VIEWS: dict[type, Callable[..., View]] = {
     Pruned: pruned_view,
     Report: findings_view,
     Result: lambda result: findings_view(Report(result.ok, strict=False, results=[result])),
-    Sizes: _sizes_view,
+    Sizes: lambda sizes, by=None: sizes_view(None, sizes, by),
     Stats: _stats_view,
     Stripped: stripped_view,
     Tensor: lambda tensor: tensors_view(Tensors([tensor])),
