@@ -111,6 +111,7 @@ def _omission(count: int, noun: str) -> str:
 def _row(columns: Sequence[Column], cells: Sequence[str], tag: str = "td") -> str:
     html = []
     for column, text in zip(columns, cells, strict=True):
-        css = f"text-align:{'right' if column.right else 'left'};white-space:{'pre-wrap' if column.folds else 'pre'}"
+        wrapping = "pre-wrap;overflow-wrap:anywhere" if column.folds else "pre"
+        css = f"text-align:{'right' if column.right else 'left'};white-space:{wrapping}"
         html.append(f'<{tag} style="{css}">{_span(text, column.styles.get(text, ""))}</{tag}>')
     return f"<tr>{''.join(html)}</tr>"

@@ -6,6 +6,7 @@ import pickle
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import ckptinspect as ck
@@ -88,7 +89,9 @@ def test_a_result_equals_its_commands_output_also_after_pickling(name, workspace
 
 def test_stats_has_the_rows_of_ls_stats(cli):
     stats = ck.stats(RUN)
-    assert as_csv(stats.to_dataframe()) == cli("ls", RUN, "--stats", "--format", "csv").stdout
+    table = cli("ls", RUN, "--stats", "--format", "csv").stdout
+    # Parsed, because an integer's minimum is a float in a column of floats.
+    assert pd.read_csv(io.StringIO(as_csv(stats.to_dataframe()))).equals(pd.read_csv(io.StringIO(table)))
     assert stats.to_dict()["tensors"]["head/weights"] == stats.tensors["head/weights"]._asdict()
 
 
