@@ -60,7 +60,7 @@ def test_npz_of_every_layout(tmp_path, cli_json):
             expected = last if name in ("ids", "frozen") else mean_of([content[name] for content in contents])
             np.testing.assert_array_equal(loaded[name], expected)
     assert sorted(result["copied"]) == ["empty", "ids"]
-    assert "differ in ids" in " ".join(result["notes"])
+    assert "differ between the checkpoints: ids" in " ".join(result["notes"])
 
 
 def test_safetensors_shards_and_lora(tmp_path):
