@@ -14,12 +14,24 @@ from ckptinspect.deploy.weights import read_weights_to_freeze
 from ckptinspect.errors import CkptError
 from ckptinspect.graphs.nodes import node_name
 from ckptinspect.graphs.ports import Port, is_switch
+from ckptinspect.model.displayable import Displayable
 from ckptinspect.storage.atomic import output_path, staged
 from ckptinspect.storage.location import PathLike
 
 
-class Frozen(NamedTuple):
-    """A frozen graph that was written.
+class _FrozenFields(NamedTuple):
+    out: str
+    warnings: list[str]
+    disk_bytes: int
+    nodes: int
+    inputs: list[Port]
+    outputs: list[Port]
+    init_op: str | None
+    notes: list[str]
+
+
+class Frozen(Displayable, _FrozenFields):
+    """The result of `freeze` and `merge`.
 
     Attributes:
         out: The path of the file.
@@ -31,15 +43,6 @@ class Frozen(NamedTuple):
         init_op: The node to run once before fetching the outputs, if there is one.
         notes: The choices that were made for the user, and tips.
     """
-
-    out: str
-    warnings: list[str]
-    disk_bytes: int
-    nodes: int
-    inputs: list[Port]
-    outputs: list[Port]
-    init_op: str | None
-    notes: list[str]
 
 
 def freeze(model: Model, request: Request, out: PathLike, force: bool) -> Frozen:
@@ -123,5 +126,5 @@ def _notes_on_switches(inputs: list[Port]) -> list[str]:
     for port in inputs:
         is_flag = port.dtype == "bool" and is_switch(port)
         if is_flag and not port.optional:
-            return [f"--const {port.name}=false would pin that input, and remove the branch not taken."]
+            return [f"--const {port.name}=false would make that input a constant and remove the unused branch."]
     return []
