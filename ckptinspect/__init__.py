@@ -138,7 +138,7 @@ else:
         from ckptinspect.api import calls
 
         if name in calls.__all__:
-            return getattr(calls, name)
+            return calls.for_python(name)
         from ckptinspect.api import results
 
         return getattr(results, name)

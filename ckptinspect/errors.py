@@ -1,7 +1,7 @@
 """Every failure that we report derives from `CkptError`."""
 
 import errno
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from ckptinspect.rules import Rule
@@ -10,7 +10,7 @@ COPY_AGAIN = "Copy or download it again."
 
 
 class CkptError(Exception):
-    """A job that could not be done. Its message reads `where: cause. hint`.
+    """The base class of every error that a call raises. Its message reads `where: cause. hint`.
 
     Attributes:
         where: The file or variable that it is about, or None.
@@ -24,6 +24,12 @@ class CkptError(Exception):
         self.hint = hint or None
         super().__init__(self._message())
 
+    def reword(self, change: Callable[[str], str]) -> None:
+        """Apply `change` to the cause and the hint, and so to the message."""
+        self.cause = change(self.cause)
+        self.hint = self.hint and change(self.hint)
+        self.args = (self._message(),)
+
     def _message(self) -> str:
         if self.where is None and self.hint is None:
             return self.cause
@@ -32,19 +38,19 @@ class CkptError(Exception):
 
 
 class NotFoundError(CkptError):
-    """A path, variable or node that is not there."""
+    """A path, step, variable or node does not exist."""
 
 
 class AccessError(CkptError):
-    """A file that we may not read."""
+    """Permission to read a file was denied."""
 
 
 class TransferError(CkptError):
-    """A read that broke off, which says nothing about the checkpoint itself."""
+    """A read failed or was interrupted. The checkpoint itself may be intact."""
 
 
 class DamagedError(CkptError):
-    """Bytes that are not what their format demands. `rule` is the id that `verify` reports it under."""
+    """A file is truncated or corrupt. `rule` is the id that `verify` reports it under."""
 
     def __init__(
         self, cause: str = "", rule: Rule = Rule.DAMAGED_FILE, *, where: object = None, hint: str | None = None
@@ -54,11 +60,11 @@ class DamagedError(CkptError):
 
 
 class LimitError(CkptError):
-    """A file beyond one of our own limits. It may well be sound, so it is never reported as damaged."""
+    """A file exceeds one of our own limits. It may be intact, so it is never reported as damaged."""
 
 
 class ForeignError(CkptError):
-    """A sound file of a kind that we do not read. `framework` is set if it is another tool's model."""
+    """A file is in an unsupported format. `framework` is set if it is another tool's model."""
 
     def __init__(
         self, cause: str = "", framework: str | None = None, *, where: object = None, hint: str | None = None

@@ -31,7 +31,7 @@ def opened(
 
 def refuse_step(step: int | None) -> None:
     if step is not None:
-        raise CkptError("step goes with a path, and not with a Checkpoint", hint="Pass it to scan().")
+        raise CkptError("`step` cannot be used with a Checkpoint, which is already open", hint="Pass it to scan().")
 
 
 def as_path(given: CheckpointOrPath) -> PathLike | Location:

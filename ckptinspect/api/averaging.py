@@ -25,8 +25,9 @@ def average(
     last: int | None = None,
     force: bool = False,
     progress: Progress | None = None,
+    step: int | None = None,
 ) -> Averaged:
-    """Write the mean of several checkpoints' float weights, as `strip` would write the last of them.
+    """Average the float weights of several checkpoints. The result is like a stripped copy of the last one.
 
     Args:
         checkpoints: Two or more checkpoints of one model, each a `Checkpoint` or a path. With `last`, one run.
@@ -34,6 +35,7 @@ def average(
         last: Average this many of the run's newest steps.
         force: Replace what is at `out`. An input is never replaced.
         progress: Called with the bytes written and the total.
+        step: The step to take from each path, to average several runs at one step. It cannot be used with `last`.
 
     Returns:
         `Averaged`, which lists the variables that were averaged, copied from the last checkpoint, and dropped.
@@ -43,7 +45,7 @@ def average(
             `strip` cannot write the format. Nothing is changed.
 
     Example:
-        average("runs/bert", "release/model.ckpt", last=5)
+        average("fixtures/run", "averaged/model.ckpt", last=2)
     """
     from ckptinspect.discovery.runs import find_run
     from ckptinspect.runs import averaging
@@ -54,11 +56,13 @@ def average(
     if (len(given) if last is None else last) < 2:
         hint = "Name two or more, or give a run and --last N, where N is 2 or more."
         raise CkptError("`average` needs at least two checkpoints", hint=hint)
+    if last is not None and step is not None:
+        raise CkptError("`last` and `step` both choose the steps", hint="Pass only one of them.")
     with ExitStack() as stack:
         if last is not None:
             if len(given) != 1:
-                raise CkptError("--last goes with one run", hint="Give the run's folder, or leave out --last.")
+                raise CkptError("--last needs exactly one run", hint="Give the run's folder, or leave out --last.")
             steps = last_steps(find_run(as_path(given[0])), last)
             given = [stack.enter_context(scan_target(step)) for step in steps]
-        scanned = [stack.enter_context(opened(checkpoint)) for checkpoint in given]
+        scanned = [stack.enter_context(opened(checkpoint, step)) for checkpoint in given]
         return averaging.average(scanned, out, force=force, progress=progress)

@@ -35,9 +35,9 @@ def verify(
         paths: Paths or `Checkpoint`s. Default: the current folder.
         quick: Read no values, and so check no checksums.
         recursive: Check every checkpoint under the folders.
-        step: The step to take of each run.
+        step: The step to take from each run.
         engine: `"tensorflow"` reads the values with TensorFlow's own reader.
-        executor: Do the work on this pool of processes or this cluster.
+        executor: A `concurrent.futures` executor to do the work on.
         progress: Called with the amount done and the total: bytes for one checkpoint, and otherwise checkpoints.
 
     Returns:
@@ -48,7 +48,7 @@ def verify(
             result, and the report's `complete` is false.
 
     Example:
-        assert verify("release/model.ckpt")
+        assert verify("fixtures/run")
     """
     from ckptinspect.checks.batch import check_all
     from ckptinspect.checks.examine import Options
@@ -72,15 +72,21 @@ def audit(
     executor: Executor | None = None,
     progress: Progress | None = None,
 ) -> Report:
-    """Check that checkpoints should ship: all of `verify`, and the rules on values, size, graphs and code.
+    """Check that checkpoints are ready to release: all of `verify`, and the rules on values, size, graphs and code.
 
     Args:
-        policy: A TOML file, or its settings as a dict. None is searched for.
+        paths: Paths or `Checkpoint`s. Default: the current folder.
+        policy: A TOML file, or its settings as a dict. Unlike the command, the call does not search for a file.
         strict: Fail on warnings and on skipped rules too.
         baseline: The last release, or its saved `ls --format json`. Each checkpoint is compared with it.
-        max_growth: The most by which what inference needs may exceed the baseline's, such as `"5%"` or `"20MB"`.
-        scope_growth: The same kind of limit for some scopes. These three replace the policy's own.
-        paths, quick, recursive, step, engine, executor, progress: As for `verify`.
+        max_growth: How much the inference size may grow from the baseline's, such as `"5%"` or `"20MB"`.
+        scope_growth: The same limit, by scope. This, `max_growth` and `baseline` override the policy's settings.
+        quick: Read no values, and skip the rules that need them.
+        recursive: Check every checkpoint under the folders.
+        step: The step to take from each run. It does not apply to `baseline`.
+        engine: `"tensorflow"` reads the values with TensorFlow's own reader.
+        executor: A `concurrent.futures` executor to do the work on.
+        progress: Called with the amount done and the total: bytes for one checkpoint, and otherwise checkpoints.
 
     Returns:
         A `Report`, which is true only if every checkpoint passed.
@@ -89,7 +95,7 @@ def audit(
         CkptError: The policy or a limit is invalid, the baseline cannot be used, or as for `verify`.
 
     Example:
-        assert audit("export", policy={"max-bytes": "500MB"}, strict=True)
+        assert audit("fixtures/lookup", policy={"max-bytes": "500MB"}, strict=True)
     """
     from ckptinspect.checks.batch import check_all
     from ckptinspect.checks.examine import Options

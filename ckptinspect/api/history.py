@@ -23,11 +23,11 @@ def history(path: CheckpointOrPath = ".", *, progress: Progress | None = None) -
 
     Raises:
         NotFoundError: There is no run at the path.
-        CkptError: Several runs could be meant, or a checkpoint that may be sound cannot be read, as when we have no
-            permission or its format needs a package that is not installed.
+        CkptError: Several runs could be meant, or a checkpoint cannot be read for a reason other than damage, such as
+            a missing permission or package.
 
     Example:
-        print(history("runs/bert").last_good)
+        print(history("fixtures/run").last_good)
     """
     from ckptinspect.discovery.runs import find_run
     from ckptinspect.runs.history import history_of

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from ckptinspect.api.arguments import (
     CheckpointOrPath,
@@ -15,17 +13,17 @@ from ckptinspect.api.arguments import (
     require_choice,
     require_positive,
 )
-from ckptinspect.choices import DiffOrder, Ema, Grouping, NodeGrouping
-from ckptinspect.errors import CkptError
+from ckptinspect.api.comparing import diff as diff
+from ckptinspect.api.reporting import report as report
+from ckptinspect.choices import Grouping, NodeGrouping
 from ckptinspect.model.checkpoint import Checkpoint
-from ckptinspect.model.selector import as_list, filters_of
+from ckptinspect.model.selector import filters_of
 from ckptinspect.progress import Progress
 from ckptinspect.storage.changes import unchanged
-from ckptinspect.storage.location import PathLike
 
 if TYPE_CHECKING:
     from ckptinspect.analysis.stats import Stats
-    from ckptinspect.api.results import Difference, GraphSummary, Sizes, Tensor, Usage
+    from ckptinspect.api.results import GraphSummary, Sizes, Tensor, Usage
 
 
 def size(
@@ -47,14 +45,20 @@ def size(
         by: Also break the size down into groups, which sum to the `global` set.
         depth: The levels of scope to keep with `by="scope"`. Default: down to where the model branches.
         top: Keep this many groups, and add up the others in one more.
-        sets, roles, include, exclude: Narrow the sets and the groups, as in `Checkpoint.select`.
+        sets: Only the variables in these sets, such as `"inference"`.
+        roles: Only the variables with these roles, such as `"trainable"`.
+        include: Only the variables whose key or label matches one of these globs.
+        exclude: Leave out the variables whose key or label matches one of these globs.
         step: The step to take, if the path is a run.
+
+    Returns:
+        `Sizes`, with the bytes of each set and each kind of file, and a `Group` for each group of `by`.
 
     Raises:
         CkptError: The checkpoint cannot be opened, or an argument is invalid.
 
     Example:
-        for group in size("runs/bert", by="scope", top=5).groups:
+        for group in size("fixtures/run", by="scope", top=5).groups:
             print(group.key, group.bytes)
     """
     from ckptinspect.analysis.sizes import measure
@@ -82,7 +86,8 @@ def show(checkpoint: CheckpointOrPath, name: str, *, all_values: bool = False, s
         NotFoundError: `name` matches nothing.
 
     Example:
-        (corner,) = show("model.ckpt", "fc1/weights[:2, :4]")
+        (corner,) = show("fixtures/run", "fc1/weights[:2, :4]")
+        print(corner.values)
     """
     from ckptinspect.analysis.tensor_details import describe_tensors
 
@@ -104,7 +109,10 @@ def stats(
 
     Args:
         checkpoint: A `Checkpoint`, or a path for `scan`.
-        sets, roles, include, exclude: Read only these variables, as in `Checkpoint.select`.
+        sets: Only the variables in these sets, such as `"inference"`.
+        roles: Only the variables with these roles, such as `"trainable"`.
+        include: Only the variables whose key or label matches one of these globs.
+        exclude: Leave out the variables whose key or label matches one of these globs.
         progress: Called with the bytes done and the total.
         step: The step to take, if the path is a run.
 
@@ -115,84 +123,12 @@ def stats(
         CkptError: The checkpoint cannot be opened, or is a listing, which holds no values.
 
     Example:
-        print(stats("runs/bert", sets="trainable").sparsity)
+        print(stats("fixtures/run", sets="trainable").sparsity)
     """
     from ckptinspect.analysis.stats import measure_values
 
     with opened(checkpoint, step) as scanned, unchanged(scanned.source.inputs):
         return measure_values(scanned, scanned.select(sets, roles, include, exclude), progress)
-
-
-def diff(
-    a: CheckpointOrPath,
-    b: CheckpointOrPath,
-    *,
-    values: bool = False,
-    atol: float = 0.0,
-    rtol: float = 0.0,
-    ignore_dtype: bool = False,
-    sort: DiffOrder = "name",
-    ema: Ema | None = None,
-    rename: Strings = (),
-    sets: Strings = (),
-    roles: Strings = (),
-    include: Strings = (),
-    exclude: Strings = (),
-    progress: Progress | None = None,
-) -> Difference:
-    """Compare two checkpoints, from `a` to `b`.
-
-    Args:
-        a, b: Each a `Checkpoint` or a path. A `.meta` or a graph with variables stands for what it will restore.
-        values: Compare the values too, and not only names, shapes and dtypes. A quantized weight is compared by its
-            real values, and its scales count as a part of it.
-        atol, rtol: Values count as equal within `atol + rtol * abs(b)`. Either one implies `values`.
-        ignore_dtype: Let a cast or quantized variable pass if its values are within the tolerances. Implies `values`.
-        sort: The order of `changed`. `"change"` implies `values`, and goes by `relative_norm` from the largest down,
-            after the changes that involve NaN or Inf and those that have no such measure.
-        ema: On each side that has moving averages, `"use"` them in their weights' place or `"drop"` them.
-        rename: Rules `OLD=NEW` for the names of `a`. OLD is a prefix or a regular expression.
-        sets, roles, include, exclude: Compare only these variables, as in `Checkpoint.select`.
-        progress: Called with the bytes done and the total.
-
-    Returns:
-        A `Difference`, whose `equal` is the verdict.
-
-    Raises:
-        CkptError: A side cannot be opened, or there is nothing to compare.
-
-    Example:
-        assert diff("run/model.ckpt-900", "release/model.ckpt", values=True, sets="inference").equal
-    """
-    from ckptinspect.analysis.difference import Comparison, by_size_of_change, with_averages_note
-    from ckptinspect.discovery.graph_files import scan_side
-
-    require_choice(ema, Ema, "choice for ema")
-    require_choice(sort, DiffOrder, "order")
-    if not (atol >= 0 and rtol >= 0):  # this way round, NaN fails too
-        raise CkptError("atol and rtol must be 0 or more.")
-    filters = filters_of(sets, roles, include, exclude)
-    values = bool(values or atol or rtol or ignore_dtype or sort == "change")
-    with opened(a, open_path=scan_side) as first, opened(b, open_path=scan_side) as second:
-
-        def paired(ema: Ema | None) -> Comparison:
-            comparison = Comparison(first, second, ema, as_list(rename), values=values)
-            if any(filters):
-                comparison.narrow(filters)
-            return comparison
-
-        def measured(ema: Ema | None, progress: Progress | None) -> Difference:
-            return paired(ema).of_values(atol, rtol, progress, ignore_dtype=ignore_dtype)
-
-        if not values:
-            return paired(ema).of_structure()
-        with unchanged(first.source.inputs + second.source.inputs):
-            difference = measured(ema, progress)
-            if sort == "change":
-                difference = by_size_of_change(difference)
-            if ema is not None:
-                return difference
-            return with_averages_note(difference, first, second, lambda: measured("use", None))
 
 
 def du(*folders: CheckpointOrPath, progress: Progress | None = None) -> Usage:
@@ -202,11 +138,14 @@ def du(*folders: CheckpointOrPath, progress: Progress | None = None) -> Usage:
         folders: The folders to search, or single checkpoints. Default: the current folder.
         progress: Called with the number of checkpoints done and the total.
 
+    Returns:
+        `Usage`, with the bytes of each run and the bytes that could be freed.
+
     Raises:
         CkptError: A folder does not exist, or cannot be listed.
 
     Example:
-        print(du("runs").reclaimable_bytes)
+        print(du("fixtures/run").reclaimable_bytes)
     """
     from ckptinspect.analysis.usage import disk_usage
 
@@ -234,11 +173,14 @@ def inspect_graph(
         top: Keep this many groups, and add up the others in one more.
         step: The step to take, if the path is a run.
 
+    Returns:
+        A `GraphSummary`, with the inputs, the likely outputs, and any matches and groups.
+
     Raises:
         CkptError: There is no readable graph at `path`, or an argument is invalid.
 
     Example:
-        print([output.name for output in inspect_graph("model.ckpt").outputs])
+        print([output.name for output in inspect_graph("fixtures/run").outputs])
     """
     from ckptinspect.analysis.graph_summary import summarise_graph
     from ckptinspect.discovery.graph_files import open_graph
@@ -252,53 +194,3 @@ def inspect_graph(
     else:
         graph = open_graph(path, step, signature)
     return summarise_graph(graph, signature, find, by, depth, top)
-
-
-def report(
-    checkpoint: CheckpointOrPath,
-    out: PathLike,
-    *,
-    policy: Mapping[str, Any] | PathLike | None = None,
-    quick: bool = False,
-    force: bool = False,
-    progress: Progress | None = None,
-    step: int | None = None,
-) -> Path:
-    """Write the summary, a treemap, the variables, the estimates and the audit's findings as one offline page.
-
-    Args:
-        checkpoint: A `Checkpoint`, or a path for `scan`.
-        out: The HTML file to write.
-        policy, quick: As for `audit`.
-        force: Replace a file that is at `out`.
-        progress: Called with the bytes done and the total.
-        step: The step to take, if the path is a run.
-
-    Returns:
-        The path of the page.
-
-    Raises:
-        CkptError: The checkpoint cannot be opened, or the page cannot be written.
-
-    Example:
-        report("runs/bert", "report.html")
-    """
-    from ckptinspect.analysis.estimates import Scenario, predict
-    from ckptinspect.analysis.sizes import measure
-    from ckptinspect.checks.examine import Options, examine
-    from ckptinspect.checks.policy_files import policy_of
-    from ckptinspect.model.selector import Filters
-    from ckptinspect.render.report import report_page
-    from ckptinspect.storage.atomic import output_path, staged
-    from ckptinspect.storage.paths import location_of
-
-    options = Options(policy_of(policy), quick)
-    policy_files = [] if policy is None or isinstance(policy, Mapping) else [location_of(policy)]
-    with (
-        opened(checkpoint, step) as scanned,
-        staged(out, force=force, inputs=scanned.source.inputs + policy_files) as path,
-    ):
-        audited = examine(scanned, options, progress=progress)
-        page = report_page(scanned, measure(scanned, Filters()), predict(scanned, Scenario()), audited)
-        path.write_text(page, "utf-8")
-    return output_path(out)

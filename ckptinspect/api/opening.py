@@ -27,31 +27,32 @@ def scan(path: PathLike = ".", *, step: int | None = None, engine: Engine = "nat
     Raises:
         NotFoundError: There is no checkpoint at `path`.
         DamagedError: Its files are too damaged to list.
-        ForeignError: The file is in a format that we do not read.
+        ForeignError: The file is in an unsupported format.
 
     Example:
-        with scan("runs/bert") as checkpoint:
+        with scan("fixtures/run") as checkpoint:
             slots = checkpoint.select(roles="slot")
     """
     return opening.scan(path, step, engine)
 
 
-def load_checkpoint(ckpt_dir_or_file: PathLike) -> CheckpointReader:
-    """A stand-in for `tf.train.load_checkpoint` that reads every format, without importing TensorFlow.
+def load_checkpoint(ckpt_dir_or_file: PathLike, *, step: int | None = None) -> CheckpointReader:
+    """A replacement for `tf.train.load_checkpoint` that reads every format, without importing TensorFlow.
 
     Args:
-        ckpt_dir_or_file: Any path that `scan` takes. A folder with a state file means what that names.
+        ckpt_dir_or_file: Any path that `scan` takes. For a folder, the checkpoint that its state file names.
+        step: The step to read, if the path is a run.
 
     Returns:
-        A reader with the methods of TensorFlow's.
+        A `CheckpointReader`, which has the methods of TensorFlow's reader.
 
     Raises:
         CkptError: As from `scan`. For a folder it is a `ValueError` too, and where TensorFlow is imported, also of
             the class in `tf.errors` that its reader would raise.
 
     Example:
-        kernel = load_checkpoint("runs/bert").get_tensor("bert/pooler/dense/kernel")
+        weights = load_checkpoint("fixtures/run").get_tensor("head/weights")
     """
     from ckptinspect.api.reader import open_reader
 
-    return open_reader(ckpt_dir_or_file)
+    return open_reader(ckpt_dir_or_file, step)

@@ -45,12 +45,12 @@ def estimate(
         checkpoint: A `Checkpoint` or a path, whose weights are taken. Default: the current folder.
         params: A count of parameters, such as `"7B"`, in place of a checkpoint.
         optimizers: Names with any variants, such as `"adam+amsgrad"`. Default: the common ones, and the one in use.
-        style: Whose layout of optimizers to assume. Default: the checkpoint's own, or else Keras 3's.
+        style: The framework whose optimizer layout is assumed. Default: the checkpoint's own, or else Keras 3's.
         with_ema: Add a moving average of each trained weight.
         cast: The type that floats are cast to for inference.
         mixed_precision: Compute in 16 bits, with a float32 master copy and float32 slots.
         frozen: Keys, labels or globs of weights that will not train.
-        max_to_keep: Also give the disk that this many checkpoints take.
+        max_to_keep: Also report the disk space for this many checkpoints.
         step: The step to take, if the path is a run.
         dtype: The weights' type, with `params`. Default: float32.
         gradient_dtype: The gradients' type. Default: that of the weights, or of their master copy.
@@ -116,6 +116,8 @@ def estimate(
             return result._replace(quantized=quantized, warnings=result.warnings + warnings)
     if checkpoint is not None or scenario.frozen:
         raise CkptError("--params takes the place of a checkpoint, and has no names for --frozen. Give one of them.")
+    if step is not None:
+        raise CkptError("--step needs a checkpoint, and cannot be used with --params. Give one of them.")
     count = _count_of(params)
     scenario.check(count)
     result = predict(count, scenario)

@@ -34,19 +34,20 @@ def prune(
         keep_last: Keep this many of the newest, and as many of the newest `ok` ones that hold optimizer state.
         keep_every: Keep the steps that are multiples of this.
         keep: Names or globs of checkpoints to keep. One that matches nothing is an error.
-        strip: Take only the optimizer's state from the rest, and delete none.
+        strip: Remove the optimizer state from the other checkpoints instead of deleting them.
         apply: Carry out the plan, and finish a call that was interrupted.
         progress: Called with the bytes done and the total: for each run that is read, and then for the changes.
 
     Returns:
-        What becomes of each checkpoint and why, and the bytes freed.
+        `Pruned`, with the action for each checkpoint, the reason for it, and the bytes freed.
 
     Raises:
-        CkptError: A run has no `ok` checkpoint, one may not be read, or `strip` cannot write the format; nothing is
+        CkptError: A run has no `ok` checkpoint, one cannot be read, or `strip` cannot write the format; nothing is
             changed then. Or a change failed, and another call will finish it.
 
     Example:
-        plan = prune("runs/bert", keep_last=2, keep_every=10_000)
+        plan = prune("fixtures/run", keep_last=1)
+        print(plan.freed_bytes)
     """
     from ckptinspect.runs import prune as pruning
     from ckptinspect.runs.prune_rules import KeepRules

@@ -37,16 +37,18 @@ class CheckpointReader:
         self._source = source
 
     def get_variable_to_shape_map(self) -> dict[str, list[int]]:
+        """The shape of each tensor, by its key."""
         table = self._source.entries
         return {name: list(tensor_type.shape) for name, tensor_type in zip(table.names, table.types, strict=True)}
 
     def get_variable_to_dtype_map(self) -> dict[str, Any]:
-        """Real `tf.DType`s if the caller has imported TensorFlow, and otherwise light stand-ins."""
+        """The dtype of each tensor, by its key: a `tf.DType` if TensorFlow is imported, or else a simple substitute."""
         table = self._source.entries
         converted = {dtype: _for_the_caller(dtype) for dtype in {tensor_type.dtype for tensor_type in table.types}}
         return {name: converted[tensor_type.dtype] for name, tensor_type in zip(table.names, table.types, strict=True)}
 
     def has_tensor(self, name: str | bytes) -> bool:
+        """Whether a tensor has this key."""
         return _as_text(name) in self._source.entries
 
     def get_tensor(self, name: str | bytes) -> Any:
@@ -63,6 +65,7 @@ class CheckpointReader:
         return encode_name("".join(lines))
 
     def close(self) -> None:
+        """Release its files."""
         self._source.close()
 
     def __enter__(self) -> Self:
@@ -72,15 +75,18 @@ class CheckpointReader:
         self.close()
 
 
-def open_reader(path: PathLike) -> CheckpointReader:
+def open_reader(path: PathLike, step: int | None = None) -> CheckpointReader:
     location = location_of(path)
     with raising_like_tensorflow():
         is_folder = location.is_dir()
     with raising_like_tensorflow(is_folder=is_folder):
-        source = open_target(locate_like_tensorflow(location)) if is_folder else open_source(location)
+        if is_folder and step is None:
+            source = open_target(locate_like_tensorflow(location))
+        else:
+            source = open_source(location, step)
     for problem in source.problems:
         if problem.rule is Rule.STALE_STATE:
-            warnings.warn(f"{problem.message} Reading {source.location}, where TensorFlow would fail.", stacklevel=3)
+            warnings.warn(f"{problem.message} Reading {source.location}, where TensorFlow would fail.", stacklevel=4)
     return CheckpointReader(source)
 
 

@@ -25,6 +25,10 @@ def raising_like_tensorflow(*, is_folder: bool = False) -> Iterator[None]:
     try:
         yield
     except CkptError as error:
+        from ckptinspect.model.argument_names import name_arguments
+
+        # TensorFlow's classes keep their own copy of the message, so it must be final by now.
+        name_arguments(error)
         bases: list[type] = [type(error)]
         if is_folder:
             bases.append(ValueError)

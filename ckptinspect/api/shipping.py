@@ -35,7 +35,7 @@ def strip(
     Args:
         checkpoint: A `Checkpoint`, or a path for `scan`.
         out: The new prefix, folder or file. A dry run needs none.
-        ema: `"use"` moving averages in their weights' place, or `"drop"` them. By default they stay.
+        ema: `"use"` moving averages in place of their weights, or `"drop"` them. By default they stay.
         exclude: Keys, labels or globs of further variables to leave out.
         keep: Keys, labels or globs of variables to keep, whatever their role.
         rename: Rules `OLD=NEW` for the keys. OLD is a prefix or a regular expression.
@@ -44,11 +44,15 @@ def strip(
         progress: Called with the bytes done and the total.
         step: The step to take, if the path is a run.
 
+    Returns:
+        `Stripped`, with the path of the copy, the sizes before and after, and what was dropped.
+
     Raises:
         CkptError: The checkpoint is damaged, the copy would not load, or it cannot be written. Nothing is changed.
 
     Example:
-        small = strip("runs/bert", "release/model.ckpt", ema="use")
+        small = strip("fixtures/run", "release/model.ckpt")
+        print(small.disk_bytes, small.out_bytes)
     """
     from ckptinspect.rewrite import strip as rewrite
 
@@ -83,11 +87,14 @@ def export(
         checkpoint: A `Checkpoint`, or a path for `scan`.
         out: A `.safetensors` or `.npz` file, or a folder for `.npy` files. With `like`, a name that suits its format.
         like: A template, such as the file that a new model saves. The result is a copy of it with these weights, and
-            without optimizer state. `exclude` then applies to both sides, and `rename` leads to the template's labels.
-        to: The format, where the name of `out` does not tell.
+            without optimizer state. `exclude` then applies to both sides, and `rename` maps to the template's labels.
+        to: The format, if the name of `out` does not show it.
         keys: Name the tensors by their stored keys, and not by their labels.
-        sets, roles, include, exclude: What to write, as in `Checkpoint.select`. Default: the `inference` set.
-        ema: `"use"` moving averages in their weights' place, `"keep"` them beside the weights, or `"drop"` them.
+        sets: Only the variables in these sets, such as `"global"`. Without any filter, the `inference` set.
+        roles: Only the variables with these roles, such as `"trainable"`.
+        include: Only the variables whose key or label matches one of these globs.
+        exclude: Leave out the variables whose key or label matches one of these globs.
+        ema: `"use"` moving averages in place of their weights, `"keep"` them beside the weights, or `"drop"` them.
         rename: Rules `OLD=NEW` for the names. OLD is a prefix or a regular expression.
         cast: The type to convert floats to. A value that overflows it is an error.
         skip_unsupported: Leave out, with a warning, the tensors that the format cannot hold.
@@ -95,11 +102,14 @@ def export(
         progress: Called with the bytes done and the total.
         step: The step to take, if the path is a run.
 
+    Returns:
+        `Exported`, whose `names` maps each stored key to its name in the new file.
+
     Raises:
         CkptError: The checkpoint is damaged, a tensor does not fit the format, or the result cannot be written.
 
     Example:
-        export("model.keras", "head.safetensors", include="head/*", cast="float16")
+        export("fixtures/run", "head.safetensors", include="head/*", cast="float16")
     """
     from ckptinspect.rewrite import export as rewrite
 
@@ -142,16 +152,19 @@ def freeze(
         output_nodes: The nodes to freeze up to. Default: the model's output, if it has only one.
         input_nodes: Nodes, or tensors as `name:1`, to replace with placeholders.
         const: Values to fix inputs at, such as `{"is_training": False}`.
-        ema: `"use"` moving averages in their weights' place, or `"drop"` them without a warning.
+        ema: `"use"` moving averages in place of their weights, or `"drop"` them without a warning.
         allow_unsafe_ops: Allow ops that touch files or call Python.
         force: Replace a file that is at `out`.
         step: The step to take, if the path is a run.
+
+    Returns:
+        `Frozen`, with the path, size, inputs and outputs of the new graph.
 
     Raises:
         CkptError: There is no graph, the outputs must be named, or the result would not load.
 
     Example:
-        frozen = freeze("runs/mnist", "mnist.pb", const={"is_training": False})
+        frozen = freeze("fixtures/run", "model.pb", const={"is_training": False})
     """
     from ckptinspect.deploy import freeze as deploy
     from ckptinspect.deploy.loading import Model
@@ -189,11 +202,16 @@ def merge(
         connect: Pairs of one model's output and the input of another that it feeds.
         force: Replace a file that is at `out`.
 
+    Returns:
+        `Frozen`, with the path, size, inputs and outputs of the new graph.
+
     Raises:
         CkptError: A model is not a frozen graph, or the connected tensors do not fit.
 
     Example:
-        merge({"a": "encoder.pb", "b": "head.pb"}, "chain.pb", connect=[("a/features", "b/input")])
+        old = freeze("fixtures/run", "old.pb", step=50, const={"is_training": False})
+        new = freeze("fixtures/run", "new.pb", step=100, const={"is_training": False})
+        merge({"old": old.out, "new": new.out}, "both.pb", share_inputs="x")
     """
     from ckptinspect.deploy import merge as deploy
 
@@ -232,10 +250,17 @@ def run(
         model: A frozen graph, a SavedModel, or a checkpoint with a graph, as a `Checkpoint` or a path.
         feed: For each input, or any other tensor, an array or the path of a `.npy` file.
         fetch: The tensors to compute. Default: the model's outputs.
-        random: Make up the inputs that are not fed.
+        random: Use random values for the inputs that are not fed.
         shapes: The shapes of random inputs, by their names.
-        out: An `.npz` to save the outputs in.
-        graph, signature, input_nodes, const, ema, allow_unsafe_ops, force, step: As for `freeze`.
+        graph: A `.meta`, `.pb` or `.pbtxt` to use in place of the checkpoint's own graph.
+        signature: The SavedModel signature to run. Default: `serving_default`.
+        input_nodes: Nodes, or tensors as `name:1`, to replace with placeholders.
+        const: Values to fix inputs at, such as `{"is_training": False}`.
+        ema: `"use"` moving averages in place of their weights, or `"drop"` them without a warning.
+        allow_unsafe_ops: Allow ops that touch files or call Python.
+        out: An `.npz` file to save the outputs in.
+        force: Replace a file that is at `out`.
+        step: The step to take, if the path is a run.
 
     Returns:
         `Outputs`, whose `values` has an array for each output.
@@ -244,7 +269,8 @@ def run(
         CkptError: An input has no value or one that does not fit, or TensorFlow cannot run the graph.
 
     Example:
-        values = run("model.pb", {"image": "cat.npy"}).values
+        outputs = run("fixtures/run", {"x": "fixtures/run/input.npy"}, const={"is_training": False})
+        print(outputs.values)
     """
     from ckptinspect.deploy.execute import Inputs, execute
     from ckptinspect.deploy.loading import Model
