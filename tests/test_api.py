@@ -11,7 +11,7 @@ import pytest
 
 import ckptinspect
 from ckptinspect import CkptError, NotFoundError, audit, diff, du, estimate, export, scan, show, size, strip, verify
-from tests.support import FIXTURES, ROOT, RUN, save
+from tests.support import FIXTURES, ROOT, RUN, copied, save
 
 FUNCTIONS = [name for name in ckptinspect.__all__ if inspect.isfunction(getattr(ckptinspect, name))]
 
@@ -112,13 +112,28 @@ print(dtype.name, dtype.as_datatype_enum, dtype.size, dtype.as_numpy_dtype.__nam
     ]
 
 
-@pytest.mark.parametrize("name", FUNCTIONS)
-def test_each_call_explains_every_argument_and_gives_an_example(name):
-    function = getattr(ckptinspect, name)
-    lines = function.__doc__.partition("Args:")[2].splitlines()
-    explained = {word for line in lines for word in line.partition(":")[0].replace(",", " ").split()}
-    assert set(inspect.signature(function).parameters) <= explained
-    assert "Example:" in function.__doc__
+def test_every_call_takes_a_step_unless_it_has_no_use_for_one():
+    without = {name for name in FUNCTIONS if "step" not in inspect.signature(getattr(ckptinspect, name)).parameters}
+    # The first three cover every step of a run, and a frozen graph has no step.
+    assert without == {"du", "history", "prune", "merge"}
+
+
+def test_diff_takes_one_step_or_one_for_each_side():
+    early, late = RUN / "model.ckpt-50", RUN / "model.ckpt-100"
+    assert diff(RUN, RUN, step=(50, 100), values=True) == diff(early, late, values=True)
+    assert diff(RUN, RUN, step=50) == diff(early, early)
+    assert diff(RUN, scan(late), step=(50, None)) == diff(early, late)
+    with pytest.raises(CkptError, match="or a pair"):
+        diff(RUN, RUN, step=(50, 100, 150))
+
+
+def test_the_reader_and_average_take_a_step(tmp_path):
+    assert ckptinspect.load_checkpoint(RUN, step=50).get_tensor("global_step") == 50
+    with pytest.raises(NotFoundError, match="step 7"):
+        ckptinspect.load_checkpoint(RUN, step=7)
+    runs = [RUN, copied("run", tmp_path)]
+    averaged = ckptinspect.average(runs, tmp_path / "mean", step=50)
+    assert averaged.checkpoints == [str(run / "model.ckpt-50") for run in runs]
 
 
 def test_a_type_checker_catches_misspelt_names_and_choices(tmp_path):

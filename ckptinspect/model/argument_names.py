@@ -145,6 +145,8 @@ def _value(name: str, words: list[str]) -> str:
         return f"[{', '.join(map(_string, values))}]"
     if words[0] == "N" or _NUMBER.fullmatch(words[0]):
         return words[0]
+    if name in _CHOICES:
+        return " or ".join(map(_string, values[0].split("|")))
     return _string(values[0])
 
 
