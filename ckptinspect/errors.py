@@ -22,15 +22,15 @@ class CkptError(Exception):
         self.where = None if where is None else str(where)
         self.cause = cause
         self.hint = hint or None
-        super().__init__(self._message())
+        super().__init__(self._whole_text())
 
     def reword(self, change: Callable[[str], str]) -> None:
         """Apply `change` to the cause and the hint, and so to the message."""
         self.cause = change(self.cause)
         self.hint = self.hint and change(self.hint)
-        self.args = (self._message(),)
+        self.args = (self._whole_text(),)
 
-    def _message(self) -> str:
+    def _whole_text(self) -> str:
         if self.where is None and self.hint is None:
             return self.cause
         sentence = f"{self.cause}." if self.where is None else f"{self.where}: {self.cause}."

@@ -11,7 +11,18 @@ PUBLIC = {name: getattr(ckptinspect, name) for name in ckptinspect.__all__}
 FUNCTIONS = {name: member for name, member in PUBLIC.items() if inspect.isfunction(member)}
 CLASSES = {name: member for name, member in PUBLIC.items() if inspect.isclass(member)}
 # The other members of a Checkpoint are for the package's own use.
-CHECKPOINT_MEMBERS = "path style variables by_name select find get_tensor to_dict to_dataframe close".split()
+CHECKPOINT_MEMBERS = [
+    "path",
+    "style",
+    "variables",
+    "by_name",
+    "select",
+    "find",
+    "get_tensor",
+    "to_dict",
+    "to_dataframe",
+    "close",
+]
 INTRODUCTION = """\
 # Python reference
 
