@@ -1,7 +1,6 @@
 import json
 import random
 import re
-import shlex
 
 import h5py
 import numpy as np
@@ -12,10 +11,10 @@ from ckptinspect import CkptError, export, scan
 from tests.support import FIXTURES, noise, reference_values
 
 
-def suggested(error, flag):
-    """The values of the options that an error offers."""
-    found = re.search(rf"`({flag} .*?)`", str(error))
-    return shlex.split(found[1])[1::2] if found else []
+def suggested(error, argument):
+    """The value that an error offers for an argument, other than a placeholder."""
+    found = re.search(rf'`{argument}=(?!"[A-Z=]+"`)(.*?)`', str(error))
+    return json.loads(found[1]) if found else []
 
 
 def randomized(model, seed=0):
@@ -132,7 +131,7 @@ def test_random_models_give_equal_outputs_or_a_refusal(tmp_path):
         except CkptError as error:
             outcomes.append("refused")
             assert not out.exists()
-            export(source, out, like=template, rename=suggested(error, "--rename"))
+            export(source, out, like=template, rename=suggested(error, "rename"))
             continue
         outcomes.append("equal")
         new.load_weights(out)
@@ -171,7 +170,7 @@ def test_a_doubtful_pairing_is_refused_and_the_offered_rules_work(files, ours, t
     source, template, out = files(dict.fromkeys(ours, (3, 3)), dict.fromkeys(theirs, (3, 3)))
     with pytest.raises(CkptError, match="do not settle") as error:
         export(source, out, like=template)
-    result = export(source, out, like=template, rename=suggested(error.value, "--rename"))
+    result = export(source, out, like=template, rename=suggested(error.value, "rename"))
     assert {pair.paired_by for pair in result.pairs} == {"rename"}
     before, after = safetensors.numpy.load_file(source), safetensors.numpy.load_file(out)
     assert sorted(result.names.values()) == sorted(theirs)
@@ -191,7 +190,7 @@ def test_excluded_weights_keep_the_templates_values(files):
     source, template, out = files({**body, "head.weight": (3, 5)}, {**body, "head.weight": (5, 3), "new.bias": (7,)})
     with pytest.raises(CkptError, match=r"shapes differ: head.weight.*checkpoint: new.bias.*transposed") as error:
         export(source, out, like=template)
-    result = export(source, out, like=template, exclude=suggested(error.value, "--exclude"))
+    result = export(source, out, like=template, exclude=suggested(error.value, "exclude"))
     assert sorted(result.from_template) == ["head.weight", "new.bias"] and result.skipped == ["head.weight"]
     assert "template's own values" in " ".join(result.warnings)
     for key, array in safetensors.numpy.load_file(out).items():
@@ -240,11 +239,11 @@ def test_the_pairing_is_printed(cli, files):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"to": "npz"}, "--to"),
-        ({"keys": True}, "--keys"),
-        ({"cast": "float16"}, "--cast"),
-        ({"ema": "keep"}, "--ema keep"),
-        ({"include": "fc/*"}, "--include"),
+        ({"to": "npz"}, "`to`"),
+        ({"keys": True}, "`keys=True`"),
+        ({"cast": "float16"}, "`cast`"),
+        ({"ema": "keep"}, '`ema="keep"`'),
+        ({"include": "fc/*"}, "`include`"),
         ({"exclude": "typo"}, "matches 'typo'"),
         ({"exclude": "*"}, "left"),
         ({"rename": "typo=fc"}, "matches no name"),
