@@ -90,6 +90,8 @@ def test_a_path_that_looks_like_a_flag_stays(tmp_path, monkeypatch, name):
         ("export", "Or --exclude them. It's --force's job.", "Or `exclude` them. It's `force=True`'s job."),
         ("export", "--cast float32 decodes it", '`cast="float32"` decodes it'),
         ("export", "`--exclude a --exclude 'b c'` helps", '`exclude=["a", "b c"]` helps'),
+        ("export", "`--rename a.=b. --rename c.=d.`.", '`rename=["a.=b.", "c.=d."]`.'),
+        ("estimate", "--trainable (9) exceeds --params (5).", "`trainable` (9) exceeds `params` (5)."),
         ("strip", "--keep 'a/*' keeps it.", '`keep="a/*"` keeps it.'),
         ("freeze", "Pass --const on=false.", 'Pass `const={"on": False}`.'),
         ("freeze", "Add: --output-node y --input-node x", 'Add: `output_nodes="y", input_nodes="x"`'),

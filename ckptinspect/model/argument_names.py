@@ -31,7 +31,9 @@ _CHOICES = {
 _FLAG = r"(?<![^\s(`])(?:--[a-z][a-z-]*|-[a-z])(?![\w/=-]|\.\w)"
 _QUOTED = r"""(?<!\w)(?:'[^']*'|"[^"]*")+(?!\w)"""
 _COMMAND = r"(?<=: )(?:ckptinspect|pip) [^\n]*"
-_NEXT_WORD = re.compile(rf" (?!-)({_QUOTED}|[^\s`]*[^\s`.,;:)])")
+_NEXT_WORD = re.compile(rf" (?![-(])({_QUOTED}|[^\s`]*[^\s`.,;:)])")
+# Between backticks, punctuation belongs to the value.
+_NEXT_WORD_OF_CODE = re.compile(rf" (?!-)({_QUOTED}|[^\s`]+)")
 _NEXT_FLAG = re.compile(rf" ({_FLAG})")
 _NUMBER = re.compile(r"-?\d+(\.\d+)?(e-?\d+)?")
 
@@ -94,12 +96,13 @@ def _options_at(
     """The values of each argument in a row of flags, and where that row ends."""
     options: dict[str, list[str]] = {}
     end = start
+    next_word = _NEXT_WORD_OF_CODE if is_code else _NEXT_WORD
     flag = re.compile(f"({_FLAG})").match(message, start)
     while flag and (name := argument_of(flag[1], parameters)):
         values = options.setdefault(name, [])
         is_later_flag = end > start
         end = flag.end()
-        word = None if _is_switch(name, parameters) else _NEXT_WORD.match(message, end)
+        word = None if _is_switch(name, parameters) else next_word.match(message, end)
         if word:
             in_a_row = is_code or is_later_flag or _starts_a_row(message, word)
             if in_a_row or word[1] in given or _looks_like_a_value(word[1], name):
@@ -119,7 +122,7 @@ def _starts_a_row(message: str, word: re.Match[str]) -> bool:
 
 
 def _looks_like_a_value(word: str, name: str) -> bool:
-    is_english = re.fullmatch(r"\(?[a-z]+('[a-z]+)?", word)
+    is_english = re.fullmatch(r"[a-z]+('[a-z]+)?", word)
     return not is_english or word in _CHOICES.get(name, ())
 
 
