@@ -85,7 +85,8 @@ def test_an_error_has_fields_that_survive_pickling():
         scan(RUN, step=7)
     for error in (raised.value, pickle.loads(pickle.dumps(raised.value))):
         assert (error.where, error.cause) == (str(RUN), "has no checkpoint at step 7")
-        assert str(error) == f"{RUN}: has no checkpoint at step 7. The steps there are 50, 100."
+        assert str(error) == f"{RUN}: has no checkpoint at step 7. {error.hint}"
+        assert error.hint.endswith(" 50, 100.")
 
 
 def test_a_pickled_checkpoint_opens_from_another_folder(tmp_path, monkeypatch):
