@@ -31,7 +31,7 @@ class Archive:
         self.location = location
         file = location.open()
         self.close = weakref.finalize(self, file.close)
-        with self._reporting("the zip is cut short or damaged"):
+        with self._reporting("the zip file is truncated or damaged"):
             self._zip = zipfile.ZipFile(file)
         self.comment = self._zip.comment
         # Python reads the last zip in a file, whatever comes before it.
@@ -89,7 +89,7 @@ class Archive:
                 return file
         except OSError as error:
             cause = f"{name} is compressed, and cannot be unpacked to a temporary file: {error.strerror}"
-            raise CkptError(cause, where=self.location, hint="Set TMPDIR to a folder with more space.") from None
+            raise CkptError(cause, where=self.location, hint="Set TMPDIR to a folder with more free space.") from None
 
     def offset_of(self, name: str) -> int | None:
         """Where a member's bytes start in the file. None if it is compressed."""

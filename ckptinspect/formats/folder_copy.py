@@ -66,15 +66,15 @@ class FolderCopy:
 
     def _reason_to_skip(self, folder: Location, above: tuple[str, ...]) -> str | None:
         if folder.identity == self._out_identity:
-            return "it is where the copy goes"
+            return "it is the output folder"
         if folder.path in self._dropped:
             return self._dropped[folder.path]
         if folder.name == ".git":
-            return "it is the history of the original"
+            return "it is the version history of the original"
         if folder.name.startswith(STAGING_PREFIX):
             return "it is an unfinished copy"
         if any(Path(identity).is_relative_to(folder.identity) for identity in above):
-            return "it is a link to a folder above it"
+            return "it is a link to a parent folder"
         return None
 
     def _add_file(self, file: Location) -> None:
@@ -122,7 +122,7 @@ def files_beside(source: Source, out: Path | None) -> list[LeftOut]:
         written.add(out_folder.identity)
     members = folder.listing()
     if not members:
-        return [LeftOut("any files beside it", "the server does not list the folder")]
+        return [LeftOut("any other files in its folder", "the server does not list the folder")]
     own_names = {file.location.name for file in source.files}
     names = [name for name in sorted(members) if name not in own_names and folder.child(name).identity not in written]
-    return [LeftOut(name, "it lies beside the weights; copy it if your loader needs it") for name in names]
+    return [LeftOut(name, "it is not a weights file; copy it if your loader needs it") for name in names]

@@ -80,14 +80,14 @@ def identify(probe: Probe) -> Format[Any]:
         raise DamagedError(f"is named like a model, but {_content_of(probe)}", where=file, hint=COPY_AGAIN)
     if found is None:
         hint = "Check the path, or copy the file again."
-        raise ForeignError("is not a checkpoint in any format that we read", where=file, hint=hint)
+        raise ForeignError("is not a checkpoint in a supported format", where=file, hint=hint)
     return found
 
 
 def _content_of(probe: Probe) -> str:
     if not probe.head:
         return "is empty"
-    return "holds no model" if probe.text is None else "holds text"
+    return "does not contain a model" if probe.text is None else "contains text"
 
 
 def promises_a_checkpoint(name: str) -> bool:

@@ -19,7 +19,7 @@ from ckptinspect.text import decode_text, format_bytes, plural, some_of
 
 # For `Probe.text_has`.
 WEIGHT_MAP_START = r'(?s)\A\s*\{.*"weight_map"\s*:\s*\{'
-SAME_SAVE = "Copy the index and all its shards again, from one save."
+SAME_SAVE = "Copy the index and all its shards again, from the same save."
 # By a pattern for the suffix of the shards.
 _FOREIGN_SHARDS = {"msgpack": "Flax", "pdparams": "Paddle"}
 
@@ -30,12 +30,14 @@ def shard_problem(shard: Location, needed: int | None = None, lost: Sequence[str
     if not shard.is_file():
         shard.confirm_absent()
         size = f" ({format_bytes(needed)})" if needed else ""
-        return Problem(Rule.MISSING_SHARD, f"{shard} is missing{size}, so {cost}.", tuple(lost), "Copy it here.")
+        return Problem(
+            Rule.MISSING_SHARD, f"{shard} is missing{size}, so {cost}.", tuple(lost), "Copy it into the same folder."
+        )
     try:
         refuse_lfs_pointer(shard)
     except DamagedError as error:
         return Problem(error.rule, str(error), tuple(lost))
-    message = f"{shard} is cut short: {(needed or 0) - shard.size:,} of {needed:,} bytes are missing, so {cost}."
+    message = f"{shard} is truncated: {(needed or 0) - shard.size:,} of {needed:,} bytes are missing, so {cost}."
     return Problem(Rule.SHORT_SHARD, message, tuple(lost), "The download or copy stopped early; run it again.")
 
 
@@ -60,7 +62,7 @@ def read_shard_index(source: Source, index: Location) -> list[IndexedShard]:
 
 
 def mismatch_problem(shard: Location, lacking: Sequence[str]) -> Problem:
-    message = f"{shard} lacks {some_of(lacking)}, which the index places in it."
+    message = f"{shard} does not contain {some_of(lacking)}, although the index says that it does."
     return Problem(Rule.MISMATCHED_SHARD, message, tuple(lacking), SAME_SAVE)
 
 
@@ -68,7 +70,7 @@ def refuse_foreign_index(probe: Probe) -> None:
     """Other frameworks tie their shards together with the same kind of index."""
     for ending, framework in _FOREIGN_SHARDS.items():
         if probe.text_has(WEIGHT_MAP_START + rf'\s*"[^"]*"\s*:\s*"[^"]*\.(?:{ending})"'):
-            cause = f"is the index of a {framework} model, whose shards we do not read"
+            cause = f"is the index of a {framework} model, whose shards are not supported"
             raise ForeignError(cause, framework, where=probe.location, hint="Save the model as safetensors.")
 
 
@@ -80,9 +82,11 @@ def _names_by_shard(index: Location) -> dict[str, list[str]]:
                 names[shard].append(name)
         elsewhere = [shard for shard in names if re.search(r"[/\\:]|\A\.{0,2}\Z", shard)]
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        raise DamagedError("its weight_map does not parse", Rule.DAMAGED_INDEX, where=index, hint=COPY_AGAIN) from None
+        raise DamagedError("its weight_map is not valid", Rule.DAMAGED_INDEX, where=index, hint=COPY_AGAIN) from None
     if elsewhere:
-        raise DamagedError(f"names the shard '{elsewhere[0]}', which is not beside it", Rule.DAMAGED_INDEX, where=index)
+        raise DamagedError(
+            f"refers to the shard '{elsewhere[0]}', which is not in the same folder", Rule.DAMAGED_INDEX, where=index
+        )
     return names
 
 

@@ -86,7 +86,7 @@ class Rewriter:
         return CkptError(
             f"the model in it would not load without {some_of(variable.label for variable in needed)}",
             where=self.checkpoint.path,
-            hint="`ckptinspect export --exclude` writes a part of the weights.",
+            hint="To write only some of the weights, use `ckptinspect export --exclude`.",
         )
 
 
@@ -101,7 +101,7 @@ class NothingToDrop(Rewriter):
         return set(self.checkpoint.source.entries)
 
     def notes_on(self, dropped: Set[str]) -> list[str]:
-        return ["Its format is made for inference, so `strip` would write no copy. Ship it as it is."]
+        return ["Its format is made for inference, so `strip` would not write a copy. Use the file as it is."]
 
     def check_loadable(self, dropped: Sequence[Variable]) -> None:
         if dropped:
@@ -113,11 +113,11 @@ class NothingToDrop(Rewriter):
         return []
 
     def write(self, out: Path, items: Sequence[Item], values: OutputValues, force: bool) -> list[str]:
-        cause = "there is nothing to drop, since its format is made for inference"
-        raise CkptError(cause, where=self.checkpoint.path, hint="No copy was written. Ship it as it is.")
+        cause = "there is nothing to drop, because its format is made for inference"
+        raise CkptError(cause, where=self.checkpoint.path, hint="No copy was written. Use the file as it is.")
 
 
-_USE_EXPORT = "`ckptinspect export` writes its weights in another format."
+_USE_EXPORT = "Use `ckptinspect export` to write its weights in another format."
 
 
 class Exporter(ABC):
@@ -161,5 +161,5 @@ def has_no_suffix(path: Path) -> bool:
 
 def not_replaceable(folder: Path) -> CkptError:
     return CkptError(
-        "is a folder that holds other things, and is never replaced", where=folder, hint="Choose a new name."
+        "this folder contains other files, so it will not be replaced", where=folder, hint="Choose a new name."
     )

@@ -83,7 +83,7 @@ class DType(NamedTuple):
     def numpy(self) -> np.dtype[Any]:
         """NumPy's type for a plain type or strings. TensorFlow's `qint8` and its like are plain integers."""
         if not self.width and self.kind is not Kind.STRING:
-            raise CkptError(f"Values of type {self.name} have no NumPy form.")
+            raise CkptError(f"Values of type {self.name} cannot be represented in NumPy.")
         return _numpy_dtype("object" if self.kind is Kind.STRING else self.name.removeprefix("q"))
 
     def to_array(self, data: bytes | bytearray) -> Array:
@@ -117,7 +117,7 @@ def count_elements(shape: Shape) -> int:
     has_negative = min(shape, default=0) < 0
     # An empty tensor's other dimensions must be possible too, or NumPy refuses it.
     if len(shape) > limits.RANK or has_negative or prod(filter(None, shape)) > limits.ELEMENTS:
-        raise DamagedError(f"a tensor has the impossible shape {list(shape[:8])}")
+        raise DamagedError(f"a tensor has the invalid shape {list(shape[:8])}")
     return prod(shape)
 
 

@@ -68,8 +68,8 @@ class Source:
     restores_by_name = False
     # How to come by a TensorFlow graph of the model, if the checkpoint has none.
     graph_advice = (
-        "Copy its .meta here, or build the model and write its graph with tf.io.write_graph; "
-        "`freeze --graph FILE` takes that."
+        "Copy its .meta file into the same folder, or build the model and write its graph with tf.io.write_graph. "
+        "Then use `freeze --graph FILE`."
     )
 
     def __init__(self, location: Location) -> None:
@@ -135,7 +135,9 @@ class Source:
     def require_values(self) -> None:
         if not self.has_values:
             raise CkptError(
-                "is a listing, which holds no values", where=self.location, hint="Give the checkpoint itself."
+                "is a listing, and does not contain tensor values",
+                where=self.location,
+                hint="Use the checkpoint instead.",
             )
         if self._is_closed:
             raise CkptError("has been closed", where=self.location, hint="Scan it again to read its values.")
@@ -152,7 +154,7 @@ class Source:
         """
         entry = self.entry(name)
         if not entry.dtype.block_bytes:
-            raise CkptError(f"{name} is of type {entry.dtype}, whose values we cannot decode", where=self.location)
+            raise CkptError(f"{name} is of type {entry.dtype}, which ckptinspect cannot decode", where=self.location)
         if stop is None:
             stop = entry.elements
         if start < stop:
@@ -209,7 +211,7 @@ class Source:
         if self.shares_storage:
             return
         for name, other in self.entries.overlaps():
-            message = f"{self.location}: {name} and {other} claim the same bytes."
+            message = f"{self.location}: {name} and {other} overlap in the file."
             yield Problem(Rule.BAD_ENTRY, message, (name, other), "Save it again.")
 
     def check_container(self) -> Iterator[Problem]:

@@ -108,7 +108,7 @@ class TensorTable(Mapping[str, Entry]):
             self._stored.append(_ABSENT if stored_bytes is None else stored_bytes)
             self._offset.append(offset)
         except OverflowError:
-            raise DamagedError(f"{name} has a size or position that no file can have") from None
+            raise DamagedError(f"{name} has an invalid size or offset") from None
         self.row_of[name] = len(self.names)
         self.names.append(name)
         self.types.append(tensor_type)

@@ -90,7 +90,7 @@ def with_sorted_maps(saved_model: bytes) -> bytes:
     try:
         return _sorted(saved_model, WAYS_TO_MAPS["SavedModel"])
     except RecursionError:
-        raise DamagedError("its messages nest too deeply") from None
+        raise DamagedError("its messages are nested too deeply") from None
 
 
 def _sorted(message: bytes, ways: dict[int, str | Map]) -> bytes:
@@ -136,5 +136,5 @@ def _fields(message: bytes) -> Iterator[_Field]:
         else:
             raise DamagedError("a field has an unknown wire type")
         if end > len(message):
-            raise DamagedError("a field runs past the end of its message")
+            raise DamagedError("a field goes past the end of its message")
         yield _Field(tag >> 3, wire_type, message[start:end])

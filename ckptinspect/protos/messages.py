@@ -17,7 +17,7 @@ def parse(kind: type[AnyMessage], data: bytes) -> AnyMessage:
     try:
         return kind.FromString(data)
     except DecodeError:
-        raise DamagedError(f"it does not parse as a {kind.__name__} protobuf") from None
+        raise DamagedError(f"it cannot be parsed as a {kind.__name__} protobuf") from None
 
 
 def parse_text(kind: type[AnyMessage], data: bytes) -> AnyMessage:
@@ -27,7 +27,7 @@ def parse_text(kind: type[AnyMessage], data: bytes) -> AnyMessage:
         # TensorFlow merges too, so where a field is given twice the last one counts.
         return text_format.Merge(decode_text(data), kind(), allow_unknown_field=True)
     except (text_format.Error, ValueError, RecursionError) as error:
-        raise DamagedError(f"it does not parse as a text {kind.__name__} ({str(error)[:100]})") from None
+        raise DamagedError(f"it cannot be parsed as a text {kind.__name__} ({str(error)[:100]})") from None
 
 
 def shape_of(shape: TensorShapeProto) -> Shape:

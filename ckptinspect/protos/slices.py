@@ -39,13 +39,13 @@ def stored_box(message: TensorSliceProto) -> Box:
 def resolve(stored: Box, shape: Shape) -> Box:
     """A stored box with its real lengths, checked against the variable's shape."""
     if len(stored) != len(shape):
-        raise DamagedError("a slice lies outside its variable")
+        raise DamagedError("a slice is outside the shape of its variable")
     spans = []
     for span, size in zip(stored, shape, strict=True):
         if span.length == _WHOLE_AXIS:
             span = Span(span.start, size)
         if span.start < 0 or span.length < 0 or span.stop > size:
-            raise DamagedError("a slice lies outside its variable")
+            raise DamagedError("a slice is outside the shape of its variable")
         spans.append(span)
     return tuple(spans)
 

@@ -12,7 +12,7 @@ def read_varint(data: bytes, position: int) -> tuple[int, int]:
         value |= (byte & 0x7F) << 7 * index
         if byte < 0x80:
             return value, position + index + 1
-    raise DamagedError("a length runs past the end of its record")
+    raise DamagedError("a length goes past the end of its record")
 
 
 def varint(value: int) -> bytes:

@@ -37,7 +37,7 @@ class WireFile:
     def fields(self, message: Field) -> Iterator[Field]:
         """The fields of a message, in the order of the file."""
         if message.wire_type != LENGTH_PREFIXED:
-            raise self._damage("a number stands where a message should")
+            raise self._damage("it has a number where a message is expected")
         position = message.offset
         end = position + message.size
         while position < end:
@@ -58,8 +58,8 @@ class WireFile:
             position = offset + size
             if position > end:
                 if message is self.root:
-                    raise self._damage(f"it is cut short by at least {position - end:,} bytes")
-                raise self._damage(f"the field at byte {offset:,} runs past the end of its message")
+                    raise self._damage(f"it is truncated by at least {position - end:,} bytes")
+                raise self._damage(f"the field at byte {offset:,} goes past the end of its message")
             yield Field(number, wire_type, offset, size)
 
     def read(self, offset: int, size: int) -> bytes:
@@ -91,7 +91,7 @@ class WireFile:
             yield _signed(value)
 
     def _damage(self, cause: str) -> DamagedError:
-        return DamagedError(f"it does not parse as {self._kind} protobuf: {cause}")
+        return DamagedError(f"it cannot be parsed as {self._kind} protobuf: {cause}")
 
 
 def _signed(value: int) -> int:

@@ -22,7 +22,11 @@ def output_path(out: PathLike) -> Path:
     """The local path to write to. `.` and `..` are resolved, so that it has a name."""
     location = location_of(out)
     if location.remote:
-        raise CkptError("output goes to the local disk only", where=location, hint="Write it here, then upload it.")
+        raise CkptError(
+            "output can only be written to the local disk",
+            where=location,
+            hint="Write it to a local path, then upload it.",
+        )
     path = Path(location.path)
     if path.name in ("", ".."):
         return Path(os.path.realpath(path))
@@ -132,7 +136,9 @@ def _check_replaceable(path: Path, *, force: bool, folder: bool) -> None:
     """Raise unless the output may take the place of what is at `path`."""
     if path.is_dir():
         if not folder:
-            raise CkptError("is a folder, and the result is a file", where=path, hint="Give a name inside it.")
+            raise CkptError(
+                "is a folder, but the output is a file", where=path, hint="Use a file name inside that folder."
+            )
         is_empty = not any(path.iterdir())
         if is_empty:
             return
@@ -202,7 +208,9 @@ def _write_error(target: Path, error: OSError) -> CkptError:
     """Our error for one that the operating system reported."""
     if error.errno == errno.ENAMETOOLONG:
         longest = max(Path(error.filename or target).parts, key=len)
-        return CkptError(f"the name {longest[:60]}... is too long for this disk", where=target, hint="Shorten it.")
+        return CkptError(
+            f"the name {longest[:60]}... is too long for this file system", where=target, hint="Shorten it."
+        )
     reason = os.strerror(error.errno) if error.errno else str(error)
     hint = "Free some space or write elsewhere." if is_disk_full(error) else "Write elsewhere."
     return CkptError(f"cannot be written: {reason}", where=target, hint=hint)

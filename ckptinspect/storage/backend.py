@@ -46,7 +46,7 @@ class Backend(ABC):
         if not all(map(find_spec, self.modules)):
             raise CkptError(
                 f"{scheme}:// needs a package that is not installed",
-                hint=f"Run: pip install 'ckptinspect[{self.extra}]'",
+                hint=f"Run: pip install {' '.join(self.modules)}",
             )
 
     @abstractmethod

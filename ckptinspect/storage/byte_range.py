@@ -14,7 +14,7 @@ class ByteRange(Location):
 
     def __init__(self, file: Location, offset: int, size: int) -> None:
         if offset < 0 or size < 0 or offset + size > file.size:
-            cause = f"has {file.size:,} bytes, and should hold {size:,} from byte {offset:,} on"
+            cause = f"has {file.size:,} bytes, but should contain {size:,} bytes starting at byte {offset:,}"
             raise DamagedError(cause, Rule.SHORT_SHARD, where=file, hint=COPY_AGAIN)
         self.file = file
         self.offset = offset

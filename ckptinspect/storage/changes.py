@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
 
 CHANGED = "changed while it was being read"
-WAIT_FOR_THE_SAVE = "Wait for the save to end."
+WAIT_FOR_THE_SAVE = "Wait for the save to finish."
 
 
 class Watched(Protocol):

@@ -24,7 +24,7 @@ _NO_REPOSITORY = Failure(
 )
 _NO_REVISION = Failure(NoRepositoryError, "revision not found", "Check the branch, tag or commit after the @.")
 _BAD_NAME = Failure(NoRepositoryError, "repository not found", "Write it as hf://OWNER/NAME or hf://OWNER/NAME/PATH.")
-_GATED = Failure(AccessError, "not allowed: the repository is gated", "Ask for access on its page, and set HF_TOKEN.")
+_GATED = Failure(AccessError, "access denied: the repository is gated", "Ask for access on its page, and set HF_TOKEN.")
 _OFFLINE = Failure(TransferError, "the Hub is in offline mode", "Unset HF_HUB_OFFLINE.")
 
 

@@ -97,8 +97,8 @@ def held_alone(folder: Path) -> Iterator[bool]:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 is_locked = True
             except BlockingIOError:
-                cause = "another ckptinspect is changing this folder"
-                raise CkptError(cause, where=folder, hint="Wait for it to end.") from None
+                cause = "another ckptinspect process is changing this folder"
+                raise CkptError(cause, where=folder, hint="Wait for it to finish.") from None
             except OSError:
                 pass
         yield is_locked

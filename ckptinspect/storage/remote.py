@@ -117,7 +117,7 @@ class RemotePath(Location):
         authority, _, path = rest.partition("/")
         login, _, host = authority.rpartition("@")
         if not host or re.search(r"\s", host):
-            raise CkptError("the URL does not name a host or bucket", where=f"{scheme}://", hint="Check it.")
+            raise CkptError("the URL does not name a host or bucket", where=f"{scheme}://", hint="Check the URL.")
         if is_web:
             path = quote(encode_name(path), safe=_URL_PATH_CHARACTERS)
         parts = tuple(part for part in path.split("/") if part)

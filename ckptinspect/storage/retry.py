@@ -43,13 +43,18 @@ class NoRepositoryError(NotFoundError):
 
 
 NOT_FOUND = Failure(NotFoundError, "not found", "Check the URL.")
-DENIED = Failure(AccessError, "not allowed", "Check your credentials, or that the link has not expired.")
+DENIED = Failure(AccessError, "access denied", "Check your credentials, and check that the link has not expired.")
 REPLACED = Failure(TransferError, CHANGED, WAIT_FOR_THE_SAVE)
-_PROXY_LOGIN = Failure(TransferError, "the proxy asks for a login", "Put it in the URL in http_proxy or https_proxy.")
+_PROXY_LOGIN = Failure(
+    TransferError,
+    "the proxy asks for a login",
+    "Add the user name and password to the URL in http_proxy or https_proxy.",
+)
 _UNTRUSTED = Failure(
     TransferError,
     "the server's certificate is not trusted",
-    "If it is from a private authority, name that in SSL_CERT_FILE, or in AWS_CA_BUNDLE for S3.",
+    "If it is from a private certificate authority, "
+    "set SSL_CERT_FILE (AWS_CA_BUNDLE for S3) to that authority's certificate file.",
 )
 
 
@@ -64,7 +69,7 @@ def http_failure(status: int) -> Failure:
         return REPLACED
     if status == HTTPStatus.PROXY_AUTHENTICATION_REQUIRED:
         return _PROXY_LOGIN
-    cause = f"the server answers {status}"
+    cause = f"the server returned HTTP {status}"
     is_server_error = status >= HTTPStatus.INTERNAL_SERVER_ERROR
     is_busy = status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS)
     if is_server_error or is_busy:

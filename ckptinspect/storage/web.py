@@ -28,11 +28,11 @@ if TYPE_CHECKING:
 # An empty file has no range to serve, so 416 is a normal answer too.
 _EXPECTED_STATUSES = (HTTPStatus.OK, HTTPStatus.PARTIAL_CONTENT, HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE)
 _BEYOND_ANY_FILE = 1 << 62
-_WEB_PAGE = Failure(AccessError, "the server sends a web page for it", "Check the URL, or sign in.")
+_WEB_PAGE = Failure(AccessError, "the server returned a web page instead of the file", "Check the URL, or sign in.")
 _BAD_URL = Failure(TransferError, "the URL, or one that it redirects to, is not valid", "Check the URL.")
-_REDIRECT_LOOP = Failure(TransferError, "the server redirects without end", "Check the URL, or sign in.")
+_REDIRECT_LOOP = Failure(TransferError, "the server redirects too many times", "Check the URL, or sign in.")
 _PROXY_REFUSES = Failure(
-    TransferError, "the proxy refuses the connection", "Check https_proxy and no_proxy.", is_temporary=True
+    TransferError, "the proxy refused the connection", "Check https_proxy and no_proxy.", is_temporary=True
 )
 _BAD_SETTINGS = Failure(
     TransferError,

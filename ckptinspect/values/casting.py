@@ -33,7 +33,7 @@ class CastValues(OutputValues):
     def read(self, items: Sequence[Item]) -> Iterator[tuple[Item, Iterator[bytes]]]:
         """Each item with its chunks."""
         for item, chunks in super().read(items):
-            hint = "Cast to a wider type, such as bfloat16, or leave it out."
+            hint = "Cast to a wider type, such as bfloat16, or exclude this tensor."
             yield item, cast_chunks(self.source, item, chunks, self.dtype(item), hint)
 
 
@@ -54,7 +54,10 @@ def cast_chunks(source: Source, item: Item, chunks: Iterable[bytes], wanted: DTy
         if overflows.any():
             first = int(overflows.argmax())
             index = [int(number) for number in np.unravel_index(position + first, item.variable.shape)]
-            cause = f"{item.variable.label} holds {values[first]:g} at {format_shape(index)}, which overflows {wanted}"
+            cause = (
+                f"{item.variable.label} has the value {values[first]:g} at {format_shape(index)}, "
+                f"which overflows {wanted}"
+            )
             raise CkptError(cause, where=source.location, hint=hint)
         yield converted.tobytes()
         position += len(chunk) // stored.block_bytes * stored.block_elements

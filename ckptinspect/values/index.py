@@ -29,12 +29,12 @@ def parse_index(text: str, shape: Shape) -> Selection:
             axes.append(range(length)[start:stop:step])
             lengths.append(len(axes[-1]))
         elif not part or not re.fullmatch(_INTEGER, part):
-            raise CkptError(f"'{part}' is not an index or a slice", hint="Write one as in NumPy: [:2, 3, ::4].")
+            raise CkptError(f"'{part}' is not an index or a slice", hint="Use NumPy syntax, such as [:2, 3, ::4].")
         elif -length <= int(part) < length:
             position = int(part) % length
             axes.append(range(position, position + 1))
         else:
-            raise CkptError(f"The index {part} lies outside the shape {format_shape(shape)}.")
+            raise CkptError(f"The index {part} is out of range for the shape {format_shape(shape)}.")
     return Selection(axes, tuple(lengths))
 
 

@@ -99,5 +99,5 @@ class OutputValues:
         """For after the write."""
         if not self.with_nan:
             return []
-        advice = "If training diverged, `ckptinspect history` on the run finds the last good checkpoint."
-        return [f"The result holds NaN in {some_of(self.with_nan.values())}. {advice}"]
+        advice = "If training diverged, run `ckptinspect history` on the run folder to find the last good checkpoint."
+        return [f"The result contains NaN in {some_of(self.with_nan.values())}. {advice}"]

@@ -56,10 +56,12 @@ class SafetensorsExporter(Exporter):
             return []
         warnings = []
         if disputed := source.disputed_metadata():
-            warnings.append(f"The shards' metadata differ, and the first value is kept: {some_of(disputed)}.")
+            warnings.append(f"The shards have different metadata, so the first value is kept: {some_of(disputed)}.")
         uncast = [item.name for item in items if item.key in source.unfamiliar]
         if uncast and values.cast is not None:
-            warnings.append(f"Copied without a cast, as their types are unknown: {some_of(uncast)}.")
+            warnings.append(
+                f"These tensors were copied without a cast, because their types are unknown: {some_of(uncast)}."
+            )
         return warnings
 
     def write(self, out: Path, values: OutputValues, items: Sequence[Item], force: bool) -> None:
@@ -208,7 +210,7 @@ class NpyFolderExporter(_NumpyExporter):
                 path = folder / f"{item.name}.npy"
                 path.parent.mkdir(parents=True, exist_ok=True)
                 if path.exists():
-                    cause = "this disk does not tell it from a name in another case"
+                    cause = "this name differs from another only in case, and the file system ignores case"
                     raise CkptError(cause, where=item.name, hint="Export to .npz.")
                 with path.open("wb") as file:
                     write_npy(file, values, item, chunks)

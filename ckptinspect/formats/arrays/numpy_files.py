@@ -56,7 +56,7 @@ def _read_header(member: str, file: IO[bytes]) -> _Header:
         read = npy.read_array_header_1_0 if npy.read_magic(head) == (1, 0) else npy.read_array_header_2_0
         shape, is_fortran, stored_type = read(head)
     except (ValueError, SyntaxError, TokenError, TypeError, IndexError, MemoryError, RecursionError):
-        raise DamagedError(f"the header of {member} is cut short or malformed") from None
+        raise DamagedError(f"the header of {member} is truncated or malformed") from None
     return _Header(member, shape, stored_type, is_fortran and len(shape) > 1, head.tell())
 
 
@@ -134,7 +134,9 @@ class NumpySource(Source):
                 wanted = min(CHUNK_BYTES, stop * width - position)
                 data = file.read(wanted)
                 if len(data) < wanted:
-                    raise CkptError(f"{entry.name} ends early", where=self.location, hint="Copy the file again.")
+                    raise CkptError(
+                        f"the data of {entry.name} is truncated", where=self.location, hint="Copy the file again."
+                    )
                 yield entry.dtype.swap_bytes(data) if header.stored_type.byteorder == ">" else data
 
     def read_strings(self, entry: Entry) -> list[bytes]:
@@ -145,7 +147,7 @@ class NumpySource(Source):
             return [bytes(value) for value in values]
         code_points = np.frombuffer(values.tobytes(), f"{values.dtype.byteorder}u4")
         if code_points.max(initial=0) > sys.maxunicode:
-            raise self._damaged(entry.name, "its text is not Unicode")
+            raise self._damaged(entry.name, "its text is not valid Unicode")
         return [value.encode(errors="replace") for value in values]
 
 

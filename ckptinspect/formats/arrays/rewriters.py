@@ -71,14 +71,14 @@ class SafetensorsRewriter(Rewriter):
             return target
         if not self.source.is_sharded:
             if target.name.endswith(_INDEX_ENDING):
-                cause = "is named like an index of shards, and the input is one file"
-                raise CkptError(cause, where=target, hint=f"End the name in {_FILE_ENDING}.")
+                cause = "this name is for a shard index, but the input is a single file"
+                raise CkptError(cause, where=target, hint=f"Use a name that ends in {_FILE_ENDING}.")
             return target
         if has_no_suffix(target):
             return output_path(out) / self.source.location.name
         if not target.name.endswith((_FILE_ENDING, _INDEX_ENDING)):
-            hint = f"Give a folder, or a name that ends in {_FILE_ENDING}{_INDEX_ENDING}."
-            raise CkptError("is not a name for sharded safetensors", where=target, hint=hint)
+            hint = f"Use a folder, or a name that ends in {_FILE_ENDING}{_INDEX_ENDING}."
+            raise CkptError("this name cannot be used for sharded safetensors", where=target, hint=hint)
         return target
 
     def _joins_shards(self, out: Path | None) -> bool:
@@ -92,14 +92,16 @@ class SafetensorsRewriter(Rewriter):
         if self._joins_shards(out):
             left_out.append(LeftOut(source.location.name, "the shards are joined into one file"))
             for key in source.disputed_metadata():
-                left_out.append(LeftOut(f"metadata '{key}'", "the shards differ, and only the first value is kept"))
+                left_out.append(
+                    LeftOut(f"metadata '{key}'", "the shards have different values, and only the first is kept")
+                )
         return left_out
 
     def write(self, out: Path, items: Sequence[Item], values: OutputValues, force: bool) -> list[str]:
         exporter = SafetensorsExporter()
         for item in items:
             if exporter.obstacle(values, item):
-                raise CkptError(f"safetensors cannot hold the name {item.name}", where=self.checkpoint.path)
+                raise CkptError(f"safetensors does not allow the tensor name {item.name}", where=self.checkpoint.path)
         if self.source.is_sharded and not self._joins_shards(out):
             self._write_shards(out, values, items, force)
         else:

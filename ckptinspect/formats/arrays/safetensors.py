@@ -94,7 +94,7 @@ def decode_header(raw: bytes) -> Header:
                     raise ValueError(name)
             rows.append(HeaderRow(name, str(fields["dtype"]), shape, start, end - start))
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        raise DamagedError("its safetensors header is cut short or malformed") from None
+        raise DamagedError("its safetensors header is truncated or malformed") from None
     return Header(rows, metadata if isinstance(metadata, dict) else None)
 
 
@@ -159,7 +159,7 @@ class SafetensorsSource(Source):
         shards = [IndexedShard(location, [])]
         if is_index:
             self.description = "safetensors, sharded"
-            self.loader = "safetensors.safe_open, given each shard"
+            self.loader = "safetensors.safe_open, on each shard"
             shards = read_shard_index(self, location)
         tensors: dict[str, _Stored] = {}
         for shard, names in shards:
@@ -200,7 +200,7 @@ class SafetensorsSource(Source):
             tensor_type = self.entries.type_of(dtype, shape)
             ends_within_a_byte = dtype is _PACKED_FLOAT4 and tensor_type.elements % 2
             if name in tensors or tensor_type.bytes not in (None, size) or ends_within_a_byte:
-                raise DamagedError(f"{name} is listed twice, or with a size that does not fit its shape")
+                raise DamagedError(f"{name} is listed twice, or with a size that does not match its shape")
             tensors[name] = _Stored(tensor_type, file, data_start + offset, size)
         data_bytes = shard.size - data_start
         lost = [row.name for row in rows if row.offset + row.size > data_bytes]

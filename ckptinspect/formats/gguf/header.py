@@ -64,7 +64,7 @@ class _Cursor:
 
     def require(self, size: int) -> None:
         if self.position + size > self._size:
-            raise DamagedError("its GGUF header is cut short, or holds a length that runs past the end of the file")
+            raise DamagedError("its GGUF header is truncated, or contains a length that goes past the end of the file")
 
     def skip(self, size: int) -> None:
         self.require(size)
@@ -92,7 +92,7 @@ class _Cursor:
         length = self.number(8)
         self.require(length)
         if length > limits.NAME_BYTES:
-            raise LimitError(f"has a name of {length:,} bytes, and our limit is {limits.NAME_BYTES:,}")
+            raise LimitError(f"has a name of {length:,} bytes, but the limit is {limits.NAME_BYTES:,}")
         return decode_name(self.take(length))
 
     def skip_strings(self, count: int) -> None:
@@ -112,13 +112,13 @@ class _Cursor:
 def read_header(file: Location) -> Header:
     cursor = _Cursor(file)
     if cursor.take(4) != b"GGUF":
-        raise DamagedError("does not start as a GGUF file does")
+        raise DamagedError("does not start with a GGUF header")
     _check_version(file, cursor.take(4))
     tensor_count = cursor.number(8)
     pair_count = cursor.number(8)
     cursor.require(tensor_count * _LEAST_TENSOR_BYTES + pair_count * _LEAST_PAIR_BYTES)
     if max(tensor_count, pair_count) > limits.ENTRIES:
-        raise LimitError(f"has more than {limits.ENTRIES:,} entries, which is our limit")
+        raise LimitError(f"exceeds the limit of {limits.ENTRIES:,} entries")
     settings = _read_settings(cursor, pair_count)
     tensors = [_read_tensor_info(cursor) for _ in range(tensor_count)]
     alignment = settings.get("general.alignment", _DEFAULT_ALIGNMENT)
@@ -150,10 +150,10 @@ def read_texts(file: Location) -> Iterator[tuple[str, str]]:
 def _check_version(file: Location, field: bytes) -> None:
     if int.from_bytes(field, "big") in _VERSIONS:
         hint = "Convert a copy with gguf-convert-endian, from the gguf package."
-        raise ForeignError("is a big-endian GGUF file, which we do not read", "GGUF", where=file, hint=hint)
+        raise ForeignError("is a big-endian GGUF file, which is not supported", "GGUF", where=file, hint=hint)
     version = int.from_bytes(field, "little")
     if version not in _VERSIONS:
-        cause = f"is GGUF version {version}, and we read versions 2 and 3"
+        cause = f"is GGUF version {version}, but only versions 2 and 3 are supported"
         raise ForeignError(cause, "GGUF", where=file, hint="Convert the model again.")
 
 
@@ -178,9 +178,9 @@ def _skip_values(cursor: _Cursor, value_type: int, count: int, depth: int) -> No
     elif value_type == _STRING:
         cursor.skip_strings(count)
     elif value_type != _ARRAY:
-        raise DamagedError(f"its GGUF header has a value of the unknown type {value_type}")
+        raise DamagedError(f"its GGUF header has a value of unknown type {value_type}")
     elif depth >= limits.NESTING:
-        raise LimitError(f"has arrays nested more than {limits.NESTING} deep, which is our limit")
+        raise LimitError(f"has arrays nested deeper than the limit of {limits.NESTING} levels")
     else:
         for _ in range(count):
             element_type = cursor.number(4)
@@ -192,6 +192,6 @@ def _read_tensor_info(cursor: _Cursor) -> TensorInfo:
     name = cursor.name()
     rank = cursor.number(4)
     if rank > limits.RANK:
-        raise DamagedError(f"{name} has the impossible rank {rank}")
+        raise DamagedError(f"{name} has an invalid rank of {rank}")
     *dimensions, type_number, offset = struct.unpack(f"<{rank}QIQ", cursor.take(8 * rank + 12))
     return TensorInfo(name, tuple(reversed(dimensions)), type_number, offset)

@@ -19,7 +19,7 @@ from ckptinspect.rules import Rule
 from ckptinspect.storage.lfs import refuse_lfs_pointer
 from ckptinspect.storage.location import Location
 
-_SAME_SET = "Copy all the parts again, from one set."
+_SAME_SET = "Copy all the parts again, from the same model."
 
 
 class GgufSource(Source):
@@ -28,7 +28,7 @@ class GgufSource(Source):
     format = "gguf"
     description = "GGUF model"
     loader = "gguf.GGUFReader"
-    graph_advice = "A GGUF file holds no TensorFlow graph."
+    graph_advice = "A GGUF file does not contain a TensorFlow graph."
 
     def __init__(self, location: Location) -> None:
         super().__init__(location)
@@ -42,7 +42,7 @@ class GgufSource(Source):
         self._add_part(location, header)
         if header.split.total > 1:
             number, total, _ = header.split
-            message = f"{location} is part {number} of {total}, and its name does not lead to the other parts."
+            message = f"{location} is part {number} of {total}, but the other parts cannot be found from its name."
             fix = f"Put the parts in one folder, with names like model-{number:05}-of-{total:05}.gguf."
             self.problems.append(Problem(Rule.MISSING_SHARD, message, fix=fix))
 
@@ -54,12 +54,15 @@ class GgufSource(Source):
                 continue
             header = first if number == part.number else _header_of(file)
             if (header.split.number, header.split.total) != (number, part.total):
-                cause = f"is part {header.split.number} of {header.split.total}, which is not what its name says"
+                cause = f"is part {header.split.number} of {header.split.total}, which does not match its name"
                 raise DamagedError(cause, Rule.MISMATCHED_SHARD, where=file, hint=_SAME_SET)
             self._add_part(file, header)
         expected = first.split.tensors
         if len(self.files) == part.total and expected not in (None, len(self.entries)):
-            message = f"{self.location} says that its set has {expected} tensors, and it has {len(self.entries)}."
+            message = (
+                f"{self.location} says that the model has {expected} tensors, "
+                f"but its parts contain {len(self.entries)}."
+            )
             self.problems.append(Problem(Rule.MISMATCHED_SHARD, message, fix=_SAME_SET))
 
     def _add_part(self, file: Location, header: Header) -> None:
@@ -103,7 +106,9 @@ class GgufSource(Source):
         dtype = BY_NUMBER.get(tensor.type_number) or dtypes.unknown(tensor.type_number)
         row_length = tensor.shape[-1] if tensor.shape else 1
         if row_length % dtype.block_elements:
-            raise DamagedError(f"{tensor.name} has rows of {row_length}, which are not whole blocks of {dtype}")
+            raise DamagedError(
+                f"{tensor.name} has rows of {row_length} elements, which is not a whole number of {dtype} blocks"
+            )
         return self.entries.type_of(dtype, tensor.shape)
 
     def check_layout(self) -> Iterator[Problem]:

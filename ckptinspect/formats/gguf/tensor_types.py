@@ -22,7 +22,7 @@ def _decode(name: str, data: bytes) -> Array:
         import gguf
     except ImportError:
         cause = f"Reading values of type {name} needs the gguf package, which is not installed"
-        raise CkptError(cause, hint="Run: pip install 'ckptinspect[gguf]'") from None
+        raise CkptError(cause, hint="Run: pip install gguf") from None
     try:
         # A scale that is NaN or Inf is for `audit` to report.
         with np.errstate(all="ignore"):

@@ -44,7 +44,9 @@ class FolderRewriter(Rewriter):
     @property
     def _weights(self) -> Member:
         if self.source.weights is None:
-            raise CkptError("holds no weights to copy", where=self.checkpoint.path, hint="Copy the whole folder.")
+            raise CkptError(
+                "the folder has no weights to copy", where=self.checkpoint.path, hint="Copy the whole folder."
+            )
         return self.source.weights
 
     def _weights_rewriter(self) -> Rewriter:
@@ -65,8 +67,8 @@ class FolderRewriter(Rewriter):
         names = {variable.name for variable in dropped}
         for file, member in self.source.training.items():
             if 0 < len(names.intersection(member.names)) < len(member.names):
-                hint = f"--keep '{file}/*' keeps it."
-                raise CkptError(f"{file} is copied whole or not at all", where=self.checkpoint.path, hint=hint)
+                hint = f"To keep all of it, use --keep '{file}/*'."
+                raise CkptError(f"cannot copy only a part of {file}", where=self.checkpoint.path, hint=hint)
 
     def target(self, out: PathLike) -> Path:
         self._writes_folder = names_a_folder(out) or not output_path(out).name.endswith(self.other_suffixes())
@@ -79,7 +81,11 @@ class FolderRewriter(Rewriter):
         if self._writes_folder:
             return self._other_files(out, items).left_out
         if self._kept_files(items):
-            raise CkptError("--keep names training state, which needs a folder", where=out, hint="Give a folder.")
+            raise CkptError(
+                "--keep matches training state, so the output must be a folder",
+                where=out,
+                hint="Use a folder as the output.",
+            )
         return self._weights_rewriter().left_out(out, self._as_stored(items))
 
     def _kept_files(self, items: Sequence[Item]) -> Set[str]:
@@ -121,7 +127,7 @@ class FolderRewriter(Rewriter):
             return self._write_weights(out, items, values, force)
         weight_items = self._weight_items(items)
         if not weight_items:
-            raise CkptError("no weight would be left", where=self.checkpoint.path, hint="Check --exclude.")
+            raise CkptError("no weights would be left", where=self.checkpoint.path, hint="Check --exclude.")
         others = self._other_files(out, items)
         present = LocalPath(str(out)).listing()
         is_input = LocalPath(str(out)).is_same(self.source.location)
@@ -148,7 +154,11 @@ class FolderRewriter(Rewriter):
     def _missing_note(self, items: Sequence[Item]) -> list[str]:
         written = {item.name for item in items}
         missing = [key for key in self._weights.source.entries if key not in written]
-        return [f"The loader gives fresh values to weights that it misses: {some_of(missing)}."] if missing else []
+        return (
+            [f"The loader will initialize these missing weights with new values: {some_of(missing)}."]
+            if missing
+            else []
+        )
 
     def _write_safetensors(
         self, path: Path, weights: SafetensorsSource, items: Sequence[Item], values: OutputValues

@@ -58,13 +58,15 @@ class FolderSource(SafetensorsSource, layout.FolderMark):
     It is a `SafetensorsSource` so that a copy keeps the weights' metadata, and the types that we do not know.
     """
 
-    graph_advice = "A Hugging Face folder holds no TensorFlow graph. `ckptinspect export` writes its weights."
+    graph_advice = (
+        "A Hugging Face folder does not contain a TensorFlow graph. Use `ckptinspect export` to get its weights."
+    )
 
     def __init__(self, folder: Location) -> None:
         Source.__init__(self, folder)
         contents = contents_of(folder)
         if contents is None:
-            raise NotFoundError("no longer holds a model", where=folder)
+            raise NotFoundError("no longer contains a model", where=folder)
         self.is_trainer = bool(contents.state)
         self.is_sharded = False
         self.metadata = {"": {"format": "pt"}}
@@ -77,7 +79,9 @@ class FolderSource(SafetensorsSource, layout.FolderMark):
         self.format = layout.TRAINER_FORMAT
         self.naming = DOTS
         if contents.weights is None:
-            message = f"{folder} lacks its weights: there is no {layout.MODEL_WEIGHTS[0]}, index of shards or adapter."
+            message = (
+                f"{folder} has no weights: it does not contain {layout.MODEL_WEIGHTS[0]}, a shard index or an adapter."
+            )
             self.problems.append(Problem(Rule.MISSING_SHARD, message, fix="Copy the whole folder."))
         else:
             self._add_weights(folder.child(contents.weights))
@@ -160,8 +164,10 @@ class FolderSource(SafetensorsSource, layout.FolderMark):
         own_names = {file.location.name for file in self.files}
         others = [name for name in layout.WEIGHTS if name in members and name not in own_names]
         if others:
-            message = f"{folder}: also holds {some_of(others)}."
-            self.problems.append(Problem(Caveat.OTHER_CHECKPOINTS, message, fix="Name one to read it instead."))
+            message = f"{folder} also contains {some_of(others)}."
+            self.problems.append(
+                Problem(Caveat.OTHER_CHECKPOINTS, message, fix="To read one of those instead, use its path.")
+            )
 
     def _describe(self, weights: str | None) -> None:
         is_adapter = weights in layout.ADAPTER_WEIGHTS
@@ -189,7 +195,7 @@ class FolderSource(SafetensorsSource, layout.FolderMark):
             yield from (_with_prefix(problem, prefix) for problem in source.check_layout())
         for file in self._json_files:
             if read_json(file) is None:
-                yield Problem(Rule.DAMAGED_FILE, f"{file} is not JSON, so it will not load.", fix=COPY_AGAIN)
+                yield Problem(Rule.DAMAGED_FILE, f"{file} is not valid JSON, so it will not load.", fix=COPY_AGAIN)
 
     def check_container(self) -> Iterator[Problem]:
         for source, prefix in self.members:
@@ -263,5 +269,5 @@ def _unlisted_problem(file: Location, error: DamagedError) -> Problem:
     if not is_cut:
         # Totals without the optimizer would be wrong, and no rule about missing values says so.
         raise error
-    message = f"{file} is cut short, so the optimizer's state is not listed and training cannot resume."
+    message = f"{file} is truncated, so the optimizer state is not listed and training cannot resume."
     return Problem(Rule.SHORT_SHARD, message, fix="Copy it again, or resume from an earlier step.")

@@ -124,7 +124,7 @@ class Hdf5Source(KerasSource):
         if b'"keras_version"' not in metadata.read(0, _METADATA_HEAD_BYTES):
             return
         self._read_config(config.read(), metadata.read())
-        self._describe("Keras model in a folder", "models.load_model, given the folder")
+        self._describe("Keras model in a folder", "models.load_model, on the folder")
         self.add_file(config, Part.CONFIG)
         self.add_file(metadata, Part.CONFIG)
         folder = self.folder = self.location.parent

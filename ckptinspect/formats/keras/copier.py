@@ -43,7 +43,7 @@ class Copier:
         try:
             return json.dumps(json.loads(json.dumps(config), object_hook=_uncompiled))
         except RecursionError:
-            cause = "its config nests too deeply to be rewritten"
+            cause = "its config is nested too deeply to be rewritten"
             raise LimitError(cause, where=self._source.location, hint="Use `ckptinspect export`.") from None
 
     def keeps_group(self, path: str) -> bool:
@@ -59,7 +59,7 @@ class Copier:
         for store in self._source.stores:
             for key in sorted(store.links):
                 if not self._keeps_link(store, key):
-                    lost.append(LeftOut(key, "it is a link in or to what is dropped"))
+                    lost.append(LeftOut(key, "it is a link inside a dropped group, or to dropped data"))
         return lost
 
     def _keeps_link(self, store: Hdf5File, key: str) -> bool:
@@ -76,7 +76,7 @@ class Copier:
     def _copy_contents(self, store: Hdf5File, copy: Any, values: OutputValues) -> list[CopiedDataset]:
         """Returns the datasets whose values HDF5 copied, unseen by us."""
         untouched = []
-        with store.reporting_damage("the HDF5 file is damaged, or holds something that cannot be copied"):
+        with store.reporting_damage("the HDF5 file is damaged, or contains something that cannot be copied"):
             self._copy_attributes(store.prefix, store.root, copy)
             copied: dict[tuple[int, Any], Item] = {}
             # Parents come first. Among the rest, the order of writing shows the order of the layers.

@@ -60,13 +60,13 @@ def _check_layer(where: Location, layer: _Layer, stored: dict[str, Shape]) -> It
     start = f"{where} will not load: the config of {layer.name} needs"
     if len(stored) != len(expected):
         rule = Rule.MISSING_VARIABLE if len(stored) < len(expected) else Rule.SHAPE_MISMATCH
-        message = f"{start} {plural(len(expected), 'variable')}, and {layer.path} has {len(stored)}."
+        message = f"{start} {plural(len(expected), 'variable')}, but {layer.path} has {len(stored)}."
         yield Problem(rule, message, (layer.path,), _SAME_SAVE)
         return
     for (key, shape), wanted in zip(stored.items(), expected, strict=True):
         if wanted is not None and not fits(shape, wanted):
             sizes = ", ".join("?" if size is None else str(size) for size in wanted)
-            message = f"{start} the shape [{sizes}], and {key} has {format_shape(shape)}."
+            message = f"{start} the shape [{sizes}], but {key} has {format_shape(shape)}."
             yield Problem(Rule.SHAPE_MISMATCH, message, (key,), _SAME_SAVE)
 
 
@@ -78,7 +78,7 @@ def check_vocabularies(where: Location, config: Any, has_asset: Callable[[str], 
             continue
         asset = f"assets/{layer.path}/vocabulary.txt"
         if not has_asset(asset):
-            message = f"{where} lacks {asset}, so {layer.name} has lost its vocabulary."
+            message = f"{where} is missing {asset}, so {layer.name} has no vocabulary."
             yield Problem(Rule.MISSING_ASSET, message, fix=COPY_AGAIN)
 
 

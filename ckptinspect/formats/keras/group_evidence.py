@@ -15,7 +15,9 @@ def read_groups(ledger: Ledger, record: KerasRecord) -> None:
     ledger.decide_style(record.style)
     model = record.model_config
     if model is not None and not (class_of(model) and isinstance(model.get("config"), dict | list)):
-        message = f"{ledger.source.location}: its config describes no model, so roles come from names and shapes."
+        message = (
+            f"{ledger.source.location}: its config does not describe a model, so roles come from names and shapes."
+        )
         ledger.warn(Problem(Caveat.UNREADABLE_CONFIG, message))
     groups = Groups(ledger, record)
     groups.read_layers()

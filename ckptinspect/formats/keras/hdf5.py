@@ -86,7 +86,7 @@ class Hdf5File:
         size = archive.members[WEIGHTS_MEMBER].file_size if archive else self.location.size
         superblock = read_superblock(read(0, HEAD_BYTES))
         if size < superblock.file_bytes:
-            raise DamagedError("the HDF5 file is cut short", where=self.location, hint=COPY_AGAIN)
+            raise DamagedError("the HDF5 file is truncated", where=self.location, hint=COPY_AGAIN)
         self._heaps = HeapCheck(read, size, superblock.length_bytes)
         with self.reporting_damage():
             self.root = h5py.File(RangeFile(self._heaps.read, size), "r")
@@ -118,7 +118,7 @@ class Hdf5File:
             if path in (self.prefix, "model_weights"):
                 _check_strings(group.attrs)
             if path.count("/") > limits.NESTING:
-                cause = f"its groups nest deeper than the limit of {limits.NESTING}"
+                cause = f"its groups are nested deeper than the limit of {limits.NESTING} levels"
                 raise LimitError(cause, where=self.location, hint=_USE_H5PY)
             for name in group.id:
                 key = child_path(path, decode_name(name))
@@ -142,7 +142,7 @@ class Hdf5File:
                     pending.append((key, member))
                 elif h5py.h5o.get_info(member.id).hdr.mesg.present & _DATASET_MESSAGES:
                     # HDF5 takes what is left of it for a named type, and crashes on copying that.
-                    raise ValueError(f"the dataset {key} has lost part of its header")
+                    raise ValueError(f"the dataset {key} has an incomplete header")
 
     def _add_dataset(self, key: str, dataset: Any) -> None:
         dtype = _dtype_of(dataset)
@@ -162,7 +162,7 @@ class Hdf5File:
             self._heaps.trusted.add(own_offset)
             # HDF5 can store numbers in widths that NumPy lacks.
             if dtype.has_numbers and not is_whole and stored_bytes != prod(shape) * dataset.id.get_type().get_size():
-                raise ValueError(f"the size of {key} does not fit its shape")
+                raise ValueError(f"the size of {key} does not match its shape")
         is_plain = is_whole and dataset.dtype.byteorder != ">"
         offset = self._offset_of(own_offset, stored_bytes) if is_plain else None
         self.datasets[key] = Dataset(dtype, shape, stored_bytes, offset)
@@ -175,7 +175,10 @@ class Hdf5File:
 
     def dataset(self, key: str) -> Any:
         if key in self.outside:
-            raise CkptError(f"the values of {key} lie in another file, which we do not open", where=self.location)
+            raise CkptError(
+                f"the values of {key} are stored in another file, and ckptinspect does not open external HDF5 files",
+                where=self.location,
+            )
         return self.root[self.path_of(key)]
 
     def path_of(self, key: str) -> bytes:

@@ -49,7 +49,7 @@ class HeapCheck:
             within = position - window_start
             step = self._step(window[within : within + _HEADER_BYTES])
             if not 0 < step <= end - position:
-                raise ValueError(f"the heap of strings at byte {start:,} has an entry of an impossible size")
+                raise ValueError(f"the string heap at byte {start:,} has an entry with an invalid size")
             position += step
 
     def _step(self, header: bytes) -> int:

@@ -36,7 +36,7 @@ class PresetSource(KerasSource):
         self._describe_weights("KerasHub preset")
         self._configs: dict[str, Any] = {}
         self._read_configs()
-        self.loader = "from_preset in keras_hub, given the folder"
+        self.loader = "from_preset in keras_hub, on the folder"
         if folder.listing():
             for asset in files_below(folder.child("assets")):
                 self.add_file(asset, Part.ASSETS)
@@ -54,7 +54,7 @@ class PresetSource(KerasSource):
             self._add_shards(index)
         else:
             single.confirm_absent()
-            cause = f"the preset lacks its backbone, {WEIGHTS_MEMBER}"
+            cause = f"the preset is missing its backbone file, {WEIGHTS_MEMBER}"
             raise DamagedError(cause, Rule.MISSING_SHARD, where=self.location, hint=_COPY_FOLDER)
 
     def _read_configs(self) -> None:
@@ -82,7 +82,7 @@ class PresetSource(KerasSource):
             self._configs[name] = json.loads(decode_text(file.read()))
         except (ValueError, RecursionError):
             self._configs[name] = None
-            message = f"{file} is not JSON, so the preset will not load."
+            message = f"{file} is not valid JSON, so the preset will not load."
             self.problems.append(Problem(Rule.DAMAGED_FILE, message, fix=COPY_AGAIN))
 
     def _add_assets_by_name(self) -> None:

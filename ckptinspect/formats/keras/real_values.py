@@ -205,7 +205,7 @@ class _Weight:
         zeros = self._read(self.zero)
         groups = self._read(self.groups).ravel()
         if not ((groups >= 0) & (groups < scales.shape[1 - channel_axis])).all():
-            raise DamagedError(f"{self.groups} names groups that have no scale", where=self.source.location)
+            raise DamagedError(f"{self.groups} refers to groups that have no scale", where=self.source.location)
         groups = groups.astype(np.int64)
 
         def real_values(block: Array, places: Array) -> Array:

@@ -47,8 +47,10 @@ class KerasRewriter(Rewriter):
             raise self.would_not_load(weights)
         dropped_state = [variable for variable in dropped if variable.role in OPTIMIZER_ROLES]
         if 0 < len(dropped_state) < len(self.checkpoint.rows_with_role(*OPTIMIZER_ROLES)):
-            cause = "Keras loads an optimizer's variables all or none"
-            raise CkptError(cause, where=self.checkpoint.path, hint="Change --keep.")
+            cause = "Keras cannot load only some of an optimizer's variables"
+            raise CkptError(
+                cause, where=self.checkpoint.path, hint="Change --keep so that it matches all of them or none."
+            )
 
     def other_suffixes(self) -> tuple[str, ...]:
         return endings_of(self.source.location.name)
@@ -65,7 +67,9 @@ class KerasRewriter(Rewriter):
         endings = endings_of(name)
         if endings and endings_of(target.name) != endings:
             raise CkptError(
-                "Keras tells formats by their names", where=target, hint=f"Give one that ends as {name} does."
+                "Keras detects the format from the file name",
+                where=target,
+                hint=f"Use a name with the same ending as {name}.",
             )
         return target
 
@@ -73,7 +77,7 @@ class KerasRewriter(Rewriter):
         source = self.source
         for problem in source.problems:
             if problem.rule is Rule.OUTSIDE_REFERENCE and out is not None:
-                raise CkptError(f"{problem} A copy would lack them, so none is made.")
+                raise CkptError(f"{problem} They would be missing from the copy, so no copy was written.")
         return self._files_left_out(out) + Copier(source, items).lost_links()
 
     def _files_left_out(self, out: Path | None) -> list[LeftOut]:
@@ -84,7 +88,7 @@ class KerasRewriter(Rewriter):
             return []
         if out is None or out.name == WEIGHTS_MEMBER:
             return self._other_files(out.parent if out else None).left_out
-        reason = "the output is named as a weights file; give a folder to keep it"
+        reason = "the output is a weights file; use a folder as the output to keep it"
         others = FolderCopy(source.folder, None, known=source.inputs, rewritten=[source.location], dropped={})
         return [LeftOut(name, reason) for name in sorted(others.top_names())] + others.left_out
 
@@ -92,8 +96,8 @@ class KerasRewriter(Rewriter):
         source = self.source
         assert source.folder is not None
         if not source.knows_its_assets:
-            cause = "the server does not list this folder, and the model may have assets whose names we cannot tell"
-            raise CkptError(cause, where=source.folder, hint="Download the folder, and strip it here.")
+            cause = "the server does not list this folder, and the model may have assets whose names are unknown"
+            raise CkptError(cause, where=source.folder, hint="Download the folder, and strip the local copy.")
         weights = [file.location for file in source.files if file.part in (Part.DATA, Part.INDEX)]
         return FolderCopy(source.folder, out, known=source.inputs, rewritten=weights, dropped=self._unused_files())
 
@@ -107,8 +111,8 @@ class KerasRewriter(Rewriter):
         notes = self._notes(copier)
         if source.index is not None:
             if not out.name.endswith(SHARDED_ENDING):
-                cause = f"Keras finds sharded weights by a name that ends in {SHARDED_ENDING}"
-                raise CkptError(cause, where=out, hint="Use one.")
+                cause = f"Keras loads sharded weights only from a name that ends in {SHARDED_ENDING}"
+                raise CkptError(cause, where=out, hint="Use a name with that ending.")
             with staged(out, force=force, inputs=values.inputs, companions=_shards_of(out)) as path:
                 _write_shards(path, source.index, source.stores, copier, values)
         elif source.folder is not None and out.name == WEIGHTS_MEMBER:
@@ -133,12 +137,12 @@ class KerasRewriter(Rewriter):
         if any(problem.rule is Rule.WINDOWS_SEPARATORS for problem in self.source.problems):
             notes.append("The copy has '/' in the names of its groups, as Keras expects.")
         if copier.drops_optimizer and record.training_config is not None:
-            notes.append("It loads uncompiled; compile() it afterwards.")
+            notes.append("The model loads uncompiled. Call compile() after loading if you need it.")
         if copier.drops_optimizer and not record.is_legacy:
-            notes.append("Call load_weights before compile(), or Keras looks for the optimizer.")
+            notes.append("Call load_weights before compile(), or Keras will look for the optimizer state.")
         if any(weight.name not in copier.items for weight in self.checkpoint.with_role(*INFERENCE_ROLES)):
             option = "by_name=True" if record.is_legacy else "skip_mismatch=True"
-            notes.append(f"A model with the excluded layers loads it with {option}.")
+            notes.append(f"To load it into a model that has the excluded layers, use {option}.")
         return notes
 
     def _write_archive(self, path: Path, archive: Archive, copier: Copier, values: OutputValues) -> None:
@@ -182,7 +186,9 @@ class PresetRewriter(KerasRewriter):
         if target.name in (WEIGHTS_MEMBER, SHARD_INDEX) and not names_a_folder(out):
             return output_path(target.parent)
         if endings_of(target.name) and not names_a_folder(out):
-            raise CkptError("is named like one file, and a preset is a folder", where=target, hint="Give a folder.")
+            raise CkptError(
+                "this is a file name, but a preset is a folder", where=target, hint="Use a folder as the output."
+            )
         return target
 
     def _files_left_out(self, out: Path | None) -> list[LeftOut]:
@@ -192,7 +198,10 @@ class PresetRewriter(KerasRewriter):
         folder = self.source.location
         used = {file.location.name for file in self.source.files if file.part is not Part.OTHER}
         unused = [name for name in folder.listing() if is_preset_file(name) and name not in used]
-        return {folder.child(name).path: "an earlier save left it, and from_preset does not read it" for name in unused}
+        return {
+            folder.child(name).path: "it is left over from an earlier save, and from_preset does not read it"
+            for name in unused
+        }
 
     def write(self, out: Path, items: Sequence[Item], values: OutputValues, force: bool) -> list[str]:
         source = self.source

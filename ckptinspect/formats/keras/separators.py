@@ -21,8 +21,8 @@ def backslash_groups(store: Hdf5File) -> list[str]:
 
 def separator_problem(checkpoint: Location, paths: list[str]) -> Problem:
     message = (
-        f"{checkpoint} has Windows separators in the names of its groups, where Keras looks for '/' "
-        f"and so finds no weights: {some_of(paths)}."
+        f"{checkpoint} has Windows separators in its group names. Keras expects '/', "
+        f"so it will not find these weights: {some_of(paths)}."
     )
     fix = f"ckptinspect strip {shlex.quote(str(checkpoint))} -o repaired/"
     return Problem(Rule.WINDOWS_SEPARATORS, message, fix=fix)
@@ -42,5 +42,5 @@ def repair_separators(store: Hdf5File, copy_path: Path) -> None:
             try:
                 copy.move(old, parent + b"/" + name.replace(b"\\", b"/"))
             except (ValueError, KeyError, RuntimeError):
-                cause = f"the group {path} cannot be renamed, as its name with '/' is taken"
+                cause = f"the group {path} cannot be renamed, because the same name with '/' already exists"
                 raise CkptError(cause, where=store.location, hint="Use `ckptinspect export`.") from None

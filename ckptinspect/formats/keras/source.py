@@ -49,7 +49,7 @@ class KerasSource(Source):
     keys_are_positional = True
     # HDF5 can give one dataset two names.
     shares_storage = True
-    graph_advice = "Load it in Keras and call model.export(folder), then give that folder."
+    graph_advice = "Load it in Keras and call model.export(folder), then use that folder."
 
     def __init__(self, location: Location) -> None:
         super().__init__(location)
@@ -81,7 +81,9 @@ class KerasSource(Source):
                 elif path in ("", "model_weights") and {"layer_names", "layer_names0"} & group.attrs.keys():
                     self._read_legacy_lists(store, path)
         if store.outside:
-            message = f"{store.location}: {some_of(store.outside)} in it lead to other files, which are not read."
+            message = (
+                f"{store.location}: {some_of(store.outside)} in this file link to other files, which are not read."
+            )
             self.problems.append(Problem(Rule.OUTSIDE_REFERENCE, message, tuple(store.outside)))
 
     def _add_shards(self, index: Location) -> None:
@@ -129,7 +131,10 @@ class KerasSource(Source):
     def _require_name(self, name: str) -> None:
         """Warn unless the file has this name, which Keras needs."""
         if name != self.location.name:
-            message = f"{self.location}: Keras 3 chooses its loader by a file's name, and refuses it under this one."
+            message = (
+                f"{self.location}: Keras 3 chooses its loader from the file name, "
+                "and will not load a file with this name."
+            )
             self.problems.append(Problem(Rule.WRONG_SUFFIX, message, fix=f"Rename it to {name}."))
             self.loader += f", once it is renamed to {name}"
 
@@ -137,7 +142,7 @@ class KerasSource(Source):
         try:
             return json.loads(text_of(raw).removeprefix("\ufeff"))
         except (ValueError, RecursionError):
-            message = f"{self.location}: its {what} is not JSON, so labels and roles come from the weights alone."
+            message = f"{self.location}: its {what} is not valid JSON, so labels and roles come only from the weights."
             self.problems.append(Problem(Caveat.UNREADABLE_CONFIG, message))
             return None
 

@@ -93,7 +93,7 @@ def _rows_of_line(location: Location, place: str, line: str) -> list[Row]:
     typed = _TYPED.fullmatch(line)
     if typed:
         if re.search(r"\(\w+\) *\[", typed["name"]):
-            raise bad_row(location, place, "it holds two variables")
+            raise bad_row(location, place, "it contains two variables")
         return [Row(place, typed["name"], typed["dtype"], typed["shape"])]
     if _PRINTED_VALUES.fullmatch(line):
         return []

@@ -37,5 +37,5 @@ class Row(NamedTuple):
 
 def bad_row(location: Location, place: str, cause: str) -> CkptError:
     return CkptError(
-        cause, where=f"{location}, {place}", hint="Fix or remove it; a line reads `name (DT_FLOAT) [3,4]`."
+        cause, where=f"{location}, {place}", hint="Fix or remove it. A valid line looks like `name (DT_FLOAT) [3,4]`."
     )

@@ -25,11 +25,11 @@ def json_document(location: Location, text: str) -> dict[str, Any] | None:
     try:
         document: dict[str, Any] = json.JSONDecoder().raw_decode(text, start.end())[0]
     except (ValueError, RecursionError) as error:
-        raise CkptError(f"its JSON does not parse ({error})", where=location, hint="Save the listing again.") from None
+        raise CkptError(f"it is not valid JSON ({error})", where=location, hint="Save the listing again.") from None
     if not isinstance(document.get("variables"), list):
         raise ForeignError("is JSON, but not a listing", where=location, hint="Save one with `ls --format json`.")
     if document.get("schema", _SCHEMA_VERSION) != _SCHEMA_VERSION:
-        raise CkptError("was saved by a newer ckptinspect", where=location, hint="Upgrade to read it.")
+        raise CkptError("was saved by a newer ckptinspect", where=location, hint="Upgrade ckptinspect to read it.")
     return document
 
 
@@ -37,7 +37,7 @@ def json_rows(location: Location, document: dict[str, Any]) -> Iterator[Row]:
     for number, row in enumerate(document["variables"], 1):
         place = f"variable {number}"
         if not isinstance(row, dict) or not all(isinstance(row.get(key), str) for key in ("name", "dtype")):
-            raise bad_row(location, place, "it lacks a name or a dtype")
+            raise bad_row(location, place, "its name or dtype is missing")
         columns: dict[str, Any] = {key: value for key, value in row.items() if isinstance(value, str | int)}
         if row.get("parameters", 0) is None:
             columns["parameters"] = None
@@ -64,7 +64,7 @@ def csv_rows(location: Location, text: str, header: spreadsheet.Header) -> Itera
                     raise bad_row(location, place, "the row has no dtype or shape")
                 continue  # an empty row, or a note or a total that someone added
             if "evidence" in titles[len(cells) :]:
-                raise bad_row(location, place, "the row is cut short")
+                raise bad_row(location, place, "the row is incomplete")
             if columns.get("sets"):
                 columns["sets"] = columns["sets"].split()
             yield Row(place, name, columns.get("dtype"), columns.get("shape") or "", columns)

@@ -69,7 +69,7 @@ class ListingSource(Source):
             self._add_all(printed_rows(location, text))
             self._add_sliced([row for row in sliced_rows(text) if row.name not in self.entries])
         if not self.entries:
-            cause = "no line of it lists a variable" if text.strip() else "it is empty"
+            cause = "none of its lines describes a variable" if text.strip() else "it is empty"
             raise ForeignError(f"is not a checkpoint or a listing: {cause}", where=location, hint="Check the path.")
         self.keys_are_positional = OBJECT_GRAPH_KEY in self.entries
         if self._may_be_of_tensorflow():
@@ -105,7 +105,7 @@ class ListingSource(Source):
         self._add_all(rows)
         if rows:
             names = some_of(row.name for row in rows)
-            self._warn(f"it lists slices of {names}: the sizes are exact, and the shapes inferred.")
+            self._warn(f"it lists slices of {names}: the sizes are exact, but the shapes are inferred.")
 
     def _add(self, row: Row) -> None:
         table = self.entries
@@ -120,13 +120,13 @@ class ListingSource(Source):
                 shard=None if shard is None else str(shard),
             )
         elif table.types[table.row_of[row.name]] != tensor_type:
-            raise DamagedError(f"{row.name} is listed twice, in different forms")
+            raise DamagedError(f"{row.name} is listed twice, with different details")
         if row.dtype is None:
             table.assumed_dtypes.add(row.name)
         role = row.columns.get("role")
         if role:
             if role not in _ROLES:
-                raise DamagedError(f"'{role}' is not a role")
+                raise DamagedError(f"unknown role '{role}'")
             self.saved_rows[row.name] = row.columns
 
     def _warn(self, note: str) -> None:
@@ -135,20 +135,25 @@ class ListingSource(Source):
     def _warn_of_assumptions(self) -> None:
         untyped = self.entries.assumed_dtypes
         if untyped:
-            self._warn(f"{plural(len(untyped), 'variable')} without a dtype taken as float32.")
+            self._warn(f"float32 is assumed for {plural(len(untyped), 'variable')} without a dtype.")
         with_spaces = sorted(name for name in untyped if " " in name)
         if with_spaces:
-            self._warn(f"'{some_of(with_spaces)}' taken for a variable's name; remove the line if it is not one.")
+            self._warn(
+                f"'{some_of(with_spaces)}' was read as a variable name. Remove the line if it is not a variable."
+            )
         unsized = [name for name, size in zip(self.entries.names, self.entries.sizes, strict=True) if size is None]
         if unsized:
-            self._warn(f"a listing cannot tell the size of {some_of(unsized)}, so the totals leave it out.")
+            self._warn(f"the listing does not give the size of {some_of(unsized)}, so the totals leave it out.")
 
     def _check_total(self, text: str) -> bool:
         """Returns whether lines are missing."""
         total = _TOTAL.search(text)
         counted = sum(tensor_type.elements for tensor_type in self.entries.types)
         if total and int(total[1]) > counted:
-            self._warn(f"its total is {int(total[1]):,} parameters, but its lines hold {counted:,}: some are missing.")
+            self._warn(
+                f"its total is {int(total[1]):,} parameters, "
+                f"but its lines add up to {counted:,}, so some lines are missing."
+            )
             return True
         return False
 

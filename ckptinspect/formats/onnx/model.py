@@ -67,7 +67,7 @@ def open_wire(location: Location) -> Iterator[WireFile]:
 
 def require_depth(depth: int) -> None:
     if depth > limits.NESTING:
-        raise LimitError(f"its graphs are nested beyond the limit of {limits.NESTING} levels")
+        raise LimitError(f"its graphs are nested deeper than the limit of {limits.NESTING} levels")
 
 
 def read_model(location: Location) -> Model:
@@ -85,13 +85,13 @@ class _Reader:
     def read(self) -> Model:
         fields = self._by_number(self._wire.root)
         if not fields[ModelField.GRAPH]:
-            raise DamagedError("it holds no graph")
+            raise DamagedError("it does not contain a graph")
         if len(fields[ModelField.GRAPH]) > 1:
-            raise DamagedError("it holds more than one main graph")
+            raise DamagedError("it contains more than one main graph")
         version = max(map(self._wire.integer, fields[ModelField.IR_VERSION]), default=0)
         # The operator sets follow the graph, so a file that is cut there still parses.
         if version >= _FIRST_VERSION_WITH_OPSETS and not fields[ModelField.OPSET_IMPORT]:
-            raise DamagedError("it names no operator set, so its end may be missing")
+            raise DamagedError("it has no operator set, so it may be truncated")
         self._model.has_training_info = bool(fields[ModelField.TRAINING_INFO])
         self._read_graph(fields[ModelField.GRAPH][0], ChainMap())
         for function in fields[ModelField.FUNCTION]:

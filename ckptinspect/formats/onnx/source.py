@@ -42,7 +42,7 @@ class OnnxSource(Source):
     holds_constants = True
     # Optimizers point equal tensors at the same external bytes.
     shares_storage = True
-    graph_advice = "Its graph is ONNX's. Give the TensorFlow model that it was converted from, if there is one."
+    graph_advice = "It has an ONNX graph. Use the TensorFlow model that it was converted from, if there is one."
 
     def __init__(self, location: Location) -> None:
         super().__init__(location)
@@ -97,7 +97,7 @@ class OnnxSource(Source):
             key, tensor_type, size=size, stored_bytes=size, shard=shard, file=file, offset=offset, plain=plain
         )
         if not fits:
-            message = f"{self.location}: the {size:,} bytes of {key} do not fit its shape and type."
+            message = f"{self.location}: the {size:,} bytes of {key} do not match its shape and type."
             self.add_loss(Problem(Rule.BAD_ENTRY, message, (key,), COPY_AGAIN))
 
     def _check_data_files(self) -> None:
@@ -114,10 +114,12 @@ class OnnxSource(Source):
                     ends[extent.file][key] = max(extent.offset + extent.size, ends[extent.file].get(key, 0))
         for path, keys in refused.items():
             message = (
-                f"{self.location} keeps {plural(len(keys), 'tensor')} in '{path}', "
-                "which is not inside its folder and so is not read."
+                f"{self.location} stores {plural(len(keys), 'tensor')} in '{path}', "
+                "which is not read because it is outside the model's folder."
             )
-            self.add_loss(Problem(Rule.BAD_ENTRY, message, tuple(keys), "Save the model with its data beside it."))
+            self.add_loss(
+                Problem(Rule.BAD_ENTRY, message, tuple(keys), "Save the model with its data in the same folder.")
+            )
         for number, end_of in ends.items():
             file = self.entries.files[number]
             lost = [key for key, end in end_of.items() if not file.is_file() or end > file.size]
@@ -137,7 +139,7 @@ class OnnxSource(Source):
             fields = wire.fields(self.model.tensors[entry.name].message)
             strings = [wire.contents(field) for field in fields if field.number == TensorField.STRING_DATA]
         if len(strings) != entry.elements:
-            raise DamagedError(f"the strings of {entry.name} do not fit its shape", where=self.location)
+            raise DamagedError(f"the strings of {entry.name} do not match its shape", where=self.location)
         return strings
 
     def quantization_of(self, name: str) -> Quantization | None:

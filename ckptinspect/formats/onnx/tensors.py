@@ -121,5 +121,5 @@ def _external(name: str, pairs: dict[str, str]) -> External:
 
 def _byte_count(name: str, text: str) -> int:
     if not (text.isascii() and text.isdigit() and len(text) <= 18):
-        raise DamagedError(f"the external data of {name} has the impossible offset or length '{text[:30]}'")
+        raise DamagedError(f"the external data of {name} has an invalid offset or length: '{text[:30]}'")
     return int(text)

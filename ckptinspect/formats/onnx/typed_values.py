@@ -25,7 +25,7 @@ def typed_chunks(wire: WireFile, tensor: Tensor, field_number: int, start: int, 
     position = 0
     for piece in pieces:
         if position + len(piece) > total:
-            raise DamagedError("it has more values than its shape")
+            raise DamagedError("it has more values than its shape allows")
         wanted = piece[max(first - position, 0) : last - position]
         if wanted:
             yield wanted
@@ -33,7 +33,7 @@ def typed_chunks(wire: WireFile, tensor: Tensor, field_number: int, start: int, 
         if last <= position and last < total:
             return
     if position < total:
-        raise DamagedError("it has fewer values than its shape")
+        raise DamagedError("it has fewer values than its shape needs")
 
 
 def _pieces(wire: WireFile, tensor: Tensor, field_number: int) -> Iterator[bytes]:
@@ -63,7 +63,7 @@ def _decoded(pieces: Iterable[bytes], width: int) -> Iterator[bytes]:
         unfinished = data[bounds[-1] :].tobytes()
         longest = int(lengths.max(initial=0))
         if max(longest, len(unfinished)) > _LONGEST_VARINT:
-            raise DamagedError("one of its values is too long for a number")
+            raise DamagedError("one of its values has too many bytes to be a number")
         values = np.zeros(len(starts), np.uint64)
         for place in range(longest):
             reaches = lengths > place
@@ -71,4 +71,4 @@ def _decoded(pieces: Iterable[bytes], width: int) -> Iterator[bytes]:
             values[reaches] |= digits << np.uint64(7 * place)
         yield values.astype(f"<u{width}").tobytes()
     if unfinished:
-        raise DamagedError("its last value is cut short")
+        raise DamagedError("its last value is truncated")

@@ -29,7 +29,7 @@ def decode_array(driver: str, files: Mapping[str, bytes]) -> Any:
         _store_with(files, context)
         return tensorstore.open(spec, read=True, context=context).result().read().result()
     except (ValueError, IndexError) as error:
-        raise DamagedError(f"does not decode ({_reason(error)})", Rule.DAMAGED_TENSOR) from None
+        raise DamagedError(f"cannot be decoded ({_reason(error)})", Rule.DAMAGED_TENSOR) from None
 
 
 def _dump(files: Mapping[str, bytes], node: str | None) -> Any:
@@ -54,9 +54,7 @@ def _reason(error: Exception) -> str:
 
 def _tensorstore() -> Any:
     if find_spec("tensorstore") is None:
-        raise CkptError(
-            "Reading Orbax needs tensorstore, which is not installed. Run: pip install 'ckptinspect[orbax]'"
-        )
+        raise CkptError("Reading Orbax needs tensorstore, which is not installed. Run: pip install tensorstore")
     import tensorstore
 
     return tensorstore

@@ -54,7 +54,7 @@ class OrbaxFinder(Finder):
             return None
         members = path.listing()
         if names.MANIFEST in members:
-            cause = f"is an Orbax checkpoint without its {names.TREE_METADATA}, which names the arrays"
+            cause = f"is an Orbax checkpoint without its {names.TREE_METADATA}, the file that lists the arrays"
             return DamagedError(cause, Rule.DAMAGED_INDEX, where=path, hint=COPY_AGAIN)
         tree_file = path.child(names.EARLY_TREE)
         if names.EARLY_TREE in members and tree_file.is_file() and Probe(tree_file).starts_with(_MSGPACK_MAP):
@@ -63,7 +63,7 @@ class OrbaxFinder(Finder):
 
 
 def unfinished_error(folder: Location) -> DamagedError:
-    hint = "Wait for the save to end, or use an earlier step."
+    hint = "Wait for the save to finish, or use an earlier step."
     return DamagedError("is an Orbax save that has not finished", Rule.UNFINISHED_SAVE, where=folder, hint=hint)
 
 
@@ -107,5 +107,5 @@ def _early_layout_error(folder: Location, members: Members) -> CkptError:
     what = f"is an Orbax checkpoint in the early layout, with a msgpack file in place of {names.TREE_METADATA}"
     if headless and names.MANIFEST not in members:
         cause = f"{what}, and it is incomplete: {names.ZARR2_HEADER} is missing from {some_of(headless)}"
-        return DamagedError(cause, Rule.DAMAGED_INDEX, where=folder, hint="Copy it again, with its hidden files.")
+        return DamagedError(cause, Rule.DAMAGED_INDEX, where=folder, hint="Copy it again, including its hidden files.")
     return ForeignError(what, "Orbax", where=folder, hint="Restore it with Orbax, and save it again.")

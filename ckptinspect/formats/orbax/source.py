@@ -47,7 +47,7 @@ class OrbaxSource(Source):
     loader = "orbax.checkpoint"
     framing = Part.INDEX
     style = Style.OPTAX
-    graph_advice = "An Orbax checkpoint holds no graph."
+    graph_advice = "An Orbax checkpoint does not contain a graph."
 
     def __init__(self, folder: Location) -> None:
         super().__init__(folder)
@@ -82,7 +82,7 @@ class OrbaxSource(Source):
             return
         self.items = sorted({*promised_trees(record), *tree_folders(folder)})
         if not self.items and isinstance(record.get("item_handlers"), dict):
-            raise ForeignError("is an Orbax checkpoint in which no item is a tree of arrays", "Orbax", where=folder)
+            raise ForeignError("is an Orbax checkpoint that does not contain a tree of arrays", "Orbax", where=folder)
 
     def _read_tree(self, folder: Location, item: TreePath) -> None:
         tree = read_tree(folder.child(names.TREE_METADATA))
@@ -106,7 +106,7 @@ class OrbaxSource(Source):
             self.leaves[name] = leaf._replace(path=item + leaf.path)
             first = name_of_key.setdefault(key, name)
             if first != name:
-                message = f"{self.location}: {first} and {name} were saved under one key, so one of them is lost."
+                message = f"{self.location}: {first} and {name} were saved under the same key, so one of them is lost."
                 self.add_loss(Problem(Rule.BAD_ENTRY, message, (first, name), "Rename one, and save it again."))
         self._found.update({file.path: file for file in store.files.values()})
 

@@ -29,7 +29,7 @@ class Value(NamedTuple):
             raise DamagedError("is missing", Rule.MISSING_SHARD, where=self.file, hint=COPY_AGAIN)
         if self.offset + self.size > self.file.size:
             refuse_lfs_pointer(self.file)
-            cause = f"is cut short: it has {self.file.size:,} bytes, and needs {self.offset + self.size:,}"
+            cause = f"is truncated: it has {self.file.size:,} bytes, but needs {self.offset + self.size:,}"
             raise DamagedError(cause, Rule.SHORT_SHARD, where=self.file, hint=COPY_AGAIN)
 
     def read(self) -> bytes:
@@ -40,7 +40,7 @@ class Value(NamedTuple):
         """For a header or a part of an index, which is never large."""
         self.require_present()
         if self.size > limits.DECOMPRESSED_BYTES:
-            raise LimitError(f"holds a record of {self.size:,} bytes, which is more than we read", where=self.file)
+            raise LimitError(f"contains a record of {self.size:,} bytes, which exceeds the size limit", where=self.file)
         return self.read()
 
 
@@ -51,7 +51,7 @@ def whole(file: Location) -> Value:
 def inside(folder: Location, path: str) -> Location:
     """The place at a path that comes from a file."""
     if any(part in ("", ".", "..") for part in path.replace("\\", "/").split("/")) or path[1:2] == ":":
-        cause = f"names the path {path!r}, which may lead outside its folder"
+        cause = f"refers to the path {path!r}, which may be outside its folder"
         raise DamagedError(cause, Rule.BAD_ENTRY, where=folder, hint="Do not load it unless you trust it.")
     return below(folder, path)
 

@@ -45,7 +45,7 @@ class ZarrArray:
         except (KeyError, TypeError, AttributeError):
             raise DamagedError(f"has a damaged {self._header_name}", Rule.DAMAGED_INDEX) from None
         if len(self._chunk_shape) != len(self.shape) or 0 in self._chunk_shape:
-            raise DamagedError("has chunks that do not fit its shape", Rule.BAD_ENTRY)
+            raise DamagedError("has chunks that do not match its shape", Rule.BAD_ENTRY)
         self._grid = [-(-length // step) for length, step in zip(self.shape, self._chunk_shape, strict=True)]
         self._chunk_bytes = prod(self._chunk_shape) * self.dtype.width
 

@@ -80,7 +80,7 @@ def _open_expectation(file: Location) -> GraphSource:
 
 def _is_graph(probe: Probe) -> bool:
     if probe.starts_with(_SAVED_MODEL_BYTES) or probe.text_has(_SAVED_MODEL_TEXT):
-        hint = "Name it saved_model.pb, beside its variables folder."
+        hint = "Rename it to saved_model.pb, and put it next to its variables folder."
         raise ForeignError("is a SavedModel's graph", where=probe.location, hint=hint)
     if probe.text is None:
         return probe.starts_with(_GRAPH_BYTES)

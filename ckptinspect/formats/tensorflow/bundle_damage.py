@@ -47,12 +47,16 @@ def _explain(shard: Location, runs: list[_Run]) -> Problem:
     failing = f"{plural(len(names), 'tensor')} of {len({run.name for run in runs}):,}"
     zeros = _blank_tail(shard, bad[-1])
     if zeros:
-        message = f"{shard} ends in {zeros:,} zero bytes, which spoil {failing}: {some_of(names)}."
-        return Problem(Rule.SHORT_SHARD, message, names, "A download that reserved its space stopped; run it again.")
+        message = f"{shard} ends in {zeros:,} zero bytes, which corrupt {failing}: {some_of(names)}."
+        return Problem(
+            Rule.SHORT_SHARD, message, names, "A download probably reserved the space and then stopped. Run it again."
+        )
     if len(names) > 1 and (len(bad) * 2 > len(runs) or _is_scattered(runs)):
-        message = f"{shard}: {failing} fail their checksums, so it most likely comes from another save than the index."
-        return Problem(Rule.MISMATCHED_SHARD, message, names, "Copy the index and the shards of one step together.")
-    message = f"{shard} is damaged in {failing}, going by their checksums: {some_of(names)}."
+        message = (
+            f"{shard}: {failing} fail their checksums, so it most likely comes from a different save than the index."
+        )
+        return Problem(Rule.MISMATCHED_SHARD, message, names, "Copy the index and the shards from the same step.")
+    message = f"{shard} is damaged in {failing}, according to their checksums: {some_of(names)}."
     return Problem(Rule.DAMAGED_TENSOR, message, names, COPY_AGAIN)
 
 

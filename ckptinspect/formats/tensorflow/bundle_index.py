@@ -56,7 +56,7 @@ class BundleIndex:
         try:
             self._read_entries(records)
         except DecodeError:
-            raise DamagedError("one of its entries does not parse") from None
+            raise DamagedError("one of its entries cannot be parsed") from None
 
     def _read_entries(self, records: Iterator[Record]) -> None:
         # This loop is most of the time that a large listing takes, so each dtype and shape is decoded only once.
@@ -151,7 +151,11 @@ def _read_header(prefix: Location, records: Iterator[Record]) -> BundleHeaderPro
     header = parse(BundleHeaderProto, value)
     if header.version.min_consumer > 1:
         hint = "Try --engine tensorflow, with a recent TensorFlow."
-        raise CkptError("needs a newer reader", where=prefix.with_suffix(".index"), hint=hint)
+        raise CkptError(
+            "uses a newer version of the checkpoint format than ckptinspect supports",
+            where=prefix.with_suffix(".index"),
+            hint=hint,
+        )
     if header.num_shards < 0:
         raise DamagedError(f"its header claims {header.num_shards} shards")
     if header.num_shards > limits.SHARDS:

@@ -21,7 +21,7 @@ class Strings(NamedTuple):
 def decode_strings(data: bytes, count: int) -> Strings:
     """The lengths come first, then their checksum, and then the strings."""
     if count > len(data):
-        raise DamagedError("it has fewer bytes than strings")
+        raise DamagedError("it has too few bytes for its number of strings")
     lengths = []
     position = 0
     for _ in range(count):
@@ -57,7 +57,7 @@ def variants_crc(data: bytes, count: int) -> int:
         length, start = read_varint(data, position)
         position = start + length + _CRC_BYTES
         if position > len(data):
-            raise DamagedError("a variant runs past its end")
+            raise DamagedError("a variant goes past the end of the tensor")
         crc = extend(crc, length.to_bytes(8, "little") + data[start:position])
     if position != len(data):
         raise DamagedError("its variant lengths do not add up")

@@ -113,7 +113,9 @@ class _Writer:
         elif dtype.width:
             self._write(encode_name(item.name), number_of(dtype), item.variable.shape, chunks, None)
         else:
-            raise CkptError(f"{item.key} cannot be copied by this engine", where=store.location, hint="Drop --engine.")
+            raise CkptError(
+                f"{item.key} cannot be copied by this engine", where=store.location, hint="Try again without --engine."
+            )
 
     def add_strings(self, item: Item, values: Sequence[bytes]) -> None:
         strings = encode_strings(values)

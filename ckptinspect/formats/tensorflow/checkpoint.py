@@ -51,7 +51,7 @@ class TensorFlowSource(GraphSource):
             return parse(TrackableObjectGraph, self.strings(OBJECT_GRAPH_KEY)[0])
         except (DamagedError, AccessError) as error:
             if OBJECT_GRAPH_KEY not in self.unreadable:
-                message = f"The object graph cannot be read, so roles come from the keys alone: {error}"
+                message = f"The object graph cannot be read, so roles come only from the keys: {error}"
                 self.problems.append(Problem(Rule.DAMAGED_TENSOR, message, (OBJECT_GRAPH_KEY,)))
             return None
 
@@ -115,7 +115,7 @@ class CheckpointSource(TensorFlowSource):
             self.description += ", object-based"
             self.loader = "tf.train.Checkpoint.restore"
             self.graph_advice = (
-                "Restore it into the model's code and call tf.saved_model.save, then give that SavedModel."
+                "Restore it into the model's code and call tf.saved_model.save, then use that SavedModel."
             )
         self._find_training_graph(store.prefix)
 
@@ -130,5 +130,5 @@ class CheckpointSource(TensorFlowSource):
             text = prefix.sibling("graph.pbtxt")
             self.graph_file = text if text.is_file() else None
         elif meta.is_forbidden():
-            message = f"{meta}: not allowed, so whether it has a graph is not known."
+            message = f"{meta}: access denied, so it is unknown whether the checkpoint has a graph."
             self.problems.append(Problem(Caveat.UNSEEN_GRAPH, message))

@@ -41,7 +41,7 @@ class ConstantSource(Source):
         with damage_in(f"{self.location}: {entry.name}", Rule.DAMAGED_TENSOR):
             tensor = self._tensors[entry.name]
             if len(tensor.tensor_content) not in (0, entry.bytes):
-                raise DamagedError("its bytes do not fit its shape")
+                raise DamagedError("its bytes do not match its shape")
             if (entry.bytes or 0) > limits.CONSTANT_BYTES:
                 raise LimitError(f"it unpacks to more than the limit of {limits.CONSTANT_BYTES >> 30} GiB")
             yield from constant_chunks(tensor, entry.dtype, start, stop, CHUNK_BYTES)

@@ -46,7 +46,9 @@ def v1_by_tensorflow(path: Location) -> Store:
 def _require_engine(location: Location) -> None:
     require_tensorflow("--engine tensorflow")
     if location.remote:
-        raise CkptError("TensorFlow's reader opens local checkpoints only", where=location, hint="Drop --engine.")
+        raise CkptError(
+            "TensorFlow's reader opens local checkpoints only", where=location, hint="Try again without --engine."
+        )
 
 
 class EngineStore(Store):

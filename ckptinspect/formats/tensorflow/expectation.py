@@ -39,4 +39,6 @@ class ExpectationSource(GraphSource):
         return self._graph
 
     def require_values(self) -> None:
-        raise CkptError("is a graph, which holds no values", where=self.location, hint="Give the checkpoint itself.")
+        raise CkptError(
+            "is a graph, and does not contain tensor values", where=self.location, hint="Use the checkpoint instead."
+        )

@@ -94,7 +94,7 @@ class BundleFinder(Finder):
             return prefix if _has_index(prefix) and not _is_in_saved_model(prefix) else None
         if path.is_file() and V1Finder().find(path) is None:
             # This is a part of a checkpoint, so no other format should try to read it.
-            raise self.explain_absence(prefix) or NotFoundError("belongs to no checkpoint", where=path)
+            raise self.explain_absence(prefix) or NotFoundError("is not part of any checkpoint", where=path)
         return None
 
     def claim(self, folder: Location, members: Members) -> Claim:
@@ -135,17 +135,19 @@ class BundleFinder(Finder):
                 return DamagedError(cause, Rule.UNFINISHED_SAVE, where=prefix, hint="Use an earlier step.")
         if prefix.name in _prefixes_of_shards(members):
             cause = f"{prefix}.index is missing: the save never finished, or it was not copied"
-            return DamagedError(cause, Rule.UNFINISHED_SAVE, hint="Data alone cannot be read.")
+            return DamagedError(cause, Rule.UNFINISHED_SAVE, hint="The data files cannot be read without the index.")
         if f"{prefix.name}.meta" in members:
-            hint = "`ckptinspect graph` reads that."
-            return NotFoundError("only its .meta is here, with no values", where=prefix, hint=hint)
+            hint = "Use `ckptinspect graph` to read the .meta file."
+            return NotFoundError(
+                "only its .meta file exists, which does not contain the values", where=prefix, hint=hint
+            )
         return None
 
     def remains(self, folder: Location, members: Members) -> Iterator[Remains]:
         for name in sorted(_prefixes_of_shards(members)):
             if f"{name}.index" not in members:
                 prefix = prefix_in(folder, name)
-                message = f"{prefix} has data and no index: its save never finished, or it was not copied."
+                message = f"{prefix} has data files but no index: its save never finished, or it was not copied."
                 yield Remains(prefix, DamagedError(message, Rule.UNFINISHED_SAVE))
 
     def leftover_kind(self, name: str) -> NoticeKind | None:
@@ -259,8 +261,8 @@ class SavedModelFinder(Finder):
             if path.name in _SAVED_MODEL_MEMBERS and _holds_saved_model(path.parent):
                 return path.parent
             if path.name in (FINGERPRINT, KERAS_METADATA):
-                cause = "is a part of a SavedModel, and holds no weights"
-                raise NotFoundError(cause, where=path, hint="Give the folder that has its saved_model.pb.")
+                cause = "is part of a SavedModel, and does not contain weights"
+                raise NotFoundError(cause, where=path, hint="Use the folder that contains saved_model.pb.")
             return None
         if _holds_saved_model(path):
             return path
@@ -276,5 +278,5 @@ class SavedModelFinder(Finder):
     def remains(self, folder: Location, members: Members) -> Iterator[Remains]:
         has_its_other_files = VARIABLES in members and (FINGERPRINT in members or KERAS_METADATA in members)
         if has_its_other_files and not is_saved_model(members):
-            error = DamagedError("lacks its saved_model.pb", Rule.DAMAGED_GRAPH, where=folder, hint=COPY_AGAIN)
+            error = DamagedError("is missing its saved_model.pb", Rule.DAMAGED_GRAPH, where=folder, hint=COPY_AGAIN)
             yield Remains(folder, error)

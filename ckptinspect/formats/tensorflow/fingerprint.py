@@ -26,7 +26,7 @@ def check_fingerprint(fingerprint: Location, graph: Location) -> Iterator[Proble
         return
     is_known = recorded.version.producer in _KNOWN_PRODUCERS and recorded.saved_model_checksum != 0
     if not is_known or not graph.name.endswith(".pb"):
-        yield Problem(Caveat.UNSEEN_GRAPH, f"{fingerprint} has no checksum of a kind that we can check.")
+        yield Problem(Caveat.UNSEEN_GRAPH, f"{fingerprint} does not contain a supported kind of checksum.")
     elif not _has_checksum(graph.read(), recorded.saved_model_checksum):
         message = f"{graph} does not match the checksum in {fingerprint.name}: one of them changed after the save."
         fix = f"Copy the whole folder again. If the graph was edited on purpose, delete {fingerprint.name}."

@@ -43,8 +43,8 @@ from ckptinspect.values.output import OutputValues
 
 _BUNDLE_PARTS = (Part.DATA, Part.INDEX)
 _WHY_DROPPED: dict[str, str] = {
-    TensorFlowPart.FINGERPRINT: "it identifies the original's files",
-    Part.LEFTOVER_SHARDS: "an earlier save left it, and the index does not use it",
+    TensorFlowPart.FINGERPRINT: "it is a checksum of the original files",
+    Part.LEFTOVER_SHARDS: "it is left over from an earlier save, and the index does not use it",
 }
 # What TF Hub, TF-Agents and TF Serving add to a SavedModel. They are looked for where the folder cannot be listed.
 _WELL_KNOWN_FILES = (
@@ -90,7 +90,7 @@ class _BundleRewriter(Rewriter):
         strings = {}
         if source.is_object_based:
             if source.object_graph is None:
-                cause = "its object graph cannot be read, so no copy would load"
+                cause = "its object graph cannot be read, so a copy would not load"
                 raise DamagedError(cause, where=source.location, hint=COPY_AGAIN)
             weights = {variable.name for variable in self.checkpoint.with_role(*INFERENCE_ROLES)}
             dropped = self._changes(items).dropped
@@ -125,7 +125,7 @@ class CheckpointRewriter(_BundleRewriter):
                 index.with_name(f"{out.name}.meta").write_bytes(graph.meta.SerializeToString())
         if _point_state_file_at(out):
             return []
-        return ["The folder holds another run, so its state file is left alone. Give loaders the full prefix."]
+        return ["The folder contains another run, so its state file was not changed. Load the copy by its full prefix."]
 
 
 def _companions(prefix: Path) -> list[str]:
@@ -180,7 +180,9 @@ class SavedModelRewriter(_BundleRewriter):
         broken = [function.name for function in training if not dropped.isdisjoint(function.keys)]
         notes = self._second_copies.notes_on(dropped)
         if broken:
-            notes.append(f"Its function {some_of(broken)} trains with what is dropped, and will fail in the result.")
+            notes.append(
+                f"Its function {some_of(broken)} uses the dropped training state, so it will fail in the copy."
+            )
         return notes
 
     def check_loadable(self, dropped: Sequence[Variable]) -> None:
@@ -210,7 +212,7 @@ class SavedModelRewriter(_BundleRewriter):
         dropped = {file.location.path: _WHY_DROPPED[file.part] for file in source.files if file.part in _WHY_DROPPED}
         for graph_file in map(folder.child, SAVED_MODEL_FILES):
             if graph_file.path != source.graph_file.path:
-                dropped[graph_file.path] = "it describes the original's variables, and loaders read saved_model.pb"
+                dropped[graph_file.path] = "it describes the variables of the original, and loaders read saved_model.pb"
         rewritten = [source.graph_file, *(file.location for file in source.files if file.part in _BUNDLE_PARTS)]
         return FolderCopy(folder, out, known=known, rewritten=rewritten, dropped=dropped)
 

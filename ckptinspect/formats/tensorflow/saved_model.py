@@ -104,7 +104,7 @@ class SavedModelSource(TensorFlowSource):
                 self.add_file(self.location.child(name), _PARTS[name])
         metadata = self.location.child(KERAS_METADATA)
         if metadata.is_forbidden():
-            message = f"{metadata}: not allowed, so whether it holds a Keras model is not known."
+            message = f"{metadata}: access denied, so it is unknown whether this is a Keras model."
             self.problems.append(Problem(Caveat.UNREADABLE_CONFIG, message))
         with damage_in(self.graph_file, Rule.DAMAGED_GRAPH):
             names = {name for graph in self._graphs for name in assets(graph).values()}
@@ -192,5 +192,5 @@ class SavedModelSource(TensorFlowSource):
         # A file that is cut between two records still parses.
         last_described = max((node.node_id for node in nodes), default=-1)
         if last_described < max(self._keras_objects(), default=-1):
-            raise DamagedError(f"{KERAS_METADATA} ends before the last of the model's layers and metrics.")
+            raise DamagedError(f"{KERAS_METADATA} is truncated: some of the model's layers or metrics are missing.")
         return configs

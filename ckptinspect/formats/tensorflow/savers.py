@@ -152,7 +152,9 @@ class _Body:
         data_comes_first = inputs == node.input[: len(inputs)]
         lists_are_constant = all(constant is not None and constant.op == "Const" for constant in lists)
         if not (has_every_input and data_comes_first and lists_are_constant):
-            raise DamagedError(f"the inputs of {node.name} are not those of a Saver, so it cannot be amended")
+            raise DamagedError(
+                f"the inputs of {node.name} are not the usual inputs of a Saver, so it cannot be updated"
+            )
 
     def _set_strings(self, user: NodeDef, position: int, values: list[bytes]) -> None:
         """Change the constant at one of a node's inputs. One that other nodes take too is copied first."""

@@ -65,10 +65,10 @@ class SecondCopies:
         notes = []
         count = len(self._originals.keys() & dropped)
         if count:
-            notes.append(f"{plural(count, 'weight')} stored twice: one copy is kept, and the model loads that.")
+            notes.append(f"{plural(count, 'weight')} stored twice: one copy is kept, and the model loads that copy.")
         if self._kept_twice:
             reason = "the model's functions do not show that one is unused"
-            notes.append(f"Both copies of {some_of(self._kept_twice)} stay: they are equal, but {reason}.")
+            notes.append(f"Both copies of {some_of(self._kept_twice)} are kept: they are equal, but {reason}.")
         return notes
 
 

@@ -42,7 +42,7 @@ class Table:
             raise DamagedError("the file is empty")
         footer = read(max(size - FOOTER_BYTES, 0), FOOTER_BYTES)
         if len(footer) < FOOTER_BYTES or not footer.endswith(MAGIC):
-            raise DamagedError("it has no table footer, so it was cut short or is another kind of file")
+            raise DamagedError("it has no table footer, so it is truncated or is another kind of file")
         metaindex, position = _read_handle(footer, 0)
         index, position = _read_handle(footer, position)
         if any(footer[position : -len(MAGIC)]):
@@ -81,7 +81,7 @@ class Table:
     def block(self, handle: Handle) -> list[Record]:
         offset, size = handle
         if offset + size + TRAILER_BYTES > self._size:
-            raise DamagedError(f"the block at byte {offset} runs past the end of the file")
+            raise DamagedError(f"the block at byte {offset} goes past the end of the file")
         stored = self._read(offset, size + TRAILER_BYTES)
         if masked_crc(stored[:-4]) != int.from_bytes(stored[-4:], "little"):
             raise DamagedError(f"the block at byte {offset} fails its checksum")
@@ -90,7 +90,7 @@ class Table:
             return _records(stored[:size])
         if compression == _SNAPPY:
             return _records(_decompress(stored[:size]))
-        raise DamagedError(f"the block at byte {offset} has the unknown compression {compression}")
+        raise DamagedError(f"the block at byte {offset} has unknown compression type {compression}")
 
 
 def _read_handle(data: bytes, position: int) -> tuple[Handle, int]:
@@ -110,7 +110,7 @@ def _decompress(data: bytes) -> bytes:
     try:
         return bytes(cramjam.snappy.decompress_raw(data))
     except cramjam.DecompressionError:
-        raise DamagedError("a compressed block does not decompress") from None
+        raise DamagedError("a compressed block cannot be decompressed") from None
 
 
 def _records(block: bytes) -> list[Record]:
@@ -135,13 +135,13 @@ def _records(block: bytes) -> list[Record]:
             if is_well_formed and (shared + unshared > limits.NAME_BYTES or key_bytes_left < 0):
                 raise LimitError(f"its names exceed the limit of {limits.NAME_BYTES:,} bytes")
         if shared > len(key):
-            raise DamagedError("a record's name builds on bytes that are not there")
+            raise DamagedError("a record's name reuses more bytes than the previous name has")
         value_start = position + unshared
         key = key[:shared] + block[position:value_start]
         position = value_start + length
         records.append((key, block[value_start:position]))
     if position != end:
-        raise DamagedError("a record runs past the end of its block")
+        raise DamagedError("a record goes past the end of its block")
     return records
 
 

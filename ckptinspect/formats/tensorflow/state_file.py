@@ -43,7 +43,7 @@ def latest_path(raw: bytes) -> str:
 
     path = parse_text(CheckpointState, raw).model_checkpoint_path
     if not path:
-        raise DamagedError("it names no checkpoint")
+        raise DamagedError("it does not name a checkpoint")
     return decode_name(path)
 
 
@@ -122,14 +122,14 @@ class StateFile(RunIndex):
         except DamagedError:
             if is_msgpack(file):
                 return Followed()
-            return Followed(None, (_stale(file, "does not parse as a state file", newest_name),))
+            return Followed(None, (_stale(file, "is not a valid checkpoint state file", newest_name),))
 
         literal = _literal_place(file, written)
         unnamed = find(file.sibling(".index")) if written.endswith(("/", "\\")) else None
         if unnamed is not None:
             if written == "./" or (literal is not None and literal.is_same(file.parent)):
                 return Followed(unnamed)
-            return Followed(unnamed, (_stale(file, f"names {written}; using the copy beside it", "./"),))
+            return Followed(unnamed, (_stale(file, f"points to {written}; using the copy in the same folder", "./"),))
 
         # Unless the path leads here as it is, its shortest tail that does wins. A copied folder so reports on itself.
         parts = [part for part in re.split(r"[/\\]", MEMBER_ENDING.sub("", written)) if part not in ("", ".")]
@@ -145,17 +145,17 @@ class StateFile(RunIndex):
             leads_here = is_whole_path or (literal is not None and literal.parent.is_same(place.parent))
             if leads_here and not MEMBER_ENDING.search(written):
                 return Followed(target)
-            side = "below" if len(tail) > 1 else "beside"
+            found_in = "a subfolder" if len(tail) > 1 else "the same folder"
             own_path = "/".join([*tail[:-1], target.location.name])
-            copy = Followed(target, (_stale(file, f"names {written}; using the copy {side} it", own_path),))
+            copy = Followed(target, (_stale(file, f"points to {written}; using the copy in {found_in}", own_path),))
         if copy is not None:
             return copy
 
         outside = find(literal) if newest is None and literal is not None else None
         if outside is not None:
-            problem = _problem(file, f"leads out of its folder, to {outside.location}", "")
+            problem = _problem(file, f"points outside its folder, to {outside.location}", "")
             return Followed(outside, (problem._replace(rule=Caveat.STATE_ELSEWHERE),))
-        return Followed(None, (_stale(file, f"names {written}, which is not here", newest_name),))
+        return Followed(None, (_stale(file, f"points to {written}, which was not found", newest_name),))
 
 
 def _folder_and_name(written: str) -> tuple[str, str]:
@@ -181,7 +181,7 @@ def _tails(parts: list[str]) -> Iterator[list[str]]:
 def _stale(file: Location, cause: str, right_path: str | None) -> Problem:
     if right_path is None:
         return _problem(file, cause, "Fix or delete it.")
-    return _problem(file, cause, f"Make its last line: model_checkpoint_path: {_quoted(right_path)}")
+    return _problem(file, cause, f"Change its last line to: model_checkpoint_path: {_quoted(right_path)}")
 
 
 def _problem(file: Location, cause: str, fix: str) -> Problem:

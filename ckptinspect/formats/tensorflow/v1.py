@@ -93,7 +93,7 @@ class V1Tables(Store):
         size = None
         if not slices.tiles([part.box for part in tensor.parts], tensor.type.shape):
             message = f"{self.location}: {name} is saved in slices that do not cover it exactly."
-            self.add_loss(Problem(Rule.BAD_ENTRY, message, (name,), "Check that every shard is here."))
+            self.add_loss(Problem(Rule.BAD_ENTRY, message, (name,), "Check that no shard is missing."))
         elif tensor.type.dtype == dtypes.STRING:
             size = len(encode_strings(self._strings(name)).data)
         self.entries.add(name, tensor.type, size=size, shard="+".join(tensor.shards))
@@ -148,4 +148,4 @@ def _read_block(table: Table, handle: Handle) -> dict[bytes, bytes]:
 
 def _check_count(count: float, part: _Slice) -> None:
     if count != prod(slices.shape_of(part.box)):
-        raise DamagedError("the number of its values does not fit its shape")
+        raise DamagedError("the number of its values does not match its shape")

@@ -83,7 +83,7 @@ def _end_of_options(operator: Table) -> int:
 
 def _at(elements: Sequence[Element], index: int, noun: str) -> Element:
     if not 0 <= index < len(elements):
-        raise DamagedError(f"it refers to {noun} {index:,}, and has only {len(elements):,}")
+        raise DamagedError(f"it refers to {noun} {index:,}, but has only {len(elements):,}")
     return elements[index]
 
 

@@ -48,13 +48,13 @@ class FlatBuffer:
 
     def require(self, offset: int, size: int) -> None:
         if offset < 0 or offset + size > self._size:
-            raise DamagedError(f"is cut short or damaged: it refers to byte {offset + size:,} of {self._size:,}")
+            raise DamagedError(f"is truncated or damaged: it refers to byte {offset + size:,} of {self._size:,}")
 
     def read(self, offset: int, size: int) -> bytes:
         self.require(offset, size)
         self._allowance -= size
         if self._allowance < 0:
-            raise LimitError("its tables refer to one another more often than we follow")
+            raise LimitError("the number of references between its tables exceeds the limit")
         self._file.seek(offset)
         return self._file.read(size)
 

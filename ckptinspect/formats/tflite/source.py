@@ -65,9 +65,9 @@ class TfliteSource(Source):
             name, tensor_type, size=size, stored_bytes=size, file=self._file, offset=offset, plain=is_plain
         )
         if not fits:
-            self._add_misfit(name, f"{size:,} bytes where its shape needs {tensor_type.bytes:,}")
+            self._add_misfit(name, f"{size:,} bytes, but its shape needs {tensor_type.bytes:,}")
         elif constant.scales and constant.scales.length and not constant.scales.fit_the_tensor:
-            self._add_misfit(name, "scales or zero points that do not fit its shape")
+            self._add_misfit(name, "scales or zero points that do not match its shape")
 
     def _add_misfit(self, name: str, what: str) -> None:
         self.add_loss(Problem(Rule.BAD_ENTRY, f"{self.location}: {name} has {what}.", (name,), "Convert it again."))
@@ -116,7 +116,7 @@ def _end_of(constant: Constant) -> int:
 
 
 def _cut_problem(file: Location) -> Problem:
-    return Problem(Rule.SHORT_SHARD, f"{file} is cut short, after its last tensor.", fix=COPY_AGAIN)
+    return Problem(Rule.SHORT_SHARD, f"{file} is truncated after its last tensor.", fix=COPY_AGAIN)
 
 
 def _unique_names(names: Sequence[str]) -> Iterator[str]:

@@ -77,8 +77,8 @@ class ZipContainer(Container):
             raise DamagedError("is a zip that was not written by torch.save")
         self.folder = folder
         if archive.start > 0:
-            hint = "If it is a part of a torch.distributed checkpoint, give that folder."
-            raise DamagedError("has other data before its zip, so torch.load would not read it", hint=hint)
+            hint = "If it is part of a torch.distributed checkpoint, use the checkpoint's folder."
+            raise DamagedError("has other data before the start of the zip, so torch.load would not read it", hint=hint)
         # PyTorch ignores case, and might run another pickle than the one that we read.
         if sum(name.lower() == (folder + PICKLE_MEMBER).lower() for name in archive.names) > 1:
             raise DamagedError(f"has more than one {PICKLE_MEMBER}", hint="Do not load it: torch.save writes only one.")
@@ -151,5 +151,5 @@ class LegacyContainer(Container):
                 return
             count = int.from_bytes(self.location.read(record.start - COUNT_BYTES, COUNT_BYTES), "little")
             if count * width_of(self.storages[key].dtype) != record.size:
-                message = f"{self.location}: the storage {key} does not have the length that the pickle gives it."
+                message = f"{self.location}: the storage {key} does not have the length that the pickle specifies."
                 yield Problem(Rule.BAD_ENTRY, message, fix=COPY_AGAIN)

@@ -37,7 +37,7 @@ class ContainerCopy:
         self._values = values
         self._items = {item.name: item for item in items}
         if not container.pickle.is_fully_recorded:
-            raise self._refusal("its pickle makes an object in a way that we cannot write again")
+            raise self._refusal("its pickle builds an object in a way that ckptinspect cannot rewrite")
         replacements, self.left_out = plan_edits(container, {item.variable.name: item.name for item in items})
         self._pickle = pickled(container.pickle.root, container.pickle.protocol, replacements)
         # Reading it back shows which storages it still needs, and that it holds just what was planned.
@@ -50,9 +50,9 @@ class ContainerCopy:
     def _check_names(self) -> None:
         names = {found.name for found in self._copy.tensors}
         if lost := sorted(self._items.keys() - names):
-            raise self._refusal(f"{some_of(lost)} would be lost, being part of an object that changes")
+            raise self._refusal(f"{some_of(lost)} would be lost, because the containing object has to change")
         if extra := sorted(names - self._items.keys()):
-            raise self._refusal(f"what is to be dropped is also held as {some_of(extra)}")
+            raise self._refusal(f"the data to drop is also stored as {some_of(extra)}")
 
     def lingering(self) -> list[str]:
         """The dropped tensors whose bytes stay, because a kept tensor that is not tied to them needs their storage."""
@@ -81,7 +81,9 @@ class ContainerCopy:
             if view is not None and view.dtype.width and view.size:
                 tensors[view.storage.key].append(Placed(item, view))
             elif is_substituted(item, self._values) and item.variable.elements:
-                raise self._refusal(f"the values of {item.variable.name} cannot be replaced, given its type")
+                raise self._refusal(
+                    f"the values of {item.variable.name} cannot be replaced, because its type is not supported"
+                )
         filler = Filler(self._original, self._values, scratch)
         for key, storage in self._copy.storages.items():
             yield storage, filler.chunks(storage, tensors[key])

@@ -9,7 +9,7 @@ from ckptinspect.formats.torch.objects import Instance, Node, attributes_of, is_
 from ckptinspect.formats.torch.walk import Found, Path, Step, Via, name_of
 from ckptinspect.formats.writers import LeftOut
 
-USE_EXPORT = "`ckptinspect export` writes any part of the weights, under any names."
+USE_EXPORT = "Use `ckptinspect export` instead, which can select and rename weights."
 _REGISTERED = (Via.PARAMETER, Via.BUFFER, Via.SUBMODULE)
 _Place = tuple[tuple[Via, str], ...]
 
@@ -78,10 +78,10 @@ class _Editor:
             if above and _place(above) not in self._needed and above[-1].via not in _REGISTERED:
                 if _is_optimizer(step.parent):
                     self._optimizers.append(step.parent)
-                    self._left_out[name_of(above)] = "an optimizer's settings go with its state"
+                    self._left_out[name_of(above)] = "an optimizer's settings are dropped with its state"
                     return self._cut(above, found)
                 if is_module(step.parent):
-                    self._left_out[name_of(above)] = "a module goes with its tensors"
+                    self._left_out[name_of(above)] = "a module is dropped with its tensors"
                     return self._cut(above, found)
             if _is_optimizer(step.parent):
                 self._disable_optimizer(above, step, found)
@@ -92,9 +92,9 @@ class _Editor:
         for key in ("param_groups", "state"):
             part = (*path, step._replace(key=key, text=key))
             if _place(part) not in self._needed:
-                self._left_out[name_of(part)] = "with it, an optimizer that lacks some of its state would load"
+                self._left_out[name_of(part)] = "if it were kept, the optimizer would load with incomplete state"
                 return self._cut(part, found)
-        raise self._refusal(f"its optimizer would load without {found.name}, and train differently")
+        raise self._refusal(f"its optimizer would load without {found.name}, and then train differently")
 
     def _cut(self, path: Path, found: Found) -> None:
         """Remove the entry at the end of the path. A dict or list that this empties goes too."""
@@ -102,7 +102,7 @@ class _Editor:
             raise self._refusal(f"the module in it would not work without {found.name}")
         holder = _holder(path[-1]) if path else None
         if holder is None:
-            raise self._refusal(f"{found.name} is part of an object that could not be made without it")
+            raise self._refusal(f"{found.name} is part of an object that cannot be built without it")
         step = path[-1]
         _, keys = self._cuts.setdefault(id(holder), (step, set()))
         keys.add(step.key)
@@ -117,10 +117,12 @@ class _Editor:
                 continue
             step = found.path[-1] if found.path else None
             if step is None or step.via is not Via.KEY or not isinstance(step.key, str):
-                raise self._refusal(f"{found.name} cannot be renamed, as it is not a key of a state dict")
+                raise self._refusal(f"{found.name} cannot be renamed, because it is not a key of a state dict")
             above = name_of(found.path).removesuffix(step.text)
             if not name.startswith(above):
-                raise self._refusal(f"{found.name} cannot become {name}, as that would move it out of {above}")
+                raise self._refusal(
+                    f"{found.name} cannot be renamed to {name}, because that would move it out of {above}"
+                )
             _, keys = self._new_keys.setdefault(id(_holder(step)), (step.parent, {}))
             keys[step.key] = name.removeprefix(above)
 

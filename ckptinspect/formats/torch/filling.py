@@ -65,12 +65,12 @@ class Filler(NamedTuple):
         return list(by_view.values())[::-1]
 
     def _tie_error(self, one: Item, other: Item) -> CkptError:
-        tie = f"{one.variable.name} and {other.variable.name} are tied"
+        tie = f"{one.variable.name} and {other.variable.name} are tied weights"
         if self.values.is_new(one):
             hint = "Use checkpoints that tie the same weights."
-            return CkptError(f"{tie}, and their new values differ", where=self.container.location, hint=hint)
+            return CkptError(f"{tie}, but their new values differ", where=self.container.location, hint=hint)
         hint = "Leave one average out with --exclude."
-        return CkptError(f"{tie}, and their averages differ", where=self.container.location, hint=hint)
+        return CkptError(f"{tie}, but their averages differ", where=self.container.location, hint=hint)
 
     def _stored(self, tensor: Placed) -> Iterator[bytes]:
         """Its values, with what reading does to them undone."""

@@ -49,14 +49,14 @@ def require_small_pickle(size: int) -> None:
 
 
 def _over_limit(fault: str) -> LimitError:
-    return LimitError(f"its pickle {fault}", hint="Load it with PyTorch, and save the tensors alone.")
+    return LimitError(f"its pickle {fault}", hint="Load it with PyTorch, and save only the tensors.")
 
 
 def read_pickle(file: IO[bytes], available: int) -> Pickle:
     """The pickle at the file's position, after which `available` bytes remain. The file is left at the pickle's end.
 
     Raises:
-        DamagedError: It is cut short or malformed.
+        DamagedError: It is truncated or malformed.
         LimitError: It is too large.
     """
     machine = _Machine()
@@ -79,7 +79,7 @@ def read_pickle(file: IO[bytes], available: int) -> Pickle:
         root = machine.stack.pop()
     # Python warns of a bad escape in a string, and a program can make warnings errors.
     except (ValueError, LookupError, TypeError, DeprecationWarning):
-        raise DamagedError("its pickle is cut short or malformed") from None
+        raise DamagedError("its pickle is truncated or malformed") from None
     return Pickle(root, list(machine.globals), machine.persistent, machine.protocol, count, machine.is_fully_recorded)
 
 

@@ -45,7 +45,7 @@ class Record:
             done += len(piece)
             # Before the last piece is handed out, as a caller need not ask for more.
             if done == size and crc != self.crc:
-                raise self.damage("fails its CRC-32", Rule.DAMAGED_TENSOR)
+                raise self.damage("fails its CRC-32 check", Rule.DAMAGED_TENSOR)
             yield piece
 
     def read(self) -> bytes:
@@ -70,7 +70,7 @@ class ZipRecord(Record):
         if not is_plain and self._method != ZIP_DEFLATED:
             raise self.damage("is packed in a way that PyTorch cannot read")
         if not 0 <= self._position <= file.size - _LOCAL_HEADER.size - self.stored_size:
-            raise self.damage("lies outside the file")
+            raise self.damage("is outside the bounds of the file")
 
     @cached_property
     def start(self) -> int:
@@ -114,4 +114,4 @@ class ZipRecord(Record):
                     break
         except zlib.error:
             raise self.damage("cannot be unpacked") from None
-        raise self.damage("is cut short")
+        raise self.damage("is truncated")

@@ -52,13 +52,13 @@ class TorchRewriter(Rewriter):
             return target
         if not self.source.is_sharded:
             if target.name.endswith(".index.json"):
-                cause = "is named like an index of shards, and the input is one file"
-                raise CkptError(cause, where=target, hint="End the name in .pt or .bin.")
+                cause = "this name is for a shard index, but the input is a single file"
+                raise CkptError(cause, where=target, hint="Use a name that ends in .pt or .bin.")
         elif has_no_suffix(target):
             return output_path(out) / self.source.location.name
         elif not target.name.endswith(_INDEX_ENDING):
-            hint = f"Give a folder, or a name that ends in {_INDEX_ENDING}."
-            raise CkptError("is not a name for PyTorch shards", where=target, hint=hint)
+            hint = f"Use a folder, or a name that ends in {_INDEX_ENDING}."
+            raise CkptError("this name cannot be used for PyTorch shards", where=target, hint=hint)
         return target
 
     def left_out(self, out: Path | None, items: Sequence[Item]) -> list[LeftOut]:
@@ -78,7 +78,14 @@ class TorchRewriter(Rewriter):
             if self.source.is_sharded:
                 path.write_text(self._amended_index(items, values, names), "utf-8")
         lingering = [name for copy in copies.values() for name in copy.lingering()]
-        return [f"The bytes of {some_of(lingering)} stay, in storage that kept tensors share."] if lingering else []
+        return (
+            [
+                f"The bytes of {some_of(lingering)} remain in the file, "
+                "because tensors that are kept share the same storage."
+            ]
+            if lingering
+            else []
+        )
 
     def _copies(self, items: Sequence[Item], values: OutputValues) -> dict[Container, ContainerCopy]:
         """A shard that loses all its tensors is left out."""

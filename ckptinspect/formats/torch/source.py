@@ -59,7 +59,9 @@ class TorchSource(Source):
     checksums_are_optional = True
     framing = TorchPart.FRAMING
     shares_storage = True
-    graph_advice = "A PyTorch checkpoint holds no TensorFlow graph. `ckptinspect export` writes its weights."
+    graph_advice = (
+        "A PyTorch checkpoint does not contain a TensorFlow graph. Use `ckptinspect export` to get its weights."
+    )
 
     def __init__(self, location: Location, *, is_index: bool = False) -> None:
         super().__init__(location)
@@ -78,7 +80,7 @@ class TorchSource(Source):
                 self.problems.append(mismatch_problem(shard, lacking))
         if is_index:
             self.description += ", sharded"
-            self.loader = "torch.load, given each shard"
+            self.loader = "torch.load, on each shard"
         elif self.containers[0].is_legacy:
             self.description += ", legacy format"
         if self.containers and all(container.has_crcs for container in self.containers):
@@ -110,7 +112,7 @@ class TorchSource(Source):
 
     def _add_row(self, container: Container, found: Found) -> None:
         if found.name in self.held:
-            raise DamagedError(f"{found.name} is in another shard too", hint=SAME_SAVE)
+            raise DamagedError(f"{found.name} is also in another shard", hint=SAME_SAVE)
         self.held[found.name] = Held(container, found)
         tensor = found.tensor
         stored = sum(min(view.size, view.span[1] - view.span[0], view.storage.size) for view in tensor.views)
@@ -219,6 +221,6 @@ def _check_record(record: Record, names: list[str]) -> Iterator[Problem]:
         for _ in record.stream(0, record.size):
             pass
     except DamagedError as error:
-        users = f" It holds {some_of(names)}." if names else ""
+        users = f" It contains {some_of(names)}." if names else ""
         rule = error.rule if names else Rule.DAMAGED_FILE
         yield Problem(rule, f"{error.where}: {error.cause}.{users}", tuple(names), COPY_AGAIN)

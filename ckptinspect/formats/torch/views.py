@@ -29,7 +29,7 @@ def read_view(container: Container, view: View, start: int, stop: int) -> Iterat
     record = container.records[view.storage.key]
     width = width_of(view.dtype)
     if view.size - record.size > limits.CONSTANT_BYTES:
-        cause = f"a tensor repeats its values to more than the limit of {limits.CONSTANT_BYTES >> 30} GiB"
+        cause = f"a tensor with repeated values expands to more than the limit of {limits.CONSTANT_BYTES >> 30} GiB"
         raise LimitError(cause, where=container.location)
     if view.is_contiguous:
         chunks = record.stream((view.offset + start) * width, (stop - start) * width)

@@ -56,7 +56,7 @@ class DistributedFinder(Finder):
         if not _lacks_metadata(members):
             return None
         if _has_rank_metadata(members):
-            cause = "is a distributed checkpoint with separate metadata for each rank, which we do not read"
+            cause = "is a distributed checkpoint with separate metadata for each rank, which is not supported"
             hint = "Load it with PyTorch, and save it again with use_collectives=True."
             return ForeignError(cause, "PyTorch", where=path, hint=hint)
         return _no_metadata_error(path, members)
@@ -84,10 +84,10 @@ def _has_rank_metadata(members: Members) -> bool:
 
 def _no_metadata_error(folder: Location, members: Members) -> DamagedError:
     if _UNFINISHED_METADATA in members:
-        hint = "Wait for the save to end, or use an earlier step."
+        hint = "Wait for the save to finish, or use an earlier step."
         return DamagedError(
             "is a distributed save that has not finished", Rule.UNFINISHED_SAVE, where=folder, hint=hint
         )
-    cause = f"is a distributed checkpoint without its {METADATA}, which names the tensors and is written last"
-    hint = "Copy it again with its hidden files, or use an earlier step if the save did not finish."
+    cause = f"is a distributed checkpoint without its {METADATA}, the file that lists the tensors and is written last"
+    hint = "Copy it again, including its hidden files, or use an earlier step if the save did not finish."
     return DamagedError(cause, Rule.DAMAGED_INDEX, where=folder, hint=hint)

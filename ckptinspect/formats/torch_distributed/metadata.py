@@ -98,7 +98,7 @@ def _places(storage_data: dict[Node, Node]) -> dict[tuple[str, Shape | None], Pl
         fields = attributes_of(record)
         file = _text(fields["relative_path"])
         if _LEADS_ELSEWHERE.search(file):
-            raise DamagedError(f"names the data file '{file}', which is not beside it")
+            raise DamagedError(f"refers to the data file '{file}', which is not in the same folder")
         if not is_count(fields["offset"]) or not is_count(fields["length"]):
             raise ValueError("not a range")
         offsets = None if key.get("offset") is None else _shape(key["offset"])

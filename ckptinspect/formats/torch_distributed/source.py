@@ -58,7 +58,9 @@ class DistributedSource(Source):
     loader = "torch.distributed.checkpoint.load"
     framing = DistributedPart.FRAMING
     checksums = "CRC-32"
-    graph_advice = "A PyTorch checkpoint holds no TensorFlow graph. `ckptinspect export` writes its weights."
+    graph_advice = (
+        "A PyTorch checkpoint does not contain a TensorFlow graph. Use `ckptinspect export` to get its weights."
+    )
 
     def __init__(self, folder: Location) -> None:
         super().__init__(folder)
@@ -99,7 +101,7 @@ class DistributedSource(Source):
         problem = shard_problem(file, needed, tensors)
         if tensors:
             return problem
-        return problem._replace(message=f"{file} is missing or cut short, so {some_of(lost)} cannot be loaded.")
+        return problem._replace(message=f"{file} is missing or truncated, so {some_of(lost)} cannot be loaded.")
 
     def _add_row(self, name: str, tensor: ShardedTensor) -> None:
         tensor_type = self.entries.type_of(tensor.dtype, tensor.shape)
@@ -110,7 +112,7 @@ class DistributedSource(Source):
             name, tensor_type, size=size, stored_bytes=stored, shard=min(files) if len(files) == 1 else None
         )
         if not is_tiled(tensor):
-            message = f"{self._index}: the chunks of {name} leave a gap, overlap or lie outside it."
+            message = f"{self._index}: the chunks of {name} leave a gap, overlap or are outside its shape."
             self.add_loss(Problem(Rule.BAD_ENTRY, message, (name,), "Save it again, from all ranks."))
         elif any(chunk.place is None for chunk in tensor.chunks):
             self.add_loss(Problem(Rule.BAD_ENTRY, self._unplaced(name), (name,), "Save it again."))
@@ -124,7 +126,7 @@ class DistributedSource(Source):
         """Raises `CkptError` if it cannot be read."""
         file = self._data_files[place.file]
         if place.is_transformed:
-            cause = "was written through an extension, such as compression, which we cannot undo"
+            cause = "was written with an extension, such as compression, which is not supported"
             raise CkptError(cause, where=file, hint=_CONVERT)
         return open_container(InnerFile(file, place.offset, place.length))
 
@@ -153,13 +155,13 @@ class DistributedSource(Source):
     def _open_chunk(self, chunk: Chunk, dtype: DType) -> tuple[Container, View]:
         assert chunk.place is not None, "a tensor with such a chunk is unreadable"
         if chunk.place.length == prod(chunk.shape) * width_of(dtype) and not chunk.place.is_transformed:
-            cause = "was saved with serialization_format=SAFETENSORS, whose values we cannot read"
+            cause = "was saved with serialization_format=SAFETENSORS, so ckptinspect cannot read its values"
             raise CkptError(cause, where=self.location, hint=_CONVERT)
         container = self.open_place(chunk.place)
         is_lone = len(container.tensors) == 1 and not container.tensors[0].path
         view = container.tensors[0].tensor.view if is_lone else None
         if view is None or view.shape != chunk.shape or view.dtype.name != dtype.name:
-            cause = f"the chunk here is not the one that {METADATA} describes"
+            cause = f"the stored chunk is not the one that {METADATA} describes"
             raise DamagedError(cause, where=container.location, hint=SAME_SAVE)
         record = container.records.get(view.storage.key)
         if record is None or view.span[1] > record.size or (record.end or 0) > chunk.place.length:
@@ -180,7 +182,7 @@ class DistributedSource(Source):
         for (place, name), (following, other) in pairwise(in_order):
             if place.file == following.file and place.offset + place.length > following.offset:
                 tensors = tuple(key for key in dict.fromkeys((name, other)) if key in self.entries)
-                message = f"{self._index}: {name} and {other} claim the same bytes."
+                message = f"{self._index}: {name} and {other} overlap in the file."
                 yield Problem(Rule.BAD_ENTRY, message, tensors, "Save it again.")
 
     def check_container(self) -> Iterator[Problem]:
