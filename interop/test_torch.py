@@ -199,5 +199,5 @@ class WithStateSetter:
 
 def test_a_pickle_that_cannot_be_written_again_is_refused(stripped):
     assert pickle.loads(pickle.dumps(WithStateSetter())).value == 7
-    with pytest.raises(CkptError, match="cannot write again"):
+    with pytest.raises(CkptError, match="cannot rewrite"):
         stripped({"weight": torch.ones(2), "odd": WithStateSetter()})

@@ -38,8 +38,7 @@ class Backend(ABC):
     `with_retries` repeats it, so the library's own retries must be off.
     """
 
-    # The optional dependency group that installs the client libraries, and their modules.
-    extra: ClassVar[str]
+    # The client libraries. Each has the same name for pip as for `import`.
     modules: ClassVar[tuple[str, ...]]
 
     def __init__(self, scheme: str) -> None:

@@ -14,7 +14,6 @@ from ckptinspect.storage.retry import DENIED, Failure, http_failure
 class GoogleBucket(Bucket):
     """gcsfs makes anonymous requests by itself if it finds no credentials."""
 
-    extra = "gcs"
     modules = ("gcsfs",)
 
     def _connect(self) -> Any:

@@ -48,7 +48,6 @@ class _HubFiles(WebServer):
 class HuggingFaceHub(Bucket):
     """huggingface_hub finds and lists the files, and they are read as from any web server."""
 
-    extra = "hf"
     modules = ("fsspec", "huggingface_hub", "httpx2")
 
     def __init__(self, scheme: str) -> None:

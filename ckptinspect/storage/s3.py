@@ -19,7 +19,6 @@ Result = TypeVar("Result")
 class S3Bucket(Bucket):
     """Requests are signed if there are credentials, and anonymous otherwise."""
 
-    extra = "s3"
     modules = ("s3fs",)
 
     def _connect(self, **options: object) -> Any:

@@ -44,7 +44,6 @@ _BAD_SETTINGS = Failure(
 class WebServer(Backend):
     """Reads by range. From a server that ignores ranges, it fetches each file once, to a temporary file."""
 
-    extra = "http"
     modules = ("httpx2",)
 
     def __init__(self, scheme: str) -> None:

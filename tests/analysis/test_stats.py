@@ -96,7 +96,7 @@ def test_saved_statistics_open_as_a_listing(cli, tmp_path, form):
     assert {v.name: (v.shape, v.role) for v in scan(saved).variables} == {
         v.name: (v.shape, v.role) for v in scan(RUN).variables
     }
-    assert "holds no values" in cli("ls", saved, "--stats", code=2).stderr
+    assert "does not contain tensor values" in cli("ls", saved, "--stats", code=2).stderr
 
 
 def test_quantized_tensors_are_marked_and_a_shifted_zero_is_not_counted(cli):

@@ -70,7 +70,7 @@ def test_a_weight_shows_its_slots(cli_json):
     ("name", "message"),
     [
         ("fc1/wieghts", "Did you mean fc1/weights"),
-        ("head/biases[10]", "outside the shape"),
+        ("head/biases[10]", "out of range for the shape"),
         ("head/biases[0, 0]", "more axes"),
         ("head/biases[a]", "not an index"),
     ],

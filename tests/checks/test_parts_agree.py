@@ -57,7 +57,7 @@ def test_a_safetensors_shard_that_lacks_a_tensor(tmp_path):
     index.write_text(json.dumps({"weight_map": dict.fromkeys("ab", "s.safetensors")}))
     (finding,) = verify(index).results[0].findings
     assert (finding.rule, finding.variables) == ("mismatched-shard", ("b",))
-    with pytest.raises(CkptError, match="lacks b"):
+    with pytest.raises(CkptError, match="does not contain b"):
         export(index, tmp_path / "out.npz")
 
 

@@ -111,4 +111,4 @@ def test_a_frozen_graph_named_like_a_saved_model(cli, tmp_path):
         assert ckptinspect.scan(path).format == "frozen-graph"
     assert "not a SavedModel" in cli("ls", tmp_path).stdout
     (tmp_path / "fingerprint.pb").write_bytes(b"\x08\x01")
-    assert "is a part of a SavedModel" in cli("ls", tmp_path / "fingerprint.pb", code=2).stderr
+    assert "is part of a SavedModel" in cli("ls", tmp_path / "fingerprint.pb", code=2).stderr

@@ -55,7 +55,7 @@ def test_the_engines_agree(fixture, every_dtype):
 
 
 def test_the_tensorflow_engine_refuses_what_its_reader_cannot_open(cli):
-    assert "Drop --engine" in cli("ls", FIXTURES / "keras3/model.keras", "--engine", "tensorflow", code=2).stderr
+    assert "without --engine" in cli("ls", FIXTURES / "keras3/model.keras", "--engine", "tensorflow", code=2).stderr
 
 
 @pytest.mark.parametrize("fixture", EVERY_FIXTURE)
@@ -99,7 +99,7 @@ def test_a_later_damaged_block_is_an_error_where_tensorflow_is_silent(tmp_path):
     ("content", "cause"),
     [
         (lambda data: b"", "is empty"),
-        (lambda data: data[:-20], "cut short"),
+        (lambda data: data[:-20], "truncated"),
         (lambda data: data[:30] + b"\xff" + data[31:], "fails its checksum"),
         (lambda data: b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n", "git lfs pull"),
     ],
@@ -115,7 +115,7 @@ def test_a_bad_index_names_the_file_and_the_cause(cli, tmp_path, content, cause)
     ("suffix", "kept", "warning"),
     [
         (".data-00000-of-00001", None, "is missing"),
-        (".data-00000-of-00001", 100, "cut short"),
+        (".data-00000-of-00001", 100, "truncated"),
         (".meta", 100, "roles come from names"),
     ],
 )

@@ -181,7 +181,7 @@ def test_closing_it_releases_its_files(written, folder):
         name = checkpoint.variables[0].name
     open_files = [os.path.realpath(link) for link in Path("/proc/self/fd").iterdir()]
     assert not [file for file in open_files if file.startswith(str(folder))]
-    with pytest.raises(CkptError, match=r"closed|no values"):
+    with pytest.raises(CkptError, match=r"closed|does not contain tensor values"):
         checkpoint.get_tensor(name)
     shutil.rmtree(folder)
     assert checkpoint.variables[0].name == name

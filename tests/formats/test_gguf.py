@@ -62,7 +62,7 @@ def test_only_values_need_the_extra(model, monkeypatch):
     monkeypatch.setitem(sys.modules, "gguf", None)
     assert verify(model).ok
     assert scan(model).get_tensor("output.weight").shape == (6, 64)
-    with pytest.raises(CkptError, match=r"ckptinspect\[gguf\]"):
+    with pytest.raises(CkptError, match="pip install gguf"):
         show(model, "token_embd.weight")
 
 

@@ -119,13 +119,13 @@ def test_strip_leaves_the_training_state_and_says_so(trainer, tmp_path):
 def test_strip_never_mixes_with_or_replaces_a_checkpoint(trainer, tmp_path):
     other = copy_of("llama", tmp_path / "other")
     for out in (trainer, other):
-        with pytest.raises(CkptError, match=r"never replaced|replace the input"):
+        with pytest.raises(CkptError, match=r"will not be replaced|replace the input"):
             strip(trainer, out, force=True)
         assert names_in(out) == names_in(FOLDERS / "llama")
 
 
 def test_a_file_of_state_is_kept_whole_or_not_at_all(trainer, tmp_path):
-    with pytest.raises(CkptError, match="whole or not at all"):
+    with pytest.raises(CkptError, match="cannot copy only a part of"):
         strip(trainer, tmp_path / "small", keep="optimizer.pt/state/0/*")
     strip(trainer, tmp_path / "small", keep="optimizer.pt/*")
     assert (tmp_path / "small/optimizer.pt").read_bytes() == (trainer / "optimizer.pt").read_bytes()
@@ -149,7 +149,7 @@ def test_a_folder_of_links_is_counted_and_copied_as_files(model, tmp_path):
 def test_a_cut_optimizer_is_damage_and_the_weights_can_be_saved(trainer, tmp_path):
     os.truncate(trainer / "optimizer.pt", 9000)
     assert not verify(trainer).ok
-    assert "optimizer.pt is cut short" in du(trainer).checkpoints[0].error
+    assert "optimizer.pt is truncated" in du(trainer).checkpoints[0].error
     assert diff(FOLDERS / "llama", strip(trainer, tmp_path / "small").out, values=True, sets="inference").equal
 
 
@@ -165,14 +165,14 @@ def test_missing_weights_are_damage(trainer, model, tmp_path):
     min(model.glob("*.safetensors")).unlink()
     for folder in (trainer, model):
         assert "missing-shard" in [finding.rule for finding in verify(folder).results[0].findings]
-        with pytest.raises(CkptError, match=r"lacks its weights|is missing"):
+        with pytest.raises(CkptError, match=r"has no weights|is missing"):
             strip(folder, tmp_path / "small")
 
 
 def test_a_shard_list_never_leads_outside(model, trainer):
     index = {"weight_map": {"w": "../run/checkpoint-2/model.safetensors"}}
     (model / "model.safetensors.index.json").write_text(json.dumps(index))
-    with pytest.raises(CkptError, match="not beside it"):
+    with pytest.raises(CkptError, match="not in the same folder"):
         scan(model)
 
 

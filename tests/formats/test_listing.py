@@ -94,7 +94,7 @@ def test_an_assumed_dtype_is_no_difference(cli):
 def test_without_dtypes_float32_is_assumed_and_said(cli_json, show):
     sizes = cli_json("size", "-", input=show(tf.train.list_variables(PREFIX)))
     assert sizes["sets"]["inference"] == size(RUN).sets["inference"]._asdict()
-    assert "taken as float32" in sizes["warnings"][0] and sizes["disk_bytes"] is None
+    assert "float32 is assumed" in sizes["warnings"][0] and sizes["disk_bytes"] is None
 
 
 @pytest.mark.parametrize("delimiter", [",", ";", "\t"])
@@ -126,7 +126,7 @@ def test_log_words_in_and_before_names(tmp_path):
 def test_our_own_output_after_a_warning_or_cut_short(cli, cli_json):
     as_json, as_csv = (cli("ls", RUN, "--format", form).stdout for form in ("json", "csv"))
     assert len(cli_json("ls", "-", input=f"warning: something\n{as_json}")["variables"]) == 26
-    assert "cut short" in cli("ls", "-", input=as_csv[:-30], code=2).stderr
+    assert "the row is incomplete" in cli("ls", "-", input=as_csv[:-30], code=2).stderr
     assert "line 28" in cli("ls", "-", input=f"{as_csv}w", code=2).stderr
 
 

@@ -156,7 +156,7 @@ def test_data_outside_the_folder_is_not_read(location, tmp_path):
     path = write_model(folder / "m.onnx", external(location.format(root=tmp_path)))
     assert size(path).disk_bytes == path.stat().st_size
     assert not verify(path).ok
-    with pytest.raises(DamagedError, match="not inside its folder"):
+    with pytest.raises(DamagedError, match="outside the model's folder"):
         scan(path).get_tensor("w")
 
 

@@ -197,5 +197,5 @@ def test_the_early_layout_says_what_is_missing(tmp_path):
 
 def test_the_missing_extra_is_named(monkeypatch):
     monkeypatch.setattr(decoding, "find_spec", lambda name: None)
-    with pytest.raises(CkptError, match=r"ckptinspect\[orbax\]"):
+    with pytest.raises(CkptError, match="pip install tensorstore"):
         scan(ORBAX / "nnx")

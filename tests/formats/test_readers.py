@@ -106,7 +106,7 @@ def test_hdf5_links_to_other_files_are_not_followed(tmp_path):
         store["layers/other"] = h5py.ExternalLink(str(FIXTURES / "keras2/model.h5"), "/")
         store.create_dataset("layers/dense/vars/9", (4,), "f4", external=[(str(tmp_path / "secret"), 0, 16)])
     checkpoint = scan(file)
-    assert len(checkpoint.variables) == 23 and "lead to other files" in checkpoint.warnings[0]
+    assert len(checkpoint.variables) == 23 and "link to other files" in checkpoint.warnings[0]
     with pytest.raises(CkptError, match="another file"):
         checkpoint.get_tensor("layers/dense/vars/9")
 
@@ -137,4 +137,4 @@ def test_listing_a_keras_file_reads_metadata_only(tmp_path, monkeypatch, name):
 def test_an_npy_header_that_lies_about_its_length_is_damage(cli, tmp_path, length):
     header = b"{'descr': '<f4', 'fortran_order': False, 'shape': (2,), }\n"
     (tmp_path / "w.npy").write_bytes(b"\x93NUMPY\2\0" + length.to_bytes(4, "little") + header + bytes(8))
-    assert "header of w.npy is cut short or malformed" in cli("ls", tmp_path / "w.npy", code=2).stderr
+    assert "header of w.npy is truncated or malformed" in cli("ls", tmp_path / "w.npy", code=2).stderr

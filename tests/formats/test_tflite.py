@@ -149,7 +149,7 @@ def test_what_we_cannot_decode_is_listed_and_never_misread(tmp_path):
 @pytest.mark.parametrize(
     ("misfit", "message"),
     [
-        (tensor("w", [3], buffer=1), "4 bytes where its shape needs 12"),
+        (tensor("w", [3], buffer=1), "4 bytes, but its shape needs 12"),
         (tensor("w", [4], Type.INT8, 1, quantization=scaled([1, 2], [0, 0])), "scales or zero points"),
         (tensor("w", [1], Type.STRING, 1), "strings of w are malformed"),
     ],

@@ -120,7 +120,7 @@ def test_torchscript_is_refused(tmp_path):
 def test_a_shard_outside_the_folder_is_refused(tmp_path):
     index = tmp_path / "pytorch_model.bin.index.json"
     index.write_text((TORCH / INDEX).read_text().replace('"pytorch_model', '"../pytorch_model'))
-    with pytest.raises(DamagedError, match="not beside it"):
+    with pytest.raises(DamagedError, match="not in the same folder"):
         scan(index)
 
 
@@ -189,4 +189,4 @@ def test_a_malformed_pickle_is_damage(data):
 
 def test_several_zips_in_one_file_are_not_read_as_the_last(cli, tmp_path):
     (tmp_path / "both.pt").write_bytes((TORCH / "views.pt").read_bytes() + (TORCH / "training.pt").read_bytes())
-    assert "other data before its zip" in cli("ls", tmp_path / "both.pt", code=2).stderr
+    assert "other data before the start of the zip" in cli("ls", tmp_path / "both.pt", code=2).stderr

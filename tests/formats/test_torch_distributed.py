@@ -155,7 +155,7 @@ def test_verify_checks_the_values_that_are_not_tensors(folder):
 @pytest.mark.parametrize("name", [b"../_0.distcp", b"/tmp0.distcp", b"..\\_0.distcp", b"s3://a.distc"])
 def test_a_path_outside_the_folder_is_refused(folder, name):
     replace_in(folder / ".metadata", b"__1_0.distcp", name)
-    with pytest.raises(DamagedError, match="not beside it"):
+    with pytest.raises(DamagedError, match="not in the same folder"):
         scan(folder)
 
 

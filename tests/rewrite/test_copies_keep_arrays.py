@@ -147,7 +147,7 @@ def test_padding_to_gigabytes_is_refused(tmp_path):
 @pytest.mark.parametrize("name", ["out.npz", "out.safetensors", "OUT.NPZ", "out.pb", "out.onnx"])
 @pytest.mark.parametrize("fixture", ["run", "v1_format", "lookup", "keras2/model.h5", "keras3/sharded.weights.json"])
 def test_another_formats_suffix_is_refused(tmp_path, fixture, name):
-    with pytest.raises(CkptError, match=r"another format|formats by their names"):
+    with pytest.raises(CkptError, match=r"another format|format from the file name"):
         strip(FIXTURES / fixture, tmp_path / name)
     assert not list(tmp_path.iterdir())
 
@@ -155,5 +155,5 @@ def test_another_formats_suffix_is_refused(tmp_path, fixture, name):
 @pytest.mark.parametrize("name", ["out.npz", "out.keras", "out.ckpt", "out.safetensors.index.json"])
 def test_safetensors_get_no_misleading_name(tmp_path, name):
     save_file({"w": noise(2)}, tmp_path / "a.safetensors")
-    with pytest.raises(CkptError, match=r"another format|like an index"):
+    with pytest.raises(CkptError, match=r"another format|for a shard index"):
         strip(tmp_path / "a.safetensors", tmp_path / name)

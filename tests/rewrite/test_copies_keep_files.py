@@ -91,7 +91,7 @@ def test_an_unzipped_model_keeps_its_files(tmp_path, server):
     strip(f"{server.url}/model/model.weights.h5", tmp_path / "fetched")
     assert keras.models.load_model(tmp_path / "fetched").layers[0].get_vocabulary() == vocabulary
     add_files(tmp_path / "small", {"notes/mine.txt": b"mine"})
-    with pytest.raises(CkptError, match="holds other things"):
+    with pytest.raises(CkptError, match="contains other files"):
         strip(tmp_path / "model", tmp_path / "small", force=True)
 
 

@@ -43,7 +43,7 @@ def test_labels_or_keys(tmp_path):
 
 def test_casting_converts_floats_and_refuses_overflow(tmp_path):
     prefix = save(tmp_path / "model", {"w": np.float32([[1.5, 7e4]]), "ids": np.arange(3)})
-    with pytest.raises(CkptError, match=r"w holds 70000 at \[0, 1\], which overflows float16"):
+    with pytest.raises(CkptError, match=r"w has the value 70000 at \[0, 1\], which overflows float16"):
         export(prefix, tmp_path / "a.npz", cast="float16")
     assert not (tmp_path / "a.npz").exists()
     arrays = loaded(tmp_path / export(prefix, tmp_path / "a.safetensors", cast="bfloat16").out)

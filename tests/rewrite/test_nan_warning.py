@@ -33,7 +33,7 @@ def test_the_warning_names_only_the_variable_with_nan(tmp_path, cli, kind):
     path = write(tmp_path, kind)
     printed = cli("strip", path, "-o", tmp_path / "small" / path.name).stderr
     for text in (printed, export(path, tmp_path / "all.npz").warnings[-1]):
-        assert "holds NaN in" in text
+        assert "contains NaN in" in text
         assert "broken" in text
         assert "sound" not in text
     assert "NaN" not in str(strip(path, tmp_path / "part" / path.name, exclude="*broken*").warnings)

@@ -61,7 +61,7 @@ def test_nothing_is_replaced_without_force_and_no_folder_of_other_things_ever(tm
     export(RUN, tmp_path / "a.npz", force=True)
     (tmp_path / "a.npz").rename(tmp_path / "training_data.npy")
     for write in (lambda: export(RUN, tmp_path, force=True), lambda: strip(FIXTURES / "lookup", tmp_path, force=True)):
-        with pytest.raises(CkptError, match="holds other things"):
+        with pytest.raises(CkptError, match="contains other files"):
             write()
 
 

@@ -240,7 +240,7 @@ def test_another_runs_state_file_is_left_alone(tmp_path):
         ("keras2/objects", {"rename": ["model=m"]}, "positions"),
         ("keras2/saved_model", {"exclude": ["head/*"]}, "would not load"),
         ("keras3/model.keras", {"exclude": ["head/*"]}, "would not load"),
-        ("keras3/model.keras", {"keep": ["head/*"]}, "all or none"),
+        ("keras3/model.keras", {"keep": ["head/*"]}, "all of them or none"),
     ],
 )
 def test_what_would_load_worse_is_refused(tmp_path, fixture, options, message):
@@ -263,7 +263,7 @@ def test_a_saver_with_broken_inputs_stops_the_copy(tmp_path, place, inputs):
     meta = v1.MetaGraphDef.FromString(file.read_bytes())
     next(node for node in meta.graph_def.node if node.op == "SaveV2").input[place] = inputs
     file.write_bytes(meta.SerializeToString())
-    with pytest.raises(CkptError, match=r"meta: the inputs of \S+ are not those of a Saver"):
+    with pytest.raises(CkptError, match=r"meta: the inputs of \S+ are not the usual inputs of a Saver"):
         strip(file.parent, tmp_path / "out" / "small")
     assert not list(tmp_path.glob("out/*"))
 

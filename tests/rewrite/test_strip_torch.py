@@ -123,7 +123,7 @@ def test_an_emptied_shard_goes(tmp_path):
         ("module.pt", {"rename": "body=trunk"}, "not a key of a state dict"),
         ("training.pt", {"rename": "model/="}, "move it out of model/"),
         ("training.pt", {"rename": "loss=epoch"}, "already the key"),
-        ("kinds.pt", {"exclude": "pair/0"}, "could not be made without it"),
+        ("kinds.pt", {"exclude": "pair/0"}, "cannot be built without it"),
     ],
 )
 def test_what_cannot_be_right_is_refused(name, options, cause, tmp_path):

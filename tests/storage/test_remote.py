@@ -60,7 +60,7 @@ def test_over_http_the_state_file_names_the_steps(web):
 
 def test_a_forbidden_graph_is_not_taken_for_none(web):
     web.fault = lambda url, wanted: 403 if url.path.endswith(".meta") else None
-    assert "not allowed" in scan(f"{web.url}/run").warnings[0]
+    assert "access denied" in scan(f"{web.url}/run").warnings[0]
     assert not audit(f"{web.url}/run", policy={"ignore": "optimizer-state"}, strict=True).ok
 
 
@@ -104,7 +104,9 @@ def test_passing_failures_are_retried(web, fault):
     assert verify(f"{web.url}/run").ok
 
 
-@pytest.mark.parametrize(("fault", "words"), [(403, "not allowed"), (503, "answers 503"), ("drop", "connection broke")])
+@pytest.mark.parametrize(
+    ("fault", "words"), [(403, "access denied"), (503, "returned HTTP 503"), ("drop", "connection broke")]
+)
 @pytest.mark.parametrize("file", [".index", ".data-00000-of-00001"])
 def test_a_lasting_failure_is_never_reported_as_damage(cli, web, file, fault, words):
     web.fault = lambda url, wanted: fault if url.path.endswith(f"100{file}") else None
@@ -137,7 +139,7 @@ def test_a_remote_state_file_leads_nowhere_else(web, tmp_path, elsewhere):
     folder.mkdir(parents=True)
     save(tmp_path / "outside/model", {"w": noise(2)})
     (folder / "checkpoint").write_text(f'model_checkpoint_path: "{elsewhere.format(other=web.url)}"')
-    with WebServer(tmp_path) as server, pytest.raises(CkptError, match="not here"):
+    with WebServer(tmp_path) as server, pytest.raises(CkptError, match="which was not found"):
         scan(f"{server.url}/served/deep")
     assert not web.requests and all(path.startswith("/served/deep") for path in server.requests)
 
@@ -148,17 +150,20 @@ def test_spaces_and_other_scripts_in_a_url(tmp_path):
         assert verify(f"{server.url}/é [1]/run/checkpoint", f"{server.url}/%C3%A9%20%5B1%5D/run").ok
 
 
-@pytest.mark.parametrize(("scheme", "extra"), [("s3", "s3"), ("gs", "gcs"), ("https", "http"), ("hf", "hf")])
-def test_a_missing_extra_gives_the_line_that_installs_it(cli, monkeypatch, scheme, extra):
+@pytest.mark.parametrize(
+    ("scheme", "packages"),
+    [("s3", "s3fs"), ("gs", "gcsfs"), ("https", "httpx2"), ("hf", "fsspec huggingface_hub httpx2")],
+)
+def test_a_missing_extra_gives_the_line_that_installs_it(cli, monkeypatch, scheme, packages):
     for module in ("s3fs", "gcsfs", "httpx2", "huggingface_hub"):
         monkeypatch.setitem(sys.modules, module, None)
-    assert f"pip install 'ckptinspect[{extra}]'" in cli("ls", f"{scheme}://127.0.0.1/model", code=2).stderr
+    assert f"pip install {packages}" in cli("ls", f"{scheme}://127.0.0.1/model", code=2).stderr
 
 
 def test_a_forbidden_keras_config_is_a_skipped_rule(web):
     web.fault = lambda url, wanted: 403 if "keras_metadata" in url.path else None
     (result,) = audit(f"{web.url}/keras2/saved_model").results
-    assert "lambda-layer" in dict(result.skipped) and "not allowed" in result.warnings[0]
+    assert "lambda-layer" in dict(result.skipped) and "access denied" in result.warnings[0]
 
 
 def test_a_forbidden_step_fails_a_recursive_run(web):
@@ -169,5 +174,5 @@ def test_a_forbidden_step_fails_a_recursive_run(web):
 
 def test_a_sign_in_page_is_no_damage(web):
     web.fault = lambda url, wanted: "page" if ".data" in url.path else None
-    with pytest.raises(CkptError, match="sends a web page"):
+    with pytest.raises(CkptError, match="returned a web page"):
         verify(f"{web.url}/run")

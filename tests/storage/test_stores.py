@@ -89,12 +89,12 @@ def test_a_file_that_is_replaced_during_a_command(serve, kind, tmp_path, cli):
 @pytest.mark.parametrize(
     ("status", "words", "attempts"),
     [
-        (400, "answers 400", 1),
-        (403, "not allowed", 1),
+        (400, "returned HTTP 400", 1),
+        (403, "access denied", 1),
         (404, "deleted", 1),
-        (429, "answers 429", 3),
-        (502, "answers 502", 3),
-        (503, "answers 503", 3),
+        (429, "returned HTTP 429", 3),
+        (502, "returned HTTP 502", 3),
+        (503, "returned HTTP 503", 3),
     ],
 )
 def test_errors_are_named_and_retried_at_one_level(serve, kind, tmp_path, status, words, attempts):
@@ -198,7 +198,7 @@ def test_only_the_hub_library_retries_its_listings(serve, monkeypatch, tmp_path)
         HfFileSystem(skip_instance_cache=True).ls("org/repo")
     requests_of_the_library = len(store.requests)
     store.requests.clear()
-    with pytest.raises(TransferError, match="answers 503"):
+    with pytest.raises(TransferError, match="returned HTTP 503"):
         RemotePath.parse(store.base).listing()
     assert len(store.requests) == requests_of_the_library
 
@@ -208,4 +208,4 @@ def test_a_search_of_a_bucket_without_the_right_to_list(serve, kind, cli):
     store = serve(kind, FIXTURES)
     store.allows_listing = False
     assert len(verify(f"{store.base}/run", recursive=True).results) == 2
-    assert "not allowed" in cli("verify", "--recursive", store.base, code=2).stderr
+    assert "access denied" in cli("verify", "--recursive", store.base, code=2).stderr
