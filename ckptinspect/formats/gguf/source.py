@@ -28,7 +28,7 @@ class GgufSource(Source):
     format = "gguf"
     description = "GGUF model"
     loader = "gguf.GGUFReader"
-    graph_advice = "A GGUF file does not contain a TensorFlow graph."
+    graph_advice = "Use `ckptinspect export` to get its weights."
 
     def __init__(self, location: Location) -> None:
         super().__init__(location)

@@ -58,9 +58,7 @@ class FolderSource(SafetensorsSource, layout.FolderMark):
     It is a `SafetensorsSource` so that a copy keeps the weights' metadata, and the types that we do not know.
     """
 
-    graph_advice = (
-        "A Hugging Face folder does not contain a TensorFlow graph. Use `ckptinspect export` to get its weights."
-    )
+    graph_advice = "Use `ckptinspect export` to get its weights."
 
     def __init__(self, folder: Location) -> None:
         Source.__init__(self, folder)

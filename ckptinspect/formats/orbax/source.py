@@ -47,7 +47,7 @@ class OrbaxSource(Source):
     loader = "orbax.checkpoint"
     framing = Part.INDEX
     style = Style.OPTAX
-    graph_advice = "An Orbax checkpoint does not contain a graph."
+    graph_advice = "Use `ckptinspect export` to get its weights."
 
     def __init__(self, folder: Location) -> None:
         super().__init__(folder)

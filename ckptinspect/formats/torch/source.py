@@ -59,9 +59,7 @@ class TorchSource(Source):
     checksums_are_optional = True
     framing = TorchPart.FRAMING
     shares_storage = True
-    graph_advice = (
-        "A PyTorch checkpoint does not contain a TensorFlow graph. Use `ckptinspect export` to get its weights."
-    )
+    graph_advice = "Use `ckptinspect export` to get its weights."
 
     def __init__(self, location: Location, *, is_index: bool = False) -> None:
         super().__init__(location)

@@ -58,9 +58,7 @@ class DistributedSource(Source):
     loader = "torch.distributed.checkpoint.load"
     framing = DistributedPart.FRAMING
     checksums = "CRC-32"
-    graph_advice = (
-        "A PyTorch checkpoint does not contain a TensorFlow graph. Use `ckptinspect export` to get its weights."
-    )
+    graph_advice = "Use `ckptinspect export` to get its weights."
 
     def __init__(self, folder: Location) -> None:
         super().__init__(folder)
