@@ -1,4 +1,4 @@
-"""Hears the evidence, the strongest first, and turns the verdicts into a `Checkpoint`."""
+"""Collects the evidence, strongest first, and turns the verdicts into a `Checkpoint`."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator

@@ -13,7 +13,7 @@ from ckptinspect.model.style import Style
 
 
 class Verdict(NamedTuple):
-    """A tensor's role, and what that rests on."""
+    """A tensor's role, and the evidence for it."""
 
     role: Role
     evidence: Evidence

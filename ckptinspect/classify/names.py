@@ -41,7 +41,7 @@ def read_names(ledger: Ledger) -> None:
             or STATISTIC.search(name)
             or (pruning and ledger.source.naming.tidy(name) in pruning)
         ):
-            # A fallback that says the same rests on better evidence.
+            # A fallback with the same role has better evidence.
             if ledger.fallback_role(key) is not Role.STATE:
                 ledger.decide(key, Role.STATE, Evidence.NAME)
         elif ledger.is_scalar(key):
@@ -82,7 +82,7 @@ def _scopes_with(names: Iterable[str], leaves: Collection[str]) -> set[str]:
 
 
 def _scalar_role(ledger: Ledger, key: str, name: str, is_trained: bool) -> Role | None:
-    """None for a scalar whose name tells nothing."""
+    """None for a scalar whose name does not indicate a role."""
     scope, _, numbered_leaf = name.rpartition("/")
     leaf = re.sub(r"_\d+$", "", numbered_leaf)
     if leaf == "global_step" or _RUNNING_LOSS.search(name):

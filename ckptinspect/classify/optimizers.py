@@ -20,7 +20,7 @@ UNUSED_SLOT = "unused"
 AVERAGE_WORD = re.compile(r"(?i)(?:ExponentialMovingAverage|ema|average|avg|shadow|moving_?average|polyak)(?:_\d+)?")
 
 _OTHER_NAMES = {"gradientdescent": "sgd", "adamweightdecay": "adamw", "lossscale": LOSS_SCALE}
-# Scalars of optimizers that TensorFlow does not ship, which tell them from the Adam that they resemble.
+# Scalars that distinguish some third-party optimizers from Adam.
 _THIRD_PARTY_SCALARS = {"weight_decay": "adamw", "weight_decay_rate": "lamb"}
 
 

@@ -160,7 +160,7 @@ def meant_for(optimizer_path: str, path: str) -> bool:
 
 
 def decide_unmatched(ledger: Ledger, keys: Sequence[str], evidence: Evidence, *, may_be_averages: bool = False) -> None:
-    """Whatever else is in an optimizer's list is its own, though we cannot say for which weight."""
+    """The rest of an optimizer's list is optimizer state, although the owners are unknown."""
     undecided = ledger.undecided(keys)
     tensors = [key for key in undecided if not ledger.is_scalar(key)]
     if may_be_averages:
@@ -190,7 +190,7 @@ def _record(
     roles = {AVERAGE: Role.AVERAGE, AVERAGE_OR_ACCUMULATOR: Role.AVERAGE if ledger.source.has_values else Role.UNKNOWN}
     first_slot = reading.slots[0].name
     if _fills_a_pass(reading) and (optimizer.options is None or first_slot == AVERAGE_OR_ACCUMULATOR):
-        # Averages, accumulators and a lone momentum lie alike in the list. Only their values differ.
+        # Averages, accumulators and a single momentum look the same in the list. Only their values differ.
         owned = [key for key, owner in zip(keys, owners, strict=False) if owner]
         verdict = _resemblance(ledger, layers).judge_pass(owned)
         if verdict is Pass.AVERAGES:

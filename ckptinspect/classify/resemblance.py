@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from ckptinspect.model.dtypes import Array
 
 _SAMPLE_ELEMENTS = 256
-# An average lies nearer to its weight than this share of the weight's norm. A slot lies near zero.
+# An average differs from its weight by less than this fraction of the weight's norm. A slot is close to zero.
 _NEAR = 0.5
 _LEAST_CORRELATION = 0.3
 _TENSORS_JUDGED = 4

@@ -1,4 +1,4 @@
-"""Choosing the weights that a list of shapes stands for."""
+"""Matches a list of shapes to weights."""
 
 from collections import defaultdict
 from collections.abc import Sequence

@@ -48,7 +48,7 @@ class Format(NamedTuple, Generic[AnySource]):
     open: Callable[[Location], AnySource]
     # Whether a file is of this format, by its content.
     recognises: Callable[[Probe], bool] = _never
-    # Endings that promise this format. A file with one that holds no checkpoint is reported as damaged.
+    # Endings that imply this format. A file with such an ending that is not a checkpoint is reported as damaged.
     suffixes: tuple[str, ...] = ()
     # Endings that it often has, and other files have too.
     weak_suffixes: tuple[str, ...] = ()
@@ -75,7 +75,7 @@ class Format(NamedTuple, Generic[AnySource]):
 
 
 class Target(NamedTuple):
-    """A checkpoint that has been found and not yet opened. Without a format, its content will tell."""
+    """A checkpoint that has been found but not opened. If the format is not set, it is detected from the content."""
 
     format: Format[Any] | None
     location: Location

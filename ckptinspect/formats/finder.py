@@ -62,7 +62,7 @@ class Finder:
         return files_below(checkpoint) if checkpoint.is_dir() else [checkpoint]
 
     def explain_absence(self, path: Location) -> CkptError | None:
-        """Why there is no checkpoint at a path, or in a folder, where a part of one lies."""
+        """Explain why there is no checkpoint at a path, or in a folder, that has only a part of one."""
         return None
 
     def remains(self, folder: Location, members: Members) -> Iterable[Remains]:

@@ -20,7 +20,7 @@ def is_log_or_checkpoint(name: str) -> bool:
 
 
 def count_other_files(source: Source, folder: Location) -> None:
-    """Add what else lies in the folder to the source's files."""
+    """Add the folder's other files to the source's files."""
     counted = {file.location.path for file in source.files}
     for file in _files_in(folder, folder, set()):
         if file.location.path not in counted:

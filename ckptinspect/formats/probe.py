@@ -1,4 +1,4 @@
-"""A first look at a file, from which a format tells whether it is its own."""
+"""A first look at a file, which each format uses to decide whether it recognizes the file."""
 
 import re
 from functools import cached_property

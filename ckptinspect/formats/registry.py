@@ -24,7 +24,7 @@ from ckptinspect.formats.run_index import RunIndex
 from ckptinspect.model.source import Source
 from ckptinspect.storage.lfs import refuse_lfs_pointer
 
-# They are asked in this order. Those that are told by a fixed mark come before those that need a closer look.
+# Formats are tried in this order. Those with a fixed signature come before those that need more parsing.
 FORMATS: list[Format[Any]] = [
     tensorflow.BUNDLE,
     tensorflow.SAVED_MODEL,

@@ -1,4 +1,4 @@
-"""What a role rests on."""
+"""The kinds of evidence for a role."""
 
 from enum import StrEnum
 

@@ -1,6 +1,6 @@
-"""Bounds well above real use. A file beyond one is refused before it costs time or memory.
+"""Limits that are well above real use. They bound the time and memory that a malformed file can cost.
 
-Passing one of our own raises `LimitError`. Passing TensorFlow's or protobuf's is damage, as no loader takes the file.
+Exceeding one of our own raises `LimitError`. Exceeding TensorFlow's or protobuf's is damage: no loader accepts it.
 """
 
 ENTRIES = 20_000_000

@@ -42,7 +42,7 @@ class Naming(NamedTuple):
         return name.rpartition(self.separator)[0]
 
     def with_slashes(self, name: str) -> str:
-        """The one spelling that the rules about names are written for."""
+        """The normalized form of a name, which the rules about names expect."""
         return self.tidy(name).replace(self.separator, "/")
 
 
@@ -56,7 +56,7 @@ def naming_of(names: Collection[str]) -> Naming:
     text = "\n".join(names)
     if OBJECT_PATHS.detail_mark in text:
         return OBJECT_PATHS
-    # A dot can also be a part of a word, as in `block_1.5/kernel`, so some name must rest on dots alone.
+    # A dot can also be part of a word, as in `block_1.5/kernel`, so some name must be divided only by dots.
     if text.count(".") > text.count("/") and any("." in name and "/" not in name for name in names):
         return DOTS
     return SLASHES

@@ -7,7 +7,7 @@ from ckptinspect.rules import Caveat, Rule
 
 
 class Problem(NamedTuple):
-    """`rule` is the id that `verify` and `audit` report it under, and `variables` are the tensors that it spoils."""
+    """`rule` is the id that `verify` and `audit` report it under, and `variables` are the affected tensors."""
 
     rule: Rule | Caveat
     message: str

@@ -14,7 +14,7 @@ class SignatureTensor(NamedTuple):
 
 
 class Serving(NamedTuple):
-    """None stands for what is not known, as in a listing that does not record it."""
+    """None means unknown, as in a listing that does not record the value."""
 
     constant_bytes: int | None = None
     asset_bytes: int | None = None

@@ -58,11 +58,11 @@ class Source:
     listed_serving: Serving | None = None
     # It came from a pipe, so its path cannot be opened again.
     was_piped = False
-    # Its tensors are a graph's constants, so shapes, axes and bounds lie among the weights.
+    # Its tensors are a graph's constants, so shapes, axes and bounds are mixed with the weights.
     holds_constants = False
     # Loaders find a tensor by its place in the model, so a renamed key would not be found.
     keys_are_positional = False
-    # Two tensors may lie in the same bytes, without that being damage.
+    # Two tensors may share the same bytes, and that is not damage.
     shares_storage = False
     # `strip --rename` can write a copy that restores under other names.
     restores_by_name = False

@@ -29,7 +29,7 @@ Box = tuple[Span, ...]
 
 
 def stored_box(message: TensorSliceProto) -> Box:
-    """As it is spelt in the file, with -1 for a whole axis: the slice's key depends on the spelling."""
+    """As encoded in the file, with -1 for a whole axis. The slice's key depends on this encoding."""
     spans = []
     for extent in message.extent:
         spans.append(Span(extent.start, extent.length if extent.HasField("length") else _WHOLE_AXIS))

@@ -14,7 +14,7 @@ UNKNOWN_SIZE = -1
 
 
 def require_same_version(known: Info, current: Info) -> None:
-    """Compare whatever both answers tell. Mirrors can give one version different times, so its name comes first."""
+    """Compare the fields that both responses have. Mirrors can differ in their times, so the version comes first."""
     has_both_sizes = UNKNOWN_SIZE not in (known.size, current.size)
     if has_both_sizes and current.size != known.size:
         raise RequestError(REPLACED)

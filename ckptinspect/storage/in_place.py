@@ -13,7 +13,7 @@ from ckptinspect.errors import CkptError
 
 
 class Stamp(NamedTuple):
-    """What tells one version of a file from another. It survives a rename."""
+    """Identifies one version of a file. It does not change when the file is renamed."""
 
     size: int
     modified_ns: int

@@ -117,7 +117,7 @@ class _DistanceReducer:
             return
         right = widened(second)
         if same_dtype and first.dtype.kind in "iu":
-            # A float64 cannot tell large neighbours apart.
+            # A float64 cannot distinguish large integers that are close together.
             gap = (np.maximum(first, second) - np.minimum(first, second)).view(f"u{first.itemsize}").astype(float)
         else:
             gap = np.abs(left - right)

@@ -55,7 +55,7 @@ class ExtremesReducer(Reducer[Extremes]):
             numbers = block
         low = np.minimum.reduce(numbers).item()
         high = np.maximum.reduce(numbers).item()
-        # NaN and Inf show in the least and the greatest value, so a sound block needs no other look.
+        # NaN and Inf show up in the minimum and maximum, so a block without them needs no further check.
         if not -inf < low <= high < inf:
             self._count_non_finite(block if kind == "c" else numbers)
             finite = numbers[np.isfinite(numbers)]

@@ -158,7 +158,7 @@ def _check_version(file: Location, field: bytes) -> None:
 
 
 def _read_settings(cursor: _Cursor, pair_count: int) -> dict[str, int]:
-    """The few values that say where tensors lie. The rest are passed over."""
+    """Read only the few values that are needed to locate the tensors."""
     settings = {}
     for _ in range(pair_count):
         key = cursor.name()

@@ -133,7 +133,7 @@ def _header_of(file: Location) -> Header:
 
 
 def _is_in_a_set(file: Location, part: PartName, header: Header) -> bool:
-    """A whole model may be named like a part. It then stands alone, unless other parts lie beside it."""
+    """A whole model may be named like a part. It is read alone, unless other parts are in the same folder."""
     if header.split.total > 1:
         return True
     return any(file.sibling(name).is_file() for name in part.all_names() if name != file.name)

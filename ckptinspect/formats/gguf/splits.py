@@ -33,7 +33,7 @@ def parse_part_name(name: str) -> PartName | None:
 
 
 class SplitFinder(Finder):
-    """A set goes by its first part, or by the first that is there."""
+    """A split model is identified by its first part, or by the first part that exists."""
 
     def find(self, path: Location) -> Location | None:
         part = parse_part_name(path.name)

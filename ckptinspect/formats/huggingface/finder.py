@@ -69,12 +69,12 @@ def _own_names(contents: Contents, names: Collection[str]) -> list[str]:
 
 
 def _holds_a_training_run(members: Members) -> bool:
-    """Weights that were converted beside a TensorFlow checkpoint do not stand for the folder."""
+    """Converted weights next to a TensorFlow checkpoint are not the folder's main checkpoint."""
     return any(name.endswith(".index") for name in members)
 
 
 class FolderFinder(Finder):
-    """The folder's JSON files stand for it. A file of tensors that is given by name is read alone."""
+    """A JSON file selects its whole folder. A weights file that is passed by name is read alone."""
 
     def find(self, path: Location) -> Location | None:
         if path.is_file():

@@ -47,7 +47,7 @@ class Copier:
             raise LimitError(cause, where=self._source.location, hint="Use `ckptinspect export`.") from None
 
     def keeps_group(self, path: str) -> bool:
-        """An empty group stands for a layer without weights, so only an optimizer's groups go."""
+        """An empty group represents a layer without weights, so only an optimizer's groups are removed."""
         return not any(group in self._emptied and "optimizer" in group for group in lineage(path))
 
     def keeps_some_of(self, store: Hdf5File) -> bool:
@@ -108,7 +108,7 @@ class Copier:
     def _copy_dataset(self, item: Item, dataset: Any, copy: Any, name: bytes) -> None:
         copy.copy(dataset, name)
         if item.variable.role is Role.AVERAGE:
-            # Without the rest of the optimizer's list, its place no longer tells what it is.
+            # Without the rest of the optimizer's list, its position no longer identifies it.
             copy[name].attrs[AVERAGE_MARK] = item.variable.slot_of or ""
 
     def _copy_links(self, store: Hdf5File, copy: Any) -> None:

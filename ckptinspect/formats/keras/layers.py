@@ -45,7 +45,7 @@ _WEIGHTS = {
 _RENORM = [Weight(name, trains=False) for name in ("moving_stddev", "renorm_mean", "renorm_stddev")]
 _PER_CHANNEL = ("gamma", "beta", "moving_mean", "moving_variance", "mean", "variance")
 _SCALARS = ("count", "threshold", "pruning_step", *(name for name in FLOAT8_STATE if name.endswith("_scale")))
-# Layers whose config speaks for the layers inside them.
+# Layers whose config also applies to the layers inside them.
 COMPOSITE = re.compile(r"(conv_)?lstm(\dd)?|gru|simple_rnn|bidirectional|multi_head_attention|grouped_query_attention")
 
 

@@ -107,7 +107,7 @@ class ModelTree:
         return [self._place(step) for step in lineage(path)[1:]]
 
     def _place(self, path: str) -> _Place:
-        """List items lie in the config and the file in the model's order. Attributes do not, but their names count."""
+        """List items are in the model's order in both config and file. Attributes are matched by name instead."""
         if path == TASK_PREFIX:
             # A preset's task makes its own layers after its backbone.
             return _Place(rank=creation_rank(path) + 1)

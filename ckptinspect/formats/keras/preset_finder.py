@@ -42,7 +42,7 @@ def _is_preset(folder: Location) -> bool:
 
 
 class WeightsFinder(ShardFinder):
-    """Keras weights are a preset's folder, which each of its files stands for, or shards with an index."""
+    """Finds a preset's folder from any of its files, and Keras weights that are shards with an index."""
 
     def __init__(self) -> None:
         super().__init__(r"(.*)_\d{5}\.weights\.h5", ".weights.json")

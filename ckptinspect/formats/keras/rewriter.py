@@ -182,7 +182,7 @@ class PresetRewriter(KerasRewriter):
 
     def target(self, out: PathLike) -> Path:
         target = output_path(out)
-        # A preset's weights stand for it, as an output too.
+        # The path of a preset's weights file means the whole preset, even as an output.
         if target.name in (WEIGHTS_MEMBER, SHARD_INDEX) and not names_a_folder(out):
             return output_path(target.parent)
         if endings_of(target.name) and not names_a_folder(out):

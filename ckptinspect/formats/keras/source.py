@@ -60,7 +60,7 @@ class KerasSource(Source):
         self.index: Location | None = None
         # The folder that a loader is given, for an unzipped model or a preset.
         self.folder: Location | None = None
-        # False where that folder cannot be listed, and may hold assets whose names we cannot tell.
+        # False if that folder cannot be listed, and may contain assets with unknown names.
         self.knows_its_assets = True
         self._is_whole_model = False
         self._store_of: dict[str, Hdf5File] = {}

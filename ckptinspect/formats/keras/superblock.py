@@ -8,7 +8,7 @@ _USUAL_WIDTH = 8
 
 
 class _Layout(NamedTuple):
-    """Where the fields lie. That of the file's size holds only for addresses of the usual width."""
+    """Offsets of the fields. The offset of the file size is valid only for addresses of the usual width."""
 
     address_width: int
     length_width: int
@@ -19,7 +19,7 @@ _LAYOUT_BY_VERSION = {0: _Layout(13, 14, 40), 1: _Layout(13, 14, 44), 2: _Layout
 
 
 class Superblock(NamedTuple):
-    """How long the file should be, or 0 if that cannot be told, and how many bytes each length in it takes."""
+    """The expected size of the file (0 if unknown), and the width in bytes of its length fields."""
 
     file_bytes: int = 0
     length_bytes: int = _USUAL_WIDTH

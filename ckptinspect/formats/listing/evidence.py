@@ -19,7 +19,7 @@ from ckptinspect.model.style import Style
 SavedRows = Mapping[str, Mapping[str, Any]]
 
 _EVIDENCE = {str(evidence): evidence for evidence in Evidence}
-# Listings of these that were saved by release 0.1.0 say `tf1`, which the files never told.
+# Release 0.1.0 wrote the style `tf1` in listings of these formats, although their files do not record a style.
 _FORMATS_WITHOUT_A_STYLE = (arrays.SAFETENSORS.name, arrays.NPZ.name, arrays.NPY.name)
 
 

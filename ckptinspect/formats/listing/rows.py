@@ -25,7 +25,7 @@ LOOKS_LIKE_A_VARIABLE = re.compile(
 
 
 class Row(NamedTuple):
-    """A variable as it is spelt in the listing. `place` says where, for an error."""
+    """A variable as written in the listing. `place` is its position, for error messages."""
 
     place: str
     name: str

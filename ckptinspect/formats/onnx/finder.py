@@ -41,7 +41,7 @@ def is_onnx(probe: Probe) -> bool:
 
 
 class OnnxFinder(Finder):
-    """Data files can have any name and any content, so only the model tells which they are."""
+    """Data files can have any name and content, so they can only be found by reading the model."""
 
     def find(self, path: Location) -> Location | None:
         match = _DATA_NAME.fullmatch(path.name)

@@ -27,7 +27,7 @@ from ckptinspect.text import plural
 
 
 class OnnxPart(StrEnum):
-    """The nodes, and whatever else in the files is no tensor's values."""
+    """The nodes, and everything else in the files that is not tensor values."""
 
     GRAPH_STRUCTURE = "graph structure"
 

@@ -1,4 +1,4 @@
-"""What a TensorProto says of itself, and where its values lie."""
+"""The metadata of a TensorProto, and the location of its values."""
 
 from dataclasses import dataclass
 from itertools import islice

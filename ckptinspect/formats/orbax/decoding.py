@@ -48,7 +48,7 @@ def _store_with(files: Mapping[str, bytes], context: Any) -> Any:
 
 
 def _reason(error: Exception) -> str:
-    """The last clause. The others, and the notes in brackets, speak of tensorstore's own copy and source code."""
+    """The last clause of the message. The rest describes tensorstore's internals."""
     return str(error).partition(" [")[0].rpartition(": ")[2]
 
 

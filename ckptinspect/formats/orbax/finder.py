@@ -19,7 +19,7 @@ _MSGPACK_MAP = rb"[\x80-\x8f\xde]"
 
 
 class OrbaxFinder(Finder):
-    """A checkpoint is a folder, which each of its files stands for. An item's folder stands for that item alone."""
+    """Any file of a checkpoint selects its whole folder. An item's folder selects only that item."""
 
     def find(self, path: Location) -> Location | None:
         try:

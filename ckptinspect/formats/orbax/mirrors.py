@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from ckptinspect.formats.orbax.records import TreePath
 
 PARAMS = "params"
-# Words that do not tell one model of a checkpoint from another.
+# Words that do not distinguish the models of a checkpoint.
 _COMMON_WORDS = {"", "opt", "optimizer", "state", PARAMS}
 
 

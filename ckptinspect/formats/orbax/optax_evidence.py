@@ -15,7 +15,7 @@ from ckptinspect.model.style import Style
 _COUNT = "count"
 _OPTIMIZER_KEY = re.compile(r"(?i)(?:\w+_)?(?:opt|optim|optimi[sz]er)(?:_?states?)?(?:_\w+)?")
 _PLAIN_OPTIMIZER_KEY = re.compile(r"(?i)opt(?:im)?_?state|optimi[sz]er")
-# By the fields of one transformation's state. Others with the same fields cannot be told from these.
+# Keyed by the fields of one transformation's state. Other optimizers with the same fields look identical.
 _BY_FIELDS = {
     frozenset({"mu", "nu", _COUNT}): "adam",
     frozenset({"mu", "nu", "nu_max", _COUNT}): "adam",

@@ -111,7 +111,7 @@ class OrbaxSource(Source):
         self._found.update({file.path: file for file in store.files.values()})
 
     def _unused_name(self, path: str) -> str:
-        """A key may hold a slash, so two paths can be spelt alike."""
+        """A key may contain a slash, so two paths can produce the same name."""
         name = path
         while name in self.entries:
             self._repeats[path] += 1

@@ -14,7 +14,7 @@ from ckptinspect.storage.location import Location
 
 
 class Value(NamedTuple):
-    """A range of a file. A small value of OCDBT has no file, since its bytes lie in the index."""
+    """A byte range of a file. A small OCDBT value has no file, because it is stored in the index."""
 
     file: Location | None
     offset: int
@@ -81,7 +81,7 @@ class _Reference(NamedTuple):
 
 
 class OcdbtStore(FolderStore):
-    """The keys lie in a B+tree. Only the top manifest counts: those of the processes are merged into it."""
+    """The keys are in a B+tree. Only the top manifest is read: the per-process ones are merged into it."""
 
     def __init__(self, folder: Location) -> None:
         super().__init__(folder)

@@ -93,7 +93,7 @@ class ZarrArray:
         return slab
 
     def _chunk(self, cell: Cell) -> Array:
-        """It is decoded as an array of its own, without what lies beyond the edge of the whole."""
+        """Decode it as a separate array, without the padding beyond the edge of the full array."""
         value = self._value(self._chunk_name(cell))
         axes = zip(cell, self._chunk_shape, self.shape, strict=True)
         shape = [min(step, length - index * step) for index, step, length in axes]

@@ -1,4 +1,4 @@
-"""Hand-written optimizers and moving averages, told by how values flow into a graph's assignments."""
+"""Detects custom optimizers and moving averages from how values flow into a graph's assignments."""
 
 from collections import defaultdict, deque
 from collections.abc import Iterable

@@ -39,7 +39,7 @@ class BundleIndex:
         # The checksum of each row that is stored whole.
         self.crcs = array("I")
         self.slices: dict[str, list[Piece]] = {}
-        # The entries of sliced tensors, which spell each slice in a way that its key depends on.
+        # The entries of sliced tensors. A slice's key depends on exactly how its entry encodes it.
         self.sliced_entries: dict[str, BundleEntryProto] = {}
         # TensorFlow's number for each dtype here, even for one that we do not know.
         self.dtype_numbers: dict[str, DataType.ValueType] = {}

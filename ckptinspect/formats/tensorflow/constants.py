@@ -90,7 +90,7 @@ def _needed_nodes(graph: Graph) -> set[str]:
     served = graph.ancestors([*outputs, *init_ops(graph)])
     if outputs and not graph.meta.object_graph_def.nodes:
         return served
-    # A function that is no signature takes constants too, so only the Saver's own are left out.
+    # Functions that are not signatures use constants too, so only the Saver's own are left out.
     saver = graph.meta.saver_def
     ends = [node_name(saver.save_tensor_name), node_name(saver.restore_op_name), *graph.named(SAVE_OPS | RESTORE_OPS)]
     return served | (set(graph.nodes) - graph.ancestors(end for end in ends if end in graph.nodes))

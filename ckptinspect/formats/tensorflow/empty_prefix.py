@@ -8,7 +8,7 @@ from ckptinspect.storage.location import CHUNK_BYTES, Info, Location
 
 
 class EmptyPrefix(Location):
-    """A place with no name inside a folder. As with any prefix, no file lies at the place itself."""
+    """An empty prefix inside a folder. As with any prefix, the path itself is not a file."""
 
     def __init__(self, folder: Location) -> None:
         self._folder = folder

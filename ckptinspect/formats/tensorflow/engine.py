@@ -52,7 +52,7 @@ def _require_engine(location: Location) -> None:
 
 
 class EngineStore(Store):
-    """TensorFlow tells nothing of files and sizes, and skips a damaged index block silently. `native` covers those."""
+    """TensorFlow does not report files or sizes, and silently skips a damaged index block. `native` covers those."""
 
     format = Bundle.format
     description = Bundle.description

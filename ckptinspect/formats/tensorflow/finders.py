@@ -229,7 +229,7 @@ def _may_be_v1(file: Location) -> bool:
 
 
 def _is_pointer_with_meta(file: Location, size: int) -> bool:
-    """A Git LFS pointer shows nothing of what it stands for, but a `.meta` beside it does."""
+    """A Git LFS pointer does not show the real file's format, but a `.meta` next to it does."""
     try:
         return size < 1024 and file.sibling(f"{v1_prefix(file.name)}.meta").is_file() and is_lfs_pointer(file)
     except CkptError:
@@ -252,7 +252,7 @@ def _pattern_for(file: Location) -> Location:
 
 
 class SavedModelFinder(Finder):
-    """A SavedModel is a folder. Its own files, and its `variables` folder, stand for it."""
+    """A SavedModel is a folder. Any of its own files, or its `variables` folder, selects it."""
 
     def find(self, path: Location) -> Location | None:
         if _is_in_saved_model(_prefix_of(path)):

@@ -69,7 +69,7 @@ class FrozenGraphRewriter(Rewriter):
 
 
 class _BundleRewriter(Rewriter):
-    """Whatever the original's store, the copy's is a bundle."""
+    """The copy is always a bundle, even if the original is not."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
         super().__init__(checkpoint)
@@ -158,7 +158,7 @@ def _point_state_file_at(prefix: Path) -> bool:
 
 
 class SavedModelRewriter(_BundleRewriter):
-    """Writes the folder, with its graphs amended."""
+    """Writes the folder, with its graphs updated."""
 
     @cached_property
     def _functions(self) -> list[TracedFunction]:

@@ -1,4 +1,4 @@
-"""Amending a graph and an object graph, so that neither asks for what is no longer saved."""
+"""Updates a graph and an object graph, so that they do not restore tensors that are no longer saved."""
 
 from collections import defaultdict
 from collections.abc import Container, Mapping

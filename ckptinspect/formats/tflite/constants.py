@@ -99,7 +99,7 @@ def _constants(tensors: Sequence[Table], buffers: Sequence[Span]) -> dict[int, C
         buffer = tensor.number(TensorField.BUFFER, "I")
         if tensor.number(TensorField.EXTERNAL_BUFFER, "I"):
             data = None
-        # Buffer 0 stands for none.
+        # Buffer 0 means that there is no buffer.
         elif buffer and _at(buffers, buffer, "buffer").size:
             data = buffers[buffer]
         else:

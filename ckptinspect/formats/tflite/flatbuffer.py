@@ -14,7 +14,7 @@ from ckptinspect.model import limits
 from ckptinspect.text import decode_name
 
 _OFFSET_BYTES = 4
-# Tables share their layouts, so a sound file has some bytes read many times. A loop of references has no end.
+# Tables share their layouts, so even a valid file has bytes that are read many times. A reference loop never ends.
 _READS_OF_EACH_BYTE = 16
 # More than any schema has. Later fields are never asked for.
 _MOST_FIELDS = 32

@@ -28,7 +28,7 @@ _STATISTICS = ("running_mean", "running_var")
 # These two are for a name's words, joined with spaces.
 _SCORE = re.compile(r"\b(?:loss|losses|accs?|accuracy|scores?|metrics?|prec|top|iou|psnr)(?: \d+| history)?$")
 _RANDOM_STATE = re.compile(r"\b(?:rng|random states?|generator states?)\b")
-# Where Lightning keeps what is no part of the model.
+# Where Lightning keeps data that is not part of the model.
 _LIGHTNING_RECORDS = ("callbacks", "loops", "lr_schedulers")
 # The averages are each compared with every model.
 _MOST_AVERAGES = 32
@@ -61,7 +61,7 @@ def read_evidence(source: TorchSource, ledger: Ledger) -> None:
         ledger.decide(name, *ledger.verdicts[other])
 
 
-# What is no weight
+# Tensors that are not weights
 
 
 def _read_bookkeeping(ledger: Ledger, group: StateDict, is_beside_model: bool) -> None:

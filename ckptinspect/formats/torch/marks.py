@@ -1,4 +1,4 @@
-"""How the two containers of `torch.save` are told from other files."""
+"""Recognizes the two container formats of `torch.save`."""
 
 from collections.abc import Collection
 

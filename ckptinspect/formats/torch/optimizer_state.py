@@ -17,7 +17,7 @@ from ckptinspect.model.style import Style
 
 # Kept for each weight, but they count iterations and say nothing about that weight.
 COUNTERS = ("step", "mu_product")
-# How many containers may lie around an optimizer.
+# How many containers an optimizer may be nested in.
 _DEEPEST = 8
 _FACTORS = ("row_var", "col_var", "exp_avg_sq_row", "exp_avg_sq_col")
 # The slots that have their weight's shape. `state1` is that of bitsandbytes.
@@ -41,7 +41,7 @@ class Param(NamedTuple):
 
 
 class OptimizerState(NamedTuple):
-    """`keys` lead to it from the root. `settings` are its tensors that are no weight's slots, as a learning rate."""
+    """`keys` is its path from the root. `settings` are its tensors that are not slots, such as a learning rate."""
 
     name: str
     keys: tuple[Node, ...]

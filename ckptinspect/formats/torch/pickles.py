@@ -10,7 +10,7 @@ from ckptinspect.formats.torch.objects import Global, Instance, Making, Node, Pe
 PICKLE_BYTES = 256 << 20
 # A tensor takes about 30.
 OPCODES = 10_000_000
-# Hashing a key visits all of it, and shared tuples can make a small key stand for a vast one.
+# Hashing a key visits all of it, and shared tuples can make a small key expand to a huge one.
 _KEY_PARTS = 64
 _KEY_BITS = 256
 

@@ -16,7 +16,7 @@ _LOCAL_MARK = b"PK\x03\x04"
 
 
 class Record:
-    """`size` bytes that lie in the file as they are, from `start` on. `crc` is None where nothing guards them."""
+    """`size` uncompressed bytes, starting at `start`. `crc` is None if they have no checksum."""
 
     def __init__(self, file: Location, name: str, size: int, position: int, crc: int | None = None) -> None:
         self.file = file

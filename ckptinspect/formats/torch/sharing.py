@@ -1,4 +1,4 @@
-"""How the views of one storage lie to one another."""
+"""How the views of one storage overlap."""
 
 from collections.abc import Iterable, Iterator, Mapping
 

@@ -105,7 +105,7 @@ class Tensor(NamedTuple):
 
 
 def tensor_of(node: Node) -> Tensor | None:
-    """None if the node is no tensor, or is a subclass that only wraps others. Raises for a malformed record."""
+    """None if the node is not a tensor, or is a subclass that only wraps others. Raises for a malformed record."""
     try:
         return _unwrapped(node, _MOST_WRAPPERS)
     except (ValueError, TypeError, LookupError, AttributeError):

@@ -14,7 +14,7 @@ from ckptinspect.model import limits
 
 # The name of a tensor that was saved by itself.
 LONE_TENSOR = "tensor"
-# Sharing lets a small pickle spell out a vast tree. The walk may take this many steps more than it has opcodes.
+# With shared objects, a small pickle can describe a huge tree. The walk may take this many steps beyond its opcodes.
 _SPARE_STEPS = 200_000
 _ALL_NAMES_LENGTH = 64 << 20
 _CONTAINERS = (dict, list, tuple, Instance)
@@ -170,7 +170,7 @@ class _Walk:
             yield Via.PART, "state", node.state
 
     def _spelling(self, key: Node, place: int) -> str:
-        """A key that has no spelling of its own, such as a parameter, goes by its place."""
+        """A key that has no text form, such as a parameter, is named by its position."""
         parts = key if isinstance(key, tuple) else (key,)
         if not all(part is None or isinstance(part, str | int | float | Global) for part in parts):
             return str(place)

@@ -17,7 +17,7 @@ _METADATA_START = rb"\x80[\x02-\x05].{0,16}torch\.distributed\."
 
 
 class DistributedFinder(Finder):
-    """A checkpoint is a folder, which each of its files stands for."""
+    """A checkpoint is a folder. Any of its files selects the whole folder."""
 
     def find(self, path: Location) -> Location | None:
         try:
