@@ -24,7 +24,7 @@ from ckptinspect.formats.run_index import RunIndex
 from ckptinspect.model.source import Source
 from ckptinspect.storage.lfs import refuse_lfs_pointer
 
-# They are asked in this order. Those that are told by a fixed mark come before those that need a closer look.
+# Formats are tried in this order. Those with a fixed signature come before those that need more parsing.
 FORMATS: list[Format[Any]] = [
     tensorflow.BUNDLE,
     tensorflow.SAVED_MODEL,
@@ -80,14 +80,14 @@ def identify(probe: Probe) -> Format[Any]:
         raise DamagedError(f"is named like a model, but {_content_of(probe)}", where=file, hint=COPY_AGAIN)
     if found is None:
         hint = "Check the path, or copy the file again."
-        raise ForeignError("is not a checkpoint in any format that we read", where=file, hint=hint)
+        raise ForeignError("is not a checkpoint in a supported format", where=file, hint=hint)
     return found
 
 
 def _content_of(probe: Probe) -> str:
     if not probe.head:
         return "is empty"
-    return "holds no model" if probe.text is None else "holds text"
+    return "does not contain a model" if probe.text is None else "contains text"
 
 
 def promises_a_checkpoint(name: str) -> bool:

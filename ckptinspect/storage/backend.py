@@ -14,7 +14,7 @@ UNKNOWN_SIZE = -1
 
 
 def require_same_version(known: Info, current: Info) -> None:
-    """Compare whatever both answers tell. Mirrors can give one version different times, so its name comes first."""
+    """Compare the fields that both responses have. Mirrors can differ in their times, so the version comes first."""
     has_both_sizes = UNKNOWN_SIZE not in (known.size, current.size)
     if has_both_sizes and current.size != known.size:
         raise RequestError(REPLACED)
@@ -38,15 +38,14 @@ class Backend(ABC):
     `with_retries` repeats it, so the library's own retries must be off.
     """
 
-    # The optional dependency group that installs the client libraries, and their modules.
-    extra: ClassVar[str]
+    # The client libraries. Each has the same name for pip as for `import`.
     modules: ClassVar[tuple[str, ...]]
 
     def __init__(self, scheme: str) -> None:
         if not all(map(find_spec, self.modules)):
             raise CkptError(
                 f"{scheme}:// needs a package that is not installed",
-                hint=f"Run: pip install 'ckptinspect[{self.extra}]'",
+                hint=f"Run: pip install {' '.join(self.modules)}",
             )
 
     @abstractmethod

@@ -24,7 +24,7 @@ _NO_REPOSITORY = Failure(
 )
 _NO_REVISION = Failure(NoRepositoryError, "revision not found", "Check the branch, tag or commit after the @.")
 _BAD_NAME = Failure(NoRepositoryError, "repository not found", "Write it as hf://OWNER/NAME or hf://OWNER/NAME/PATH.")
-_GATED = Failure(AccessError, "not allowed: the repository is gated", "Ask for access on its page, and set HF_TOKEN.")
+_GATED = Failure(AccessError, "access denied: the repository is gated", "Ask for access on its page, and set HF_TOKEN.")
 _OFFLINE = Failure(TransferError, "the Hub is in offline mode", "Unset HF_HUB_OFFLINE.")
 
 
@@ -48,7 +48,6 @@ class _HubFiles(WebServer):
 class HuggingFaceHub(Bucket):
     """huggingface_hub finds and lists the files, and they are read as from any web server."""
 
-    extra = "hf"
     modules = ("fsspec", "huggingface_hub", "httpx2")
 
     def __init__(self, scheme: str) -> None:

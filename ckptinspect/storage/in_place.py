@@ -13,7 +13,7 @@ from ckptinspect.errors import CkptError
 
 
 class Stamp(NamedTuple):
-    """What tells one version of a file from another. It survives a rename."""
+    """Identifies one version of a file. It does not change when the file is renamed."""
 
     size: int
     modified_ns: int
@@ -97,8 +97,8 @@ def held_alone(folder: Path) -> Iterator[bool]:
                 fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 is_locked = True
             except BlockingIOError:
-                cause = "another ckptinspect is changing this folder"
-                raise CkptError(cause, where=folder, hint="Wait for it to end.") from None
+                cause = "another ckptinspect process is changing this folder"
+                raise CkptError(cause, where=folder, hint="Wait for it to finish.") from None
             except OSError:
                 pass
         yield is_locked

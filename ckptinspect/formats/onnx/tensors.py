@@ -1,4 +1,4 @@
-"""What a TensorProto says of itself, and where its values lie."""
+"""The metadata of a TensorProto, and the location of its values."""
 
 from dataclasses import dataclass
 from itertools import islice
@@ -121,5 +121,5 @@ def _external(name: str, pairs: dict[str, str]) -> External:
 
 def _byte_count(name: str, text: str) -> int:
     if not (text.isascii() and text.isdigit() and len(text) <= 18):
-        raise DamagedError(f"the external data of {name} has the impossible offset or length '{text[:30]}'")
+        raise DamagedError(f"the external data of {name} has an invalid offset or length: '{text[:30]}'")
     return int(text)

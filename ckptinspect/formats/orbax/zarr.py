@@ -45,7 +45,7 @@ class ZarrArray:
         except (KeyError, TypeError, AttributeError):
             raise DamagedError(f"has a damaged {self._header_name}", Rule.DAMAGED_INDEX) from None
         if len(self._chunk_shape) != len(self.shape) or 0 in self._chunk_shape:
-            raise DamagedError("has chunks that do not fit its shape", Rule.BAD_ENTRY)
+            raise DamagedError("has chunks that do not match its shape", Rule.BAD_ENTRY)
         self._grid = [-(-length // step) for length, step in zip(self.shape, self._chunk_shape, strict=True)]
         self._chunk_bytes = prod(self._chunk_shape) * self.dtype.width
 
@@ -93,7 +93,7 @@ class ZarrArray:
         return slab
 
     def _chunk(self, cell: Cell) -> Array:
-        """It is decoded as an array of its own, without what lies beyond the edge of the whole."""
+        """Decode it as a separate array, without the padding beyond the edge of the full array."""
         value = self._value(self._chunk_name(cell))
         axes = zip(cell, self._chunk_shape, self.shape, strict=True)
         shape = [min(step, length - index * step) for index, step, length in axes]

@@ -39,7 +39,7 @@ class BundleIndex:
         # The checksum of each row that is stored whole.
         self.crcs = array("I")
         self.slices: dict[str, list[Piece]] = {}
-        # The entries of sliced tensors, which spell each slice in a way that its key depends on.
+        # The entries of sliced tensors. A slice's key depends on exactly how its entry encodes it.
         self.sliced_entries: dict[str, BundleEntryProto] = {}
         # TensorFlow's number for each dtype here, even for one that we do not know.
         self.dtype_numbers: dict[str, DataType.ValueType] = {}
@@ -56,7 +56,7 @@ class BundleIndex:
         try:
             self._read_entries(records)
         except DecodeError:
-            raise DamagedError("one of its entries does not parse") from None
+            raise DamagedError("one of its entries cannot be parsed") from None
 
     def _read_entries(self, records: Iterator[Record]) -> None:
         # This loop is most of the time that a large listing takes, so each dtype and shape is decoded only once.
@@ -151,7 +151,11 @@ def _read_header(prefix: Location, records: Iterator[Record]) -> BundleHeaderPro
     header = parse(BundleHeaderProto, value)
     if header.version.min_consumer > 1:
         hint = "Try --engine tensorflow, with a recent TensorFlow."
-        raise CkptError("needs a newer reader", where=prefix.with_suffix(".index"), hint=hint)
+        raise CkptError(
+            "uses a newer version of the checkpoint format than ckptinspect supports",
+            where=prefix.with_suffix(".index"),
+            hint=hint,
+        )
     if header.num_shards < 0:
         raise DamagedError(f"its header claims {header.num_shards} shards")
     if header.num_shards > limits.SHARDS:

@@ -46,11 +46,13 @@ def v1_by_tensorflow(path: Location) -> Store:
 def _require_engine(location: Location) -> None:
     require_tensorflow("--engine tensorflow")
     if location.remote:
-        raise CkptError("TensorFlow's reader opens local checkpoints only", where=location, hint="Drop --engine.")
+        raise CkptError(
+            "TensorFlow's reader opens local checkpoints only", where=location, hint="Try again without --engine."
+        )
 
 
 class EngineStore(Store):
-    """TensorFlow tells nothing of files and sizes, and skips a damaged index block silently. `native` covers those."""
+    """TensorFlow does not report files or sizes, and silently skips a damaged index block. `native` covers those."""
 
     format = Bundle.format
     description = Bundle.description

@@ -83,7 +83,7 @@ def _end_of_options(operator: Table) -> int:
 
 def _at(elements: Sequence[Element], index: int, noun: str) -> Element:
     if not 0 <= index < len(elements):
-        raise DamagedError(f"it refers to {noun} {index:,}, and has only {len(elements):,}")
+        raise DamagedError(f"it refers to {noun} {index:,}, but has only {len(elements):,}")
     return elements[index]
 
 
@@ -99,7 +99,7 @@ def _constants(tensors: Sequence[Table], buffers: Sequence[Span]) -> dict[int, C
         buffer = tensor.number(TensorField.BUFFER, "I")
         if tensor.number(TensorField.EXTERNAL_BUFFER, "I"):
             data = None
-        # Buffer 0 stands for none.
+        # Buffer 0 means that there is no buffer.
         elif buffer and _at(buffers, buffer, "buffer").size:
             data = buffers[buffer]
         else:

@@ -14,7 +14,7 @@ from ckptinspect.model import limits
 from ckptinspect.text import decode_name
 
 _OFFSET_BYTES = 4
-# Tables share their layouts, so a sound file has some bytes read many times. A loop of references has no end.
+# Tables share their layouts, so even a valid file has bytes that are read many times. A reference loop never ends.
 _READS_OF_EACH_BYTE = 16
 # More than any schema has. Later fields are never asked for.
 _MOST_FIELDS = 32
@@ -48,13 +48,13 @@ class FlatBuffer:
 
     def require(self, offset: int, size: int) -> None:
         if offset < 0 or offset + size > self._size:
-            raise DamagedError(f"is cut short or damaged: it refers to byte {offset + size:,} of {self._size:,}")
+            raise DamagedError(f"is truncated or damaged: it refers to byte {offset + size:,} of {self._size:,}")
 
     def read(self, offset: int, size: int) -> bytes:
         self.require(offset, size)
         self._allowance -= size
         if self._allowance < 0:
-            raise LimitError("its tables refer to one another more often than we follow")
+            raise LimitError("the number of references between its tables exceeds the limit")
         self._file.seek(offset)
         return self._file.read(size)
 
