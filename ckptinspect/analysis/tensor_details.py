@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from math import prod
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -17,6 +17,7 @@ from ckptinspect.model.source import Source
 from ckptinspect.model.variable import Variable
 from ckptinspect.text import natural_key
 from ckptinspect.values.blocks import take
+from ckptinspect.values.heat_map import HeatMap, HeatMapReducer
 from ckptinspect.values.index import Selection, parse_index
 from ckptinspect.values.statistics import HistogramReducer, Statistics, StatisticsReducer, widened
 
@@ -70,6 +71,31 @@ class Tensor(NamedTuple):
     quantization: Scaling | None = None
 
 
+class Preview(NamedTuple):
+    """What `browse` shows of a tensor. Only one with several numbers has a heat map."""
+
+    tensor: Tensor
+    heat_map: HeatMap | None = None
+
+
+def preview_tensor(checkpoint: Checkpoint, row: int, before_block: Callable[[], None]) -> Preview:
+    """All of one tensor, without its slots. `before_block` can raise an exception to stop the reading."""
+    variable = checkpoint.variable(row)
+    selection = parse_index("", variable.shape)
+    reducer = HeatMapReducer(variable.shape)
+
+    def watch(block: Array) -> None:
+        before_block()
+        if not reducer.is_complete:
+            reducer.update(block)
+
+    tensor = Tensor(variable, [], None, selection.shape)
+    tensor = _with_values(checkpoint.source, tensor, selection, all_values=False, watch=watch)
+    if tensor.statistics is None or variable.elements < 2:
+        return Preview(tensor)
+    return Preview(tensor, reducer.result())
+
+
 def describe_tensors(checkpoint: Checkpoint, name: str, all_values: bool) -> list[Tensor]:
     sliced = _NAME_AND_INDEX.fullmatch(name)
     checkpoint = with_constants(checkpoint, [name, sliced["name"].rstrip()] if sliced else [name])
@@ -104,7 +130,14 @@ def _split_index(checkpoint: Checkpoint, name: str) -> tuple[str, str | None]:
     return stem, match["index"]
 
 
-def _with_values(source: Source, tensor: Tensor, selection: Selection, all_values: bool) -> Tensor:
+def _with_values(
+    source: Source,
+    tensor: Tensor,
+    selection: Selection,
+    all_values: bool,
+    watch: Callable[[Array], None] | None = None,
+) -> Tensor:
+    """`watch` sees each block of numbers, in both passes over them."""
     name = tensor.variable.name
     dtype = source.entries.dtype(name)
     if not source.has_values:
@@ -116,8 +149,8 @@ def _with_values(source: Source, tensor: Tensor, selection: Selection, all_value
     if 0 in selection.shape and prod(filter(None, selection.shape)) > _MOST_EMPTY_ROWS:
         return tensor._replace(note="It has no elements.")
     if dtype.has_numbers:
-        statistics = _statistics(_real_blocks(source, name, selection))
-        histogram = _histogram(_real_blocks(source, name, selection), statistics)
+        statistics = _statistics(_real_blocks(source, name, selection, watch))
+        histogram = _histogram(_real_blocks(source, name, selection, watch), statistics)
         tensor = tensor._replace(statistics=statistics, histogram=histogram, quantization=_scaling(source, name))
 
     shape = selection.shape
@@ -145,8 +178,12 @@ def _edges(axis: range) -> list[int]:
     return [*axis[: EDGE_ITEMS + 1], *axis[-EDGE_ITEMS:]]
 
 
-def _real_blocks(source: Source, name: str, selection: Selection) -> Iterator[Array]:
+def _real_blocks(
+    source: Source, name: str, selection: Selection, watch: Callable[[Array], None] | None
+) -> Iterator[Array]:
     for block in take(source, name, selection.axes):
+        if watch is not None:
+            watch(block)
         yield np.abs(widened(block)) if block.dtype.kind == "c" else block
 
 

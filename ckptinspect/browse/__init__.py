@@ -1,0 +1,1 @@
+"""The terminal browser. It is the only package that needs Textual."""
