@@ -236,7 +236,17 @@ def history():
             row(title, mine, f"`{text}`", theirs, f"{ratio:.1f}x", judged("at most 3x", ratio <= 3))
 
 
-SECTIONS = {section.__name__: section for section in (speed, other_formats, memory, scaling, remote, store, history)}
+def browse():
+    table("Input", "`browse`: open and quit", "`size --by-scope`", "Target")
+    for name in ("bert", "wide"):
+        opening = [sys.executable, HERE / "open_and_quit.py", *ours("browse", name)]
+        mine, size = measure(opening, ours("size --by-scope", name))
+        row(name, mine, size, judged("at most 1 s more", mine.seconds - size.seconds <= 1))
+
+
+SECTIONS = {
+    section.__name__: section for section in (speed, other_formats, memory, scaling, remote, store, history, browse)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -1,5 +1,6 @@
 """The application: the layout, the keys, and the link between the tree and the pane."""
 
+import os
 from collections.abc import Iterable
 from typing import ClassVar
 
@@ -94,7 +95,8 @@ class Browser(App[None]):
             self.result = result
 
     def __init__(self, checkpoint: Checkpoint) -> None:
-        super().__init__()
+        # Under NO_COLOR, Textual would otherwise still paint the screen in shades of grey.
+        super().__init__(ansi_color="NO_COLOR" in os.environ)
         self._checkpoint = checkpoint
         self._everything = Outline(checkpoint)
         self._loader = Loader(checkpoint, lambda row, result: self.post_message(self.Loaded(row, result)))
