@@ -37,7 +37,8 @@ Tab               Switch between the tree and the details
 w                 Show the warnings
 q                 Quit
 
-A line's bar and percentage are its share of the line it belongs to.
+A percentage is a share of the enclosing scope.
+A bar is full for the largest line in that scope.
 A weight's line includes its slots."""
 
 
@@ -77,7 +78,8 @@ class Browser(App[None]):
     Page VerticalScroll { padding: 1 2; }
     """
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("slash", "filter", "Filter"),
+        # With priority, the keys that follow at once already go to the filter.
+        Binding("slash", "filter", "Filter", priority=True),
         Binding("i", "zoom", "Details"),
         Binding("w", "warnings", show=False),
         Binding("escape", "back", show=False),
@@ -111,10 +113,12 @@ class Browser(App[None]):
 
     def compose(self) -> ComposeResult:
         checkpoint = self._checkpoint
-        yield Static(_line((checkpoint.path, "bold"), (f"  {checkpoint.source.description}", "dim")), id="title")
+        description = Text(f"  {printable(checkpoint.source.description)}", "dim")
+        yield Static(_line(Text(printable(checkpoint.path), "bold"), description), id="title")
         if checkpoint.warnings:
             count = plural(len(checkpoint.warnings), "warning")
-            yield Static(_line((f"{count} (press w): {checkpoint.warnings[0]}", "")), id="warnings")
+            first = printable(checkpoint.warnings[0].removeprefix(f"{checkpoint.path}: "))
+            yield Static(_line(f"{count} (press w): {first}"), id="warnings")
         yield self._status
         yield self._body
         yield self._input
@@ -157,6 +161,11 @@ class Browser(App[None]):
     def on_input_submitted(self, event: Input.Submitted) -> None:
         self._apply_filter(event.value.strip())
 
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "filter":
+            return self.focused is not self._input and not isinstance(self.screen, Page)
+        return True
+
     def action_filter(self) -> None:
         self._body.remove_class("zoomed")
         self._input.display = True
@@ -192,11 +201,12 @@ class Browser(App[None]):
         if tree.outline.pattern:
             summary += f" matching '{tree.outline.pattern}'"
         order = f", by {tree.order}, reversed  " if tree.is_reversed else f", by {tree.order}  "
-        self._status.update(_line((summary, "bold"), (order, "")).append_text(legend()))
+        self._status.update(_line(Text(printable(summary), "bold"), order, legend()))
 
 
-def _line(*parts: tuple[str, str]) -> Text:
-    return Text.assemble(*((printable(text), style) for text, style in parts), no_wrap=True, overflow="ellipsis")
+def _line(*parts: Text | str) -> Group:
+    """Cut at the edge of the screen. Outside a group, Textual would wrap it."""
+    return Group(Text.assemble(*parts, no_wrap=True, overflow="ellipsis"))
 
 
 def _spaced(parts: Iterable[RenderableType]) -> Group:

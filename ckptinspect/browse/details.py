@@ -42,7 +42,7 @@ def describe_tensor(outline: Outline, row: int) -> Iterator[RenderableType]:
         "size": f"{format_bytes(variable.bytes)}, {plural(variable.elements, 'element')}",
         "shared": "Its bytes are counted under another tensor." if row in outline.repeats else None,
         "role": f"{variable.role} (evidence: {variable.evidence})",
-        "owner": variable.slot_of,
+        "owner": variable.slot_of and checkpoint.naming.tidy(variable.slot_of),
         "slots": ", ".join(
             f"{slot.label.removeprefix(variable.label + checkpoint.naming.separator)} ({format_bytes(slot.bytes)})"
             for slot in slots

@@ -28,25 +28,23 @@ class Node:
     """A scope, or a tensor. A weight's slots and averages are its children, and count in its totals.
 
     Attributes:
+        rows: Every tensor in it. A tensor's own row comes first.
         row: The tensor's row in the checkpoint, or None for a scope.
     """
 
-    def __init__(self, outline: Outline, parent: Node | None, name: str, content: Scope | int) -> None:
+    def __init__(self, outline: Outline, parent: Node | None, name: str, content: Scope | list[int]) -> None:
+        self.outline = outline
         self.parent = parent
         self.name = name
         self.depth: int = parent.depth + 1 if parent else 0
         self.is_open = False
-        self._outline = outline
-        self._content = content
-        self.row = content if isinstance(content, int) else _tensor_of(outline.checkpoint, content)
-
-    @property
-    def rows(self) -> list[int]:
-        return [self._content] if isinstance(self._content, int) else self._content.rows
+        self._scope = None if isinstance(content, list) else content
+        self.rows = content if isinstance(content, list) else content.rows
+        self.row = content[0] if isinstance(content, list) else None
 
     @property
     def path(self) -> str:
-        return self.name if isinstance(self._content, int) else self._content.path
+        return self.outline.checkpoint.columns.labels[self.rows[0]] if self._scope is None else self._scope.path
 
     @property
     def has_children(self) -> bool:
@@ -54,7 +52,11 @@ class Node:
 
     @cached_property
     def totals(self) -> Group:
-        return total(self._outline.checkpoint, self.name, self.rows, self._outline.repeats)
+        return total(self.outline.checkpoint, self.name, self.rows, self.outline.repeats)
+
+    @cached_property
+    def largest_child_bytes(self) -> int:
+        return max(child.totals.bytes for child in self.children)
 
     @property
     def parts(self) -> tuple[int, int, int]:
@@ -66,18 +68,26 @@ class Node:
     @cached_property
     def children(self) -> list[Node]:
         """Made when the node is first opened. A chain of scopes with one child each is a single node."""
-        scope = self._content
-        if isinstance(scope, int):
-            return []
-        outline = self._outline
-        forks = [child.first_fork() for child in scope.children]
-        nodes = [Node(outline, self, fork.path_below(scope), fork) for fork in forks]
-        labels = outline.checkpoint.columns.labels
-        prefix = scope.path + outline.checkpoint.naming.separator
-        for row in scope.own_rows:
-            if row != self.row:
-                nodes.append(Node(outline, self, labels[row].removeprefix(prefix), row))
+        scope = self._scope
+        if scope is None:
+            return [self._tensor_node([row]) for row in self.rows[1:]]
+        checkpoint = self.outline.checkpoint
+        nodes = [self._tensor_node(rows) for rows in _weights_with_slots(checkpoint, scope.own_rows)]
+        for child in scope.children:
+            fork = child.first_fork()
+            weights = [] if fork.paths_below else _weights_with_slots(checkpoint, fork.own_rows)
+            if len(weights) == 1:
+                nodes.append(self._tensor_node(weights[0]))
+            else:
+                nodes.append(Node(self.outline, self, fork.path_below(scope), fork))
         return nodes
+
+    def _tensor_node(self, rows: list[int]) -> Node:
+        checkpoint = self.outline.checkpoint
+        name = checkpoint.columns.labels[rows[0]]
+        if self.path:
+            name = name.removeprefix(self.path + checkpoint.naming.separator)
+        return Node(self.outline, self, name, rows)
 
 
 class Outline:
@@ -88,9 +98,8 @@ class Outline:
         self.pattern = pattern
         rows = _matching_rows(checkpoint, pattern)
         self.repeats = checkpoint.repeats(rows)
-        scope = scope_tree(checkpoint, rows, [_path_of(checkpoint, row) for row in rows])
+        scope = scope_tree(checkpoint, rows, [_scope_of(checkpoint, row) for row in rows])
         self.root = Node(self, None, "", scope)
-        self.root.row = None
         self.root.is_open = True
         if pattern and len(rows) <= _MOST_REVEALED:
             _open_scopes(self.root)
@@ -136,27 +145,23 @@ def _open_larger_than(parent: Node, size: int) -> None:
             _open_larger_than(node, size)
 
 
-def _tensor_of(checkpoint: Checkpoint, scope: Scope) -> int | None:
-    """The tensor that a leaf of the tree stands for: its only one, or the weight that the others belong to."""
-    if scope.paths_below:
-        return None
-    rows = scope.own_rows
-    if len(rows) > 1:
-        rows = [row for row in rows if checkpoint.columns.owners[row] is None]
-    return rows[0] if len(rows) == 1 else None
+def _weights_with_slots(checkpoint: Checkpoint, rows: list[int]) -> list[list[int]]:
+    """Each tensor, followed by those that belong to it. One whose owner is not among the rows stands alone."""
+    names = checkpoint.source.entries.names
+    owners = checkpoint.columns.owners
+    groups = {names[row]: [row] for row in rows if owners[row] is None}
+    alone = []
+    for row in rows:
+        owner = owners[row]
+        if owner in groups:
+            groups[owner].append(row)
+        elif owner is not None:
+            alone.append([row])
+    return [*groups.values(), *alone]
 
 
-def _path_of(checkpoint: Checkpoint, row: int) -> str:
-    """Its scope, and then the name of the weight that it is or belongs to."""
-    columns = checkpoint.columns
-    naming = checkpoint.naming
-    if is_optimizers_own(checkpoint, row):
-        return naming.join([OPTIMIZER_SCOPE, columns.labels[row]])
-    owner = columns.owners[row]
-    if owner is not None:
-        row = checkpoint.source.entries.row_of[owner]
-    name = naming.leaf_of(columns.labels[row])
-    return naming.join([columns.scopes[row], name]) if columns.scopes[row] else name
+def _scope_of(checkpoint: Checkpoint, row: int) -> str:
+    return OPTIMIZER_SCOPE if is_optimizers_own(checkpoint, row) else checkpoint.columns.scopes[row]
 
 
 def _matching_rows(checkpoint: Checkpoint, pattern: str) -> Sequence[int]:

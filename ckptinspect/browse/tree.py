@@ -167,12 +167,13 @@ def legend() -> Text:
 
 
 def _figures(node: Node) -> Text:
-    """Its size, and its share of its parent as a number and a bar."""
-    whole = (node.parent or node).totals.bytes or 1
+    """Its size, its share of its parent, and a bar that is full for the largest of the siblings."""
+    parent = node.parent or node
+    whole = parent.totals.bytes or 1
     text = Text(f"{format_bytes(node.totals.bytes):>10} {node.totals.bytes / whole:>6.1%} ")
     drawn = 0
     for (_, glyph, colour), so_far in zip(PARTS, accumulate(node.parts), strict=True):
-        end = round(_BAR_CELLS * so_far / whole)
+        end = round(_BAR_CELLS * so_far / (parent.largest_child_bytes or 1))
         text.append(glyph * (end - drawn), colour)
         drawn = end
     text.append("·" * (_BAR_CELLS - drawn) + " ", "dim")

@@ -82,8 +82,8 @@ def test_keys_move_open_sort_and_filter(tmp_path):
         assert tree.selected.name == "b"
         assert await names_after("/", *"BI", "enter") == ["b.bias", "a.bias"]
         await sees(pilot, "12 B in 2 tensors matching 'BI'")
-        assert await names_after("/", "q", "enter", "right", "left", "s") == []
-        await sees(pilot, "No tensor matches")
+        assert await names_after("/", "q", "/", "enter", "right", "left", "s") == []
+        await sees(pilot, "No tensor matches", "q/'")
         assert await names_after("escape") == ["c.weight", "b", "a"]
         await pilot.press("?")
         await sees(pilot, "Clear the filter")

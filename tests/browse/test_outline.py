@@ -9,7 +9,7 @@ from tests.support import EVERY_FIXTURE, FIXTURES, RUN
 
 def tensors_in(node):
     own = [] if node.row is None else [node.row]
-    own_bytes = sum(node._outline.checkpoint.bytes_of([row]) for row in own if row not in node._outline.repeats)
+    own_bytes = sum(node.outline.checkpoint.bytes_of([row]) for row in own if row not in node.outline.repeats)
     assert node.totals.bytes == own_bytes + sum(child.totals.bytes for child in node.children)
     assert node.has_children == bool(node.children)
     return own + [row for child in node.children for row in tensors_in(child)]
