@@ -138,7 +138,7 @@ class ScopeTree(ScrollView, can_focus=True):
         figures = _figures(node)
         name = self._name_of(node, width - figures.cell_len)
         if index == self.cursor:
-            name.stylize("reverse" if self.has_focus else "underline")
+            name.stylize("reverse not dim" if self.has_focus else "underline")
         segments = (figures + name).render(self.app.console)
         return Strip(segments).apply_style(self.rich_style).adjust_cell_length(width, self.rich_style)
 
