@@ -82,7 +82,7 @@ class Browser(App[None]):
         Binding("slash", "filter", "Filter", priority=True),
         Binding("i", "zoom", "Details"),
         Binding("w", "warnings", show=False),
-        Binding("escape", "back", show=False),
+        Binding("escape", "escape", show=False),
         Binding("question_mark", "help", "Help"),
         Binding("q", "quit", "Quit"),
         Binding("ctrl+c", "quit", show=False, priority=True),
@@ -117,7 +117,9 @@ class Browser(App[None]):
         yield Static(_line(Text(printable(checkpoint.path), "bold"), description), id="title")
         if checkpoint.warnings:
             count = plural(len(checkpoint.warnings), "warning")
-            first = printable(checkpoint.warnings[0].removeprefix(f"{checkpoint.path}: "))
+            # The title has the folder already, and the line is short.
+            folder = checkpoint.path[: checkpoint.path.rfind("/") + 1]
+            first = printable(checkpoint.warnings[0].removeprefix(folder))
             yield Static(_line(f"{count} (press w): {first}"), id="warnings")
         yield self._status
         yield self._body
@@ -175,7 +177,7 @@ class Browser(App[None]):
         self._body.toggle_class("zoomed")
         self.set_focus(self._pane if self._body.has_class("zoomed") else self._tree)
 
-    def action_back(self) -> None:
+    def action_escape(self) -> None:
         if self._body.has_class("zoomed"):
             self.action_zoom()
         else:
