@@ -15,7 +15,7 @@ import ckptinspect as ck
 from ckptinspect import CkptError
 from ckptinspect.model.argument_names import with_arguments
 from tests.reference import FUNCTIONS
-from tests.support import FIXTURES, ROOT, RUN
+from tests.support import FIXTURES, ROOT, RUN, copied, flip, shard_of
 
 KERAS = FIXTURES / "keras3/model.keras"
 PARAMETERS = {name: inspect.signature(function).parameters for name, function in FUNCTIONS.items()}
@@ -67,6 +67,15 @@ def test_an_error_names_the_argument_even_after_pickling(tmp_path, monkeypatch, 
     for error in (raised.value, pickle.loads(pickle.dumps(raised.value))):
         assert expected in str(error)
         assert flags_in(f"{error} {error.cause} {error.hint}") == []
+
+
+def test_a_checkpoints_method_names_the_argument_of_scan(tmp_path):
+    run = copied("run", tmp_path)
+    flip(shard_of(run / "model.ckpt-100"), 0)
+    with ck.scan(run, engine="tensorflow") as checkpoint, pytest.raises(ck.DamagedError) as raised:
+        for variable in checkpoint.variables:
+            checkpoint.get_tensor(variable.name)
+    assert '`scan(engine="native")`' in str(raised.value)
 
 
 def test_the_command_line_still_names_flags(cli):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from math import prod
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -12,6 +12,7 @@ import numpy as np
 from ckptinspect.errors import CkptError, DamagedError, LimitError
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.model.constants import with_constants
+from ckptinspect.model.displayable import Displayable
 from ckptinspect.model.dtypes import Kind
 from ckptinspect.model.source import Source
 from ckptinspect.model.variable import Variable
@@ -53,9 +54,7 @@ class Scaling(NamedTuple):
     block_size: int | None
 
 
-class Tensor(NamedTuple):
-    """A result of `show`. With `abridged`, each long axis of `values` holds its first and last few, around one more."""
-
+class _TensorFields(NamedTuple):
     variable: Variable
     slots: list[Variable]
     slice: str | None
@@ -69,6 +68,16 @@ class Tensor(NamedTuple):
     error: str | None = None
     # With this, `values` and `statistics` are those of the stored integers.
     quantization: Scaling | None = None
+
+
+class Tensor(Displayable, _TensorFields):
+    """A result of `show`. With `abridged`, each long axis of `values` holds its first and last few, around one more."""
+
+    def _main_facts(self) -> Mapping[str, object]:
+        variable = self.variable
+        facts = {"label": variable.label, "dtype": variable.dtype, "shape": self.shape, "role": variable.role}
+        problem = {"error": self.error} if self.error else {}
+        return {**facts, **problem, **(self.statistics._asdict() if self.statistics else {})}
 
 
 class Preview(NamedTuple):

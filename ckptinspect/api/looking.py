@@ -13,8 +13,6 @@ from ckptinspect.api.arguments import (
     require_choice,
     require_positive,
 )
-from ckptinspect.api.comparing import diff as diff
-from ckptinspect.api.reporting import report as report
 from ckptinspect.choices import Grouping, NodeGrouping
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.model.selector import filters_of
@@ -23,7 +21,7 @@ from ckptinspect.storage.changes import unchanged
 
 if TYPE_CHECKING:
     from ckptinspect.analysis.stats import Stats
-    from ckptinspect.api.results import GraphSummary, Sizes, Tensor, Usage
+    from ckptinspect.api.results import GraphSummary, Sizes, Tensors, Usage
 
 
 def size(
@@ -70,7 +68,7 @@ def size(
         return measure(scanned, filters, by, depth, top)
 
 
-def show(checkpoint: CheckpointOrPath, name: str, *, all_values: bool = False, step: int | None = None) -> list[Tensor]:
+def show(checkpoint: CheckpointOrPath, name: str, *, all_values: bool = False, step: int | None = None) -> Tensors:
     """Describe tensors: their slots, statistics, histogram and values.
 
     Args:
@@ -90,9 +88,10 @@ def show(checkpoint: CheckpointOrPath, name: str, *, all_values: bool = False, s
         print(corner.values)
     """
     from ckptinspect.analysis.tensor_details import describe_tensors
+    from ckptinspect.analysis.tensor_list import Tensors
 
     with opened(checkpoint, step) as scanned, unchanged(scanned.source.inputs):
-        return describe_tensors(scanned, name, all_values)
+        return Tensors(describe_tensors(scanned, name, all_values), scanned.path, scanned.warnings)
 
 
 def stats(

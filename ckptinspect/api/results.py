@@ -9,6 +9,7 @@ from ckptinspect.analysis.sizes import Sizes as Sizes
 from ckptinspect.analysis.stats import Stats as Stats
 from ckptinspect.analysis.stats import TensorStats as TensorStats
 from ckptinspect.analysis.tensor_details import Tensor as Tensor
+from ckptinspect.analysis.tensor_list import Tensors as Tensors
 from ckptinspect.analysis.usage import Usage as Usage
 from ckptinspect.checks.findings import Finding as Finding
 from ckptinspect.checks.findings import Report as Report

@@ -2,7 +2,7 @@ from typing import Any
 
 import click
 
-from ckptinspect.api.looking import diff
+from ckptinspect.api.comparing import diff
 from ckptinspect.choices import DiffOrder, Engine, words_of
 from ckptinspect.cli import options
 from ckptinspect.cli.output import emit, progress_bar, verdict, warn

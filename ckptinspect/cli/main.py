@@ -19,7 +19,7 @@ from ckptinspect.version import VERSION
 # Under the headings of the help.
 COMMANDS = {
     "Start here": ("ls", "size", "audit"),
-    "Look closer": ("show", "diff", "graph", "report"),
+    "Look closer": ("show", "browse", "diff", "graph", "report"),
     "Training runs": ("du", "history", "prune", "average"),
     "Plan": ("estimate",),
     "Check": ("verify",),
@@ -41,6 +41,8 @@ def _load(name: str) -> click.Command | None:
             from ckptinspect.cli.size import command
         case "show":
             from ckptinspect.cli.show import command
+        case "browse":
+            from ckptinspect.cli.browse import command
         case "du":
             from ckptinspect.cli.du import command
         case "history":

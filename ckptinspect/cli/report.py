@@ -3,8 +3,8 @@ from typing import Any
 
 import click
 
-from ckptinspect.api.looking import report
 from ckptinspect.api.opening import scan
+from ckptinspect.api.reporting import report
 from ckptinspect.choices import Engine
 from ckptinspect.cli import options
 from ckptinspect.cli.output import progress_bar, warn

@@ -11,7 +11,7 @@ from ckptinspect.errors import CkptError
 @click.command("show")
 @click.argument("path", type=options.ANY_PATH)
 @click.argument("name", required=False)
-@click.option("--all", "all_values", is_flag=True, help="Print every value, however many.")
+@click.option("--all", "all_values", is_flag=True, help="Print every value, even for a large tensor.")
 @options.opening
 @options.printing()
 def command(
@@ -24,10 +24,10 @@ def command(
     out: str | None,
     force: bool,
 ) -> None:
-    """Show a tensor's facts, statistics and values.
+    """Show a tensor's properties, statistics and values.
 
-    NAME is a key, a label or a glob, and may end in a NumPy slice. Given alone, it is looked up in the
-    current folder's checkpoint.
+    NAME is a key, a label or a glob, and may end in a NumPy slice. If you omit PATH, the checkpoint in the
+    current folder is used.
 
     \b
     Examples:

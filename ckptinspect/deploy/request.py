@@ -67,7 +67,7 @@ def output_names(graph: Graph, request: Request, signature: Signature) -> tuple[
         names = [output.name for output in signature.outputs]
         notes.append(f"Used the signature {signature.key}.")
     else:
-        names = _detected_outputs(graph)
+        names = _detected_outputs(graph, "--fetch" if request.for_one_run else "--output-node")
         notes.append(f"Used {some_of(names, MAX_NAMES_SHOWN)} as the output.")
 
     training_steps = sorted(set(map(node_name, names)).intersection(graph.collection("train_op") or ()))
@@ -77,7 +77,7 @@ def output_names(graph: Graph, request: Request, signature: Signature) -> tuple[
     return names, notes
 
 
-def _detected_outputs(graph: Graph) -> list[str]:
+def _detected_outputs(graph: Graph, option: str) -> list[str]:
     is_from_tensorflow_2 = bool(graph.meta.object_graph_def.nodes)
     if is_from_tensorflow_2:
         hint = "The model has no signature. Save it again with one."
@@ -90,7 +90,7 @@ def _detected_outputs(graph: Graph) -> list[str]:
         else:
             hint = "Use `ckptinspect graph --find` to search the nodes."
     raise CkptError(
-        "the model's output is not clear, so you must name it (--output-node, --fetch)", where=graph.path, hint=hint
+        f"the model's output is not clear, so you must name it with {option}", where=graph.path, hint=hint
     )
 
 

@@ -366,7 +366,13 @@ class Checkpoint(Displayable):
         if len(found) > 1:
             names = some_of(variable.name for variable in found)
             raise CkptError(f"'{name}' matches {names}", where=self.path, hint="Use the name of one of them.")
-        return self.source.get_tensor(found[0].name)
+        try:
+            return self.source.get_tensor(found[0].name)
+        except CkptError as error:
+            from ckptinspect.model.argument_names import name_arguments
+
+            name_arguments(error, given=[name])
+            raise
 
     def to_dataframe(self) -> pd.DataFrame:
         """One row for each stored tensor, with the columns of `ls --format json`."""

@@ -33,7 +33,7 @@ _GROUP_FIELDS = (
 
 
 def sizes_view(
-    checkpoint: Checkpoint, sizes: Sizes, by: str | None, folded: Sequence[FoldedGroup] | None = None
+    checkpoint: Checkpoint | None, sizes: Sizes, by: str | None, folded: Sequence[FoldedGroup] | None = None
 ) -> View:
     """A table shows `folded`, if it is given, in place of the groups of `sizes`."""
 
@@ -41,8 +41,14 @@ def sizes_view(
         return [group._asdict() | {f"{role}_bytes": group.bytes_of([role]) for role in Role} for group in sizes.groups]
 
     def draw(screen: Screen) -> None:
-        draw_title(screen, checkpoint)
-        _draw_answer(screen, checkpoint, sizes)
+        # A result in Python no longer has its checkpoint.
+        if checkpoint is None:
+            screen.say((sizes.checkpoint, "bold"))
+            screen.verdict(*sizes.summary[:1])
+            screen.say()
+        else:
+            draw_title(screen, checkpoint)
+            _draw_answer(screen, checkpoint, sizes)
         _draw_sets(screen, sizes)
         _draw_summary(screen, sizes)
         if sizes.disk_bytes is not None:
@@ -100,7 +106,7 @@ def _draw_disk(screen: Screen, sizes: Sizes) -> None:
     )
 
 
-def _draw_groups(screen: Screen, checkpoint: Checkpoint, folded: Sequence[FoldedGroup], by: str) -> None:
+def _draw_groups(screen: Screen, checkpoint: Checkpoint | None, folded: Sequence[FoldedGroup], by: str) -> None:
     groups = [group for group, _ in folded]
     everything = combined("total", groups)
     largest = max((group.bytes for group in groups), default=0) or 1
@@ -121,7 +127,7 @@ def _draw_groups(screen: Screen, checkpoint: Checkpoint, folded: Sequence[Folded
             cells |= {"key": f"{group.key}  x{copies:,}", "each": group.bytes // copies}
         return cells
 
-    names = columns.text("key", by, folds=True, separator=checkpoint.naming.separator)
+    names = columns.text("key", by, folds=True, separator=checkpoint.naming.separator if checkpoint else "/")
     table = [names, columns.count("variables", spare=True)]
     if any(copies > 1 for _, copies in folded):
         table.append(columns.size("each"))
@@ -137,7 +143,7 @@ def _draw_groups(screen: Screen, checkpoint: Checkpoint, folded: Sequence[Folded
     ]
     screen.say()
     screen.table(table, [body_row(group, copies) for group, copies in folded], row(everything))
-    if by == "scope" and everything.bytes_of([Role.SLOT]):
+    if checkpoint and by == "scope" and everything.bytes_of([Role.SLOT]):
         note = unowned_slots_note(checkpoint)
         if note:
             screen.say(note)

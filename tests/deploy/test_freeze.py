@@ -221,7 +221,7 @@ def test_unsafe_ops_are_judged_on_the_pruned_graph(tmp_path):
         lambda: freeze(prefix, tmp_path / "z.pb", output_nodes=["z"]),
         lambda: run(prefix, {"x": X}, fetch=["z"]),
     ):
-        with pytest.raises(CkptError, match=r"ReadFile.*--allow-unsafe-ops"):
+        with pytest.raises(CkptError, match=r"ReadFile.*`allow_unsafe_ops=True`"):
             call()
     values = run(prefix, {"x": X}, fetch=["y", "z"], allow_unsafe_ops=True).values
     np.testing.assert_array_equal(values["y"] * 2, values["z"])

@@ -54,7 +54,7 @@ def test_every_block_type_is_decoded_as_the_package_does(tmp_path):
 
 @pytest.mark.parametrize("out", ["out.npz", "out.safetensors", "out/"])
 def test_blocks_are_exported_only_with_a_cast(model, out):
-    with pytest.raises(CkptError, match=r"q4_0.*--cast float32 decodes"):
+    with pytest.raises(CkptError, match=r'q4_0.*`cast="float32"`'):
         export(model, f"{model.parent}/{out}")
 
 

@@ -163,7 +163,7 @@ def test_export_writes_the_names_that_the_model_uses(case, names, tmp_path):
 
 
 def test_a_folder_of_checkpoints_names_them():
-    with pytest.raises(CkptError, match="There are some in nnx"):
+    with pytest.raises(CkptError, match="There are checkpoints in nnx"):
         scan(ORBAX)
 
 

@@ -168,7 +168,7 @@ def files(tmp_path):
 )
 def test_a_doubtful_pairing_is_refused_and_the_offered_rules_work(files, ours, theirs):
     source, template, out = files(dict.fromkeys(ours, (3, 3)), dict.fromkeys(theirs, (3, 3)))
-    with pytest.raises(CkptError, match="do not settle") as error:
+    with pytest.raises(CkptError, match="are not enough to pair") as error:
         export(source, out, like=template)
     result = export(source, out, like=template, rename=suggested(error.value, "rename"))
     assert {pair.paired_by for pair in result.pairs} == {"rename"}
@@ -181,7 +181,7 @@ def test_a_rule_that_moves_a_scope_does_not_vouch_for_numbers(files):
     source, template, out = files(
         {"m/dense_1/kernel": (3, 3), "m/dense_2/kernel": (3, 3)}, {"dense/kernel": (3, 3), "dense_1/kernel": (3, 3)}
     )
-    with pytest.raises(CkptError, match="do not settle"):
+    with pytest.raises(CkptError, match="are not enough to pair"):
         export(source, out, like=template, rename="m/=")
 
 
@@ -192,7 +192,7 @@ def test_excluded_weights_keep_the_templates_values(files):
         export(source, out, like=template)
     result = export(source, out, like=template, exclude=suggested(error.value, "exclude"))
     assert sorted(result.from_template) == ["head.weight", "new.bias"] and result.skipped == ["head.weight"]
-    assert "template's own values" in " ".join(result.warnings)
+    assert "keep the template's values" in " ".join(result.warnings)
     for key, array in safetensors.numpy.load_file(out).items():
         assert (array == safetensors.numpy.load_file(source if key in body else template)[key]).all()
 
@@ -246,7 +246,7 @@ def test_the_pairing_is_printed(cli, files):
         ({"include": "fc/*"}, "`include`"),
         ({"exclude": "typo"}, "matches 'typo'"),
         ({"exclude": "*"}, "left"),
-        ({"rename": "typo=fc"}, "matches no name"),
+        ({"rename": "typo=fc"}, "does not match any name"),
     ],
 )
 def test_bad_options(files, options, message):

@@ -56,7 +56,7 @@ def test_no_printed_result_replaces_an_input(cli, tmp_path, command):
 
 def test_nothing_is_replaced_without_force_and_no_folder_of_other_things_ever(tmp_path):
     export(RUN, tmp_path / "a.npz")
-    with pytest.raises(CkptError, match="--force"):
+    with pytest.raises(CkptError, match="`force=True`"):
         export(RUN, tmp_path / "a.npz")
     export(RUN, tmp_path / "a.npz", force=True)
     (tmp_path / "a.npz").rename(tmp_path / "training_data.npy")

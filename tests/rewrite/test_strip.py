@@ -233,11 +233,11 @@ def test_another_runs_state_file_is_left_alone(tmp_path):
 @pytest.mark.parametrize(
     ("fixture", "options", "message"),
     [
-        ("run", {"rename": ["fc1=fc2"]}, "clash"),
-        ("run", {"rename": ["fc9=x"]}, "matches no name"),
+        ("run", {"rename": ["fc1=fc2"]}, "the same name"),
+        ("run", {"rename": ["fc9=x"]}, "does not match any name"),
         ("run", {"exclude": ["haed/*"]}, "no variable matches"),
         ("run", {"ema": "use"}, "no moving averages"),
-        ("keras2/objects", {"rename": ["model=m"]}, "positions"),
+        ("keras2/objects", {"rename": ["model=m"]}, "loaded by position"),
         ("keras2/saved_model", {"exclude": ["head/*"]}, "would not load"),
         ("keras3/model.keras", {"exclude": ["head/*"]}, "would not load"),
         ("keras3/model.keras", {"keep": ["head/*"]}, "all of them or none"),
@@ -285,5 +285,5 @@ def test_averages_that_belong_to_other_weights_are_not_used(tmp_path):
     with h5py.File(tmp_path / "m.weights.h5", "r+") as store:
         one, other = store["layers/dense/vars/0"], store["layers/dense_1/vars/0"]
         one[...], other[...] = other[...], one[...]
-    with pytest.raises(CkptError, match="order and values disagree"):
+    with pytest.raises(CkptError, match="the order and the values disagree"):
         strip(tmp_path / "m.weights.h5", ema="use", dry_run=True)

@@ -185,8 +185,8 @@ W = np.ones((2, 2), np.float32)
     [
         ({"w": W, "old": W}, {"w": W[0], "new": W}, r"new is missing, w is float32 .* and not .*, old is extra"),
         ({"w": W.astype(np.float16)}, {"w": W}, "w is float16"),
-        ({"w": W * np.nan}, {"w": W}, "step-0.npz: w holds NaN"),
-        ({"w": W}, {"w": W * np.inf}, "step-1.npz: w holds Inf"),
+        ({"w": W * np.nan}, {"w": W}, "step-0.npz: w contains NaN"),
+        ({"w": W}, {"w": W * np.inf}, "step-1.npz: w contains Inf"),
         ({"w": W, "k": np.int8(W * 9)}, {"w": W, "k": np.int8(W * 7)}, "quantized weights.*: k"),
         ({"ids": np.arange(2)}, {"ids": np.arange(2)}, "no floating-point weights"),
     ],
