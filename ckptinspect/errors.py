@@ -88,3 +88,10 @@ def damage_in(where: object, rule: Rule | None = None) -> Iterator[None]:
         if error.where is not None:
             raise
         raise DamagedError(error.cause, rule or error.rule, where=where, hint=error.hint or COPY_AGAIN) from None
+
+
+def missing_extra(job: str, extra: str, *packages: str) -> CkptError:
+    """The hint names the packages, since ckptinspect itself may have been installed from a clone."""
+    names = " ".join(packages)
+    hint = f"Run `pip install {names}`, or with pipx, `pipx inject ckptinspect {names}`."
+    return CkptError(f"{job} needs the extra ckptinspect[{extra}], which is not installed", hint=hint)

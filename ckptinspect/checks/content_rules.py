@@ -27,9 +27,8 @@ def optimizer_state(context: Context) -> Iterator[Hits]:
     def describe(hits: Sequence[Hit]) -> str:
         size = sum([table.size(hit.name) for hit in hits])
         share = size / whole
-        return (
-            f"Optimizer state takes {format_bytes(size)} ({size:,} bytes, {share:.0%}), which inference does not need."
-        )
+        exactly = f"{size:,} bytes, " if size >= 1024 else ""
+        return f"Optimizer state takes {format_bytes(size)} ({exactly}{share:.0%}), which inference does not need."
 
     hits = [Hit(variable.name, variable.label) for variable in state]
     yield Hits(hits, describe, context.shrinking_command())

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import contextmanager
 
-from ckptinspect.errors import CkptError
+from ckptinspect.errors import CkptError, missing_extra
 
 _CONNECT_SECONDS = 15
 # Windows cannot wait for more processes than this.
@@ -52,7 +52,7 @@ def on_dask(address: str) -> Iterator[Executor]:
     try:
         from distributed import Client
     except ImportError:
-        raise CkptError("--scheduler needs Dask", hint="Run: pip install 'ckptinspect[dask]'") from None
+        raise missing_extra("--scheduler", "dask", "distributed") from None
     try:
         client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError):

@@ -8,7 +8,7 @@ from ckptinspect.api.opening import scan
 from ckptinspect.choices import Engine
 from ckptinspect.cli import options
 from ckptinspect.cli.output import warn
-from ckptinspect.errors import CkptError
+from ckptinspect.errors import CkptError, missing_extra
 from ckptinspect.text import command_line
 
 
@@ -29,7 +29,7 @@ def command(path: str, step: int | None, engine: Engine) -> None:
         listing = command_line("ls", checkpoint.path, "--tree")
         raise CkptError("`browse` needs a terminal", hint=f"To print the tree, run: {listing}")
     if find_spec("textual") is None:
-        raise CkptError("`browse` needs Textual, which is not installed", hint="Run: pip install 'ckptinspect[browse]'")
+        raise missing_extra("`browse`", "browse", "textual")
     from ckptinspect.browse.app import Browser
 
     warn(checkpoint.warnings)

@@ -46,7 +46,17 @@ def print_error(message: str) -> None:
 
 
 def _print_to_stderr(label: str, colour: str, message: str) -> None:
-    click.echo(click.style(label, fg=None if os.environ.get("NO_COLOR") else colour) + printable(message), err=True)
+    text = printable(message)
+    # A command stays on one line, so that it can be copied.
+    if sys.stderr is not None and sys.stderr.isatty() and "`" not in text and "ckptinspect " not in text:
+        import shutil
+        import textwrap
+
+        width = shutil.get_terminal_size().columns
+        indent = " " * len(label)
+        text = textwrap.fill(text, width, initial_indent=indent, break_long_words=False, break_on_hyphens=False)
+        text = text.removeprefix(indent)
+    click.echo(click.style(label, fg=None if os.environ.get("NO_COLOR") else colour) + text, err=True)
 
 
 @contextmanager

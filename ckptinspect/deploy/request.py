@@ -89,9 +89,7 @@ def _detected_outputs(graph: Graph, option: str) -> list[str]:
             hint = f"The most likely outputs are {some_of(ranking.candidates, MAX_NAMES_SHOWN)}."
         else:
             hint = "Use `ckptinspect graph --find` to search the nodes."
-    raise CkptError(
-        f"the model's output is not clear, so you must name it with {option}", where=graph.path, hint=hint
-    )
+    raise CkptError(f"the model's output is not clear, so you must name it with {option}", where=graph.path, hint=hint)
 
 
 def resolve_tensor(draft: Draft, name: str, ports: Sequence[Port], moved_nodes: Mapping[str, str]) -> str:

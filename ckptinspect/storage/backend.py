@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from importlib.util import find_spec
 from typing import ClassVar
 
-from ckptinspect.errors import CkptError
+from ckptinspect.errors import missing_extra
 from ckptinspect.storage.location import Info
 from ckptinspect.storage.retry import DENIED, NOT_FOUND, REPLACED, Failure, RequestError, connection_failure
 
@@ -40,13 +40,11 @@ class Backend(ABC):
 
     # The client libraries. Each has the same name for pip as for `import`.
     modules: ClassVar[tuple[str, ...]]
+    extra: ClassVar[str]
 
     def __init__(self, scheme: str) -> None:
         if not all(map(find_spec, self.modules)):
-            raise CkptError(
-                f"{scheme}:// needs a package that is not installed",
-                hint=f"Run: pip install {' '.join(self.modules)}",
-            )
+            raise missing_extra(f"{scheme}://", self.extra, *self.modules)
 
     @abstractmethod
     def info(self, url: str) -> Info:

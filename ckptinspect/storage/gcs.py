@@ -15,6 +15,7 @@ class GoogleBucket(Bucket):
     """gcsfs makes anonymous requests by itself if it finds no credentials."""
 
     modules = ("gcsfs",)
+    extra = "gcs"
 
     def _connect(self) -> Any:
         from aiohttp import ClientTimeout

@@ -49,6 +49,7 @@ class HuggingFaceHub(Bucket):
     """huggingface_hub finds and lists the files, and they are read as from any web server."""
 
     modules = ("fsspec", "huggingface_hub", "httpx2")
+    extra = "hf"
 
     def __init__(self, scheme: str) -> None:
         super().__init__(scheme)

@@ -20,6 +20,7 @@ class S3Bucket(Bucket):
     """Requests are signed if there are credentials, and anonymous otherwise."""
 
     modules = ("s3fs",)
+    extra = "s3"
 
     def _connect(self, **options: object) -> Any:
         from s3fs import S3FileSystem

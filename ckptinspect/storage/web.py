@@ -45,6 +45,7 @@ class WebServer(Backend):
     """Reads by range. From a server that ignores ranges, it fetches each file once, to a temporary file."""
 
     modules = ("httpx2",)
+    extra = "http"
 
     def __init__(self, scheme: str) -> None:
         super().__init__(scheme)

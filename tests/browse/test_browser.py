@@ -211,4 +211,4 @@ def test_without_a_terminal_it_points_to_ls(cli):
 def test_without_textual_it_names_the_extra(cli, monkeypatch):
     monkeypatch.setattr(browse_command, "_has_terminal", lambda: True)
     monkeypatch.setitem(sys.modules, "textual", None)
-    assert "pip install 'ckptinspect[browse]'" in cli("browse", RUN, code=2).stderr
+    assert "pip install textual" in cli("browse", RUN, code=2).stderr

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING
 
-from ckptinspect.errors import CkptError
+from ckptinspect.errors import CkptError, missing_extra
 from ckptinspect.model import dtypes
 from ckptinspect.model.dtypes import DType, Kind
 
@@ -21,8 +21,7 @@ def _decode(name: str, data: bytes) -> Array:
     try:
         import gguf
     except ImportError:
-        cause = f"Reading values of type {name} needs the gguf package, which is not installed"
-        raise CkptError(cause, hint="Run: pip install gguf") from None
+        raise missing_extra(f"Reading values of type {name}", "gguf", "gguf") from None
     try:
         # A scale that is NaN or Inf is for `audit` to report.
         with np.errstate(all="ignore"):

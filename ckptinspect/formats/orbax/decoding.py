@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import Any
 
-from ckptinspect.errors import CkptError, DamagedError
+from ckptinspect.errors import DamagedError, missing_extra
 from ckptinspect.formats.orbax.file_names import MANIFEST
 from ckptinspect.rules import Rule
 
@@ -54,7 +54,7 @@ def _reason(error: Exception) -> str:
 
 def _tensorstore() -> Any:
     if find_spec("tensorstore") is None:
-        raise CkptError("Reading Orbax needs tensorstore, which is not installed. Run: pip install tensorstore")
+        raise missing_extra("Reading Orbax", "orbax", "tensorstore")
     import tensorstore
 
     return tensorstore
