@@ -51,8 +51,9 @@ def test_quoted_output_is_true(page, clone):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run_and_links_lead_somewhere(page, clone):
+    names = {}
     for source in re.findall(r"(?s)```python\n(.*?)```", read(page)):
-        exec(source, names := {})
+        exec(source, names)
         for test in (value for name, value in names.items() if name.startswith("test_")):
             test()
     for source in re.findall(r"(?s)```toml\n(.*?)```", read(page)):

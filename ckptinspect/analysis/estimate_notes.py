@@ -94,7 +94,7 @@ def _exactness(estimator: Estimator, rows: list[Estimate]) -> list[str]:
     rough = " and ".join(row.optimizer for row in rows if not row.exact)
     if estimator.checkpoint is None:
         return (
-            [f"The slots of {rough} depend on the weights' shapes, so a parameter count gives only a lower bound."]
+            [f"Some state of {rough} depends on the number and shapes of the weights, so this is a lower bound."]
             if rough
             else []
         )

@@ -47,7 +47,8 @@ def non_finite(context: Context) -> Iterator[Hits | Skip]:
             continue
         if not _is_infinite_on_purpose(context, variable, extremes):
             hits.append(Hit(variable.name, f"{variable.label} ({_non_finite_counts(variable, extremes)})"))
-    yield listed("{count} {has} NaN or Inf values", "tensor", hits, "Go back to a step from before training diverged.")
+    fix = "Go back to a step from before training diverged. The `history` command finds the last good one."
+    yield listed("{count} {has} NaN or Inf values", "tensor", hits, fix)
     yield from measured.skips
     unread = [v.label for v, found in zip(variables, table.types, strict=True) if found.dtype.kind is Kind.UNKNOWN]
     if unread:

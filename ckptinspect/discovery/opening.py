@@ -24,7 +24,7 @@ def open_target(target: Target, engine: str = NATIVE_ENGINE) -> Source:
     format = target.format or registry.identify(Probe(target.location))
     if engine != NATIVE_ENGINE and engine not in format.engines:
         cause = f"the {engine} engine cannot read the {format.name} format"
-        raise CkptError(cause, where=target.location, hint="Drop --engine.")
+        raise CkptError(cause, where=target.location, hint="Try again without --engine.")
     source: Source = format.engines.get(engine, format.open)(target.location)
     source.problems[:0] = target.problems
     source.run_index = target.run_index

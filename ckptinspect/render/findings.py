@@ -93,5 +93,5 @@ def _draw_finding(screen: Screen, finding: Finding) -> None:
         for name in finding.variables:
             screen.say(name, indent=_INDENT + 2)
     if finding.fix:
-        # It is often a command, which must stay on one line to be copied.
-        screen.say(("Fix: ", "dim"), finding.fix, indent=_INDENT, wrap=False)
+        # A command must stay on one line to be copied.
+        screen.say(("Fix: ", "dim"), finding.fix, indent=_INDENT, wrap="ckptinspect " not in finding.fix)
