@@ -31,5 +31,5 @@ def _require_whole(baseline: Release) -> None:
         raise CkptError(
             "the listing is incomplete, or was made from a damaged checkpoint",
             where=baseline.checkpoint.path,
-            hint="Save it again with `ls --format json`, from an undamaged checkpoint and with all its rows.",
+            hint="Save it again with `ls --format json`, from an undamaged checkpoint and without filters.",
         )

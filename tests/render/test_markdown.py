@@ -144,13 +144,15 @@ def test_long_tables_share_the_limit_and_keep_their_totals():
 
 
 def test_a_long_report_keeps_its_verdict_failures_and_fixes():
-    finding = Finding(Rule.DAMAGED_TENSOR, Severity.ERROR, "Damaged.", tuple(f"w{n}" for n in range(20_000)), "cp a b")
+    finding = Finding(
+        Rule.DAMAGED_TENSOR, Severity.ERROR, "Damaged.", tuple(f"w{n}" for n in range(20_000)), "ckptinspect ls a"
+    )
     results = [Result(f"store/model-{n}", True, [], [], []) for n in range(4000)]
     document = drawn(findings_view(Report(False, False, [*results, Result("bad", False, [finding], [], [])])))
     assert len(document) <= LIMIT
     paragraphs = texts(document, "p")
     assert paragraphs[:2] == ["4,001 checkpoints checked, 1 failed.", "FAILED bad (1 error)"]
-    assert "- Fix: `cp a b`" in document
+    assert "- Fix: `ckptinspect ls a`" in document
     shown = sum(text.startswith("ok ") for text in paragraphs)
     assert f"{4000 - shown:,} more lines" in paragraphs[-1]
 
