@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import cache, partial
 
 import numpy as np
 
@@ -10,13 +11,13 @@ from ckptinspect.checks.context import Context, check
 from ckptinspect.checks.hits import Hit, Hits, Skip, listed
 from ckptinspect.checks.training_signs import counts_steps, ignores_batch_norm_updates
 from ckptinspect.classify.weight_names import MOVING_MEAN, MOVING_VARIANCE
-from ckptinspect.model.dtypes import Kind
+from ckptinspect.model.dtypes import Kind, named
 from ckptinspect.model.roles import Role
 from ckptinspect.model.source import Source
 from ckptinspect.model.variable import Variable
 from ckptinspect.rules import Rule
 from ckptinspect.text import format_bytes, format_shape, some_of
-from ckptinspect.values.blocks import blocks
+from ckptinspect.values.blocks import as_blocks, blocks
 from ckptinspect.values.statistics import Extremes
 
 # The least value that rounds to infinity in float16.
@@ -25,6 +26,8 @@ _FLOAT16_LIMIT = 65520.0
 _LEAST_VARIANCE = -1e-6
 _LARGE_BYTES = 256 << 10
 _MOST_TWINS_COMPARED = 8
+_OPENING_ELEMENTS = 256
+_COMPARED_BYTES = 64 << 10
 # Weights that start as one value, or stay so.
 _MAY_BE_CONSTANT = re.compile(r"(?i)bias|beta|gamma|alpha|mask|lora_\w*b\b|moving_|scale|zero|state|norm\w*/weight")
 NAMED_LIKE_A_WEIGHT = re.compile(r"(?i)kernel|weight|embedding|(?:^|/)w\d*$")
@@ -207,12 +210,17 @@ def duplicate_tensor(context: Context) -> Iterator[Hits | Skip]:
     measured = context.measure(context.checkpoint.distinct(large))
     # Only tensors with the same type and extremes need comparing.
     originals: dict[object, list[Variable]] = defaultdict(list)
+    # Unrelated 16-bit tensors often have the same extremes. Their first values tell them apart without a long read.
+    opening_of = cache(partial(_opening, context.source))
     hits = []
     for variable, extremes in measured.found:
         if extremes.low == extremes.high:
             continue  # fresh slots are all alike
         alike = originals[variable.dtype, variable.shape, extremes]
-        twins = (other for other in alike[:_MOST_TWINS_COMPARED] if _same_values(context.source, variable, other))
+        likely = (
+            other for other in alike[:_MOST_TWINS_COMPARED] if opening_of(other.name) == opening_of(variable.name)
+        )
+        twins = (other for other in likely if _same_values(context.source, variable, other))
         twin = next(twins, None)
         if twin is None:
             alike.append(variable)
@@ -223,6 +231,21 @@ def duplicate_tensor(context: Context) -> Iterator[Hits | Skip]:
     yield from measured.skips
 
 
+def _opening(source: Source, name: str) -> bytes:
+    return b"".join(_value_bytes(source, name, min(_OPENING_ELEMENTS, source.entries[name].elements)))
+
+
 def _same_values(source: Source, one: Variable, other: Variable) -> bool:
-    pairs = zip(blocks(source, one.name), blocks(source, other.name), strict=True)
-    return all(block.tobytes() == other_block.tobytes() for block, other_block in pairs)
+    count = source.entries[one.name].elements
+    pairs = zip(_value_bytes(source, one.name, count), _value_bytes(source, other.name, count), strict=True)
+    return all(piece == other_piece for piece, other_piece in pairs)
+
+
+def _value_bytes(source: Source, name: str, count: int) -> Iterator[bytes]:
+    """The first `count` elements, in pieces of one length. A plain type needs no decoding to be compared."""
+    width = source.entries.dtype(name).width
+    if width:
+        pieces = as_blocks(source.chunks(name, 0, count), named("uint8"), count * width, length=_COMPARED_BYTES)
+    else:
+        pieces = blocks(source, name, 0, count)
+    return (piece.tobytes() for piece in pieces)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from ckptinspect.model.dtypes import named
 from ckptinspect.values.reducer import Reducer
 from ckptinspect.values.statistics import widened
 
@@ -55,6 +56,11 @@ class NormReducer(Reducer[Norm]):
 
     def result(self) -> Norm:
         return Norm(joint_norm([self._norm]), self._nan, self._inf)
+
+
+def type_to_read(dtype: DType) -> DType:
+    """`for_arithmetic` needs only the bits of a bfloat16, which saves the slow import of ml_dtypes."""
+    return named("int16") if dtype.name == "bfloat16" else dtype
 
 
 def for_arithmetic(block: Array, dtype: DType, buffer: Array) -> Array:

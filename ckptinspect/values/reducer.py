@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 if TYPE_CHECKING:
-    from ckptinspect.model.dtypes import Array
+    from ckptinspect.model.dtypes import Array, DType
 
 Statistic = TypeVar("Statistic")
 
@@ -17,6 +17,10 @@ class Reducer(ABC, Generic[Statistic]):
     @abstractmethod
     def update(self, block: Array) -> None:
         """Take in the next elements, as a flat array."""
+
+    def update_stored(self, chunk: bytes, dtype: DType) -> None:
+        """Take in the next elements as they are stored. A reducer overrides this if it need not decode them."""
+        self.update(dtype.to_array(chunk))
 
     @abstractmethod
     def result(self) -> Statistic: ...

@@ -18,7 +18,7 @@ import numpy as np
 from ckptinspect.errors import DamagedError
 from ckptinspect.model.source import Source
 from ckptinspect.values.blocks import as_blocks
-from ckptinspect.values.norms import Norm, NormReducer, for_arithmetic, gap_norm, joint_norm
+from ckptinspect.values.norms import Norm, NormReducer, for_arithmetic, gap_norm, joint_norm, type_to_read
 from ckptinspect.values.reading import read_tensors
 
 if TYPE_CHECKING:
@@ -161,7 +161,7 @@ class _Pass:
             earlier = tensors.get(place - 1) if name in member.compared else None
             if earlier is not None and self.members[place - 1].source.entries.shape(name) != shape:
                 earlier = None
-            blocks = as_blocks(chunks, dtype, elements, length=_BLOCK_ELEMENTS)
+            blocks = as_blocks(chunks, type_to_read(dtype), elements, length=_BLOCK_ELEMENTS)
             tensors[place] = _Tensor(blocks, dtype, buffers[place % 2], self.measures[place], earlier)
         return list(tensors.values())
 

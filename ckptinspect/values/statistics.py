@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from ckptinspect.values.blocks import BLOCK_ELEMENTS
+from ckptinspect.values.narrow_floats import narrow_extremes
 from ckptinspect.values.reducer import Reducer
 
 if TYPE_CHECKING:
-    from ckptinspect.model.dtypes import Array
+    from ckptinspect.model.dtypes import Array, DType
 
 
 def widened(values: Array) -> Array:
@@ -61,9 +62,19 @@ class ExtremesReducer(Reducer[Extremes]):
             finite = numbers[np.isfinite(numbers)]
             low = finite.min(initial=inf).item()
             high = finite.max(initial=-inf).item()
+        self._include(low, high, len(block))
+
+    def update_stored(self, chunk: bytes, dtype: DType) -> None:
+        found = narrow_extremes(chunk, dtype)
+        if found is None:
+            super().update_stored(chunk, dtype)
+        else:
+            self._include(*found, len(chunk) // dtype.width)
+
+    def _include(self, low: float, high: float, count: int) -> None:
         self._low = min(self._low, low)
         self._high = max(self._high, high)
-        self._position += len(block)
+        self._position += count
 
     def _count_non_finite(self, block: Array) -> None:
         non_finite = ~np.isfinite(block)

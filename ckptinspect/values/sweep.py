@@ -109,7 +109,7 @@ class _Sweep(Generic[Statistic]):
                 return
             self.meter.add(len(chunk))
             if reducer is not None:
-                reducer.update(dtype.to_array(chunk))
+                reducer.update_stored(chunk, dtype)
         if reducer is not None:
             swept.statistics[name] = reducer.result()
 
