@@ -11,6 +11,7 @@ from ckptinspect.formats.arrays.safetensors import CODES, HeaderRow, encode_head
 from ckptinspect.model.dtypes import named
 from ckptinspect.storage.location import LocalPath
 from ckptinspect.values.narrow_floats import narrow_extremes
+from ckptinspect.values.norms import for_arithmetic, type_to_read
 from ckptinspect.values.statistics import ExtremesReducer
 
 NARROW = ["float16", "bfloat16", "float8_e5m2", "float8_e4m3fn"]
@@ -108,6 +109,18 @@ def test_tensors_with_equal_extremes_are_not_read_again_unless_they_start_alike(
 def duplicates_in(path):
     findings = ckptinspect.audit(path).results[0].findings
     return [name for finding in findings if finding.rule == "duplicate-tensor" for name in finding.variables]
+
+
+@pytest.mark.parametrize("name", ["float16", "bfloat16"])
+def test_history_widens_every_pattern_as_numpy_does(name):
+    dtype = named(name)
+    patterns = all_patterns(dtype)
+    # Few at a time, so that most blocks hold no NaN.
+    for bits in np.split(patterns, 1024):
+        block = type_to_read(dtype).to_array(bits.tobytes())
+        with np.errstate(all="ignore"):
+            wide = for_arithmetic(block, dtype, np.empty(len(bits), np.float32))
+        assert wide.tobytes() == decoded(bits, dtype).tobytes()
 
 
 def test_a_healthy_bfloat16_run_needs_no_ml_dtypes(tmp_path):
