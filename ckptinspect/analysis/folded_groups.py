@@ -1,12 +1,13 @@
 """The breakdown by scope as a table shows it, with one row for scopes that repeat."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from ckptinspect.analysis.folding import Folder, shape_constants, shape_constants_label
 from ckptinspect.analysis.groups import NO_SCOPE, OPTIMIZER_SCOPE, Group, combined, rows_by_scope, total
 from ckptinspect.model.checkpoint import Checkpoint
-from ckptinspect.model.scopes import Scope, scope_tree
+from ckptinspect.model.scopes import Scope, tree_of_groups
 from ckptinspect.text import natural_key, remainder_label
 
 
@@ -23,14 +24,13 @@ def folded_groups(
     """The largest first. Past `top`, one last row holds the rest."""
     repeats = checkpoint.repeats(rows)
     constants = shape_constants(checkpoint, rows)
-    members = rows_by_scope(checkpoint, [row for row in rows if row not in constants], depth)
+    members = rows_by_scope(checkpoint, [row for row in rows if row not in constants] if constants else rows, depth)
     not_scopes = {key: members.pop(key, []) for key in (NO_SCOPE, OPTIMIZER_SCOPE, checkpoint.naming.separator)}
     not_scopes[shape_constants_label(len(constants))] = sorted(constants)
     found = [FoldedGroup(total(checkpoint, key, inside, repeats)) for key, inside in not_scopes.items() if inside]
 
-    keys = {row: key for key, inside in members.items() for row in inside}
-    folder = Folder(checkpoint, {row: _name_in_scope(checkpoint, row) for row in keys}, repeats)
-    root = scope_tree(checkpoint, keys, keys.values())
+    folder = Folder(checkpoint, partial(_names_below, checkpoint, _leaves(checkpoint)), repeats)
+    root = tree_of_groups(checkpoint, members)
     for key, scope, copies in _walk(folder, root, "", 1, checkpoint.naming.separator):
         one = total(checkpoint, key, scope.own_rows, repeats)
         found.append(FoldedGroup(_times(one, copies), copies))
@@ -42,11 +42,22 @@ def folded_groups(
     return [*found[:top], FoldedGroup(combined(label, [folded.group for folded in found[top:]]))]
 
 
-def _name_in_scope(checkpoint: Checkpoint, row: int) -> str:
-    """A slot goes by its weight's name, because its own may be no more than a number."""
+def _leaves(checkpoint: Checkpoint) -> list[str]:
+    """The last part of each row's name. A slot goes by its weight's, because its own may be no more than a number."""
     columns = checkpoint.columns
-    named_row = checkpoint.source.entries.row_of.get(columns.owners[row] or "", row)
-    return columns.scopes[row] + checkpoint.naming.separator + checkpoint.naming.leaf_of(columns.labels[named_row])
+    labels = columns.labels
+    row_of = checkpoint.source.entries.row_of
+    if any(columns.owners):
+        labels = [labels[row_of.get(owner or "", row)] for row, owner in enumerate(columns.owners)]
+    suffix, separator = checkpoint.naming.key_suffix, checkpoint.naming.separator
+    return [label.removesuffix(suffix).rpartition(separator)[2] for label in labels]
+
+
+def _names_below(checkpoint: Checkpoint, leaves: list[str], scope: Scope) -> list[str]:
+    scopes = checkpoint.columns.scopes
+    separator = checkpoint.naming.separator
+    start = len(scope.path)
+    return [f"{scopes[row][start:]}{separator}{leaves[row]}" for row in scope.rows]
 
 
 def _walk(folder: Folder, parent: Scope, prefix: str, copies: int, separator: str) -> Iterator[tuple[str, Scope, int]]:

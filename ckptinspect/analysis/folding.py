@@ -1,8 +1,10 @@
 """Finding the scopes that repeat, so that a table can show each of them once."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from functools import cached_property
+from itertools import count, repeat
 from typing import NamedTuple
 
 from ckptinspect.model.checkpoint import Checkpoint
@@ -31,19 +33,34 @@ class Folder:
     """Folds the children of a scope.
 
     Args:
-        names: The full name of each row in the tree, starting with the path of its scope.
+        names_below: Gives the name of each row in a scope, without the scope's path.
         repeats: The rows that totals leave out, because other rows hold their bytes.
     """
 
-    def __init__(self, checkpoint: Checkpoint, names: Mapping[int, str], repeats: Collection[int]) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, names_below: Callable[[Scope], list[str]], repeats: Collection[int]
+    ) -> None:
         self._columns = checkpoint.columns
         self._table = checkpoint.source.entries
-        self._names = names
+        self._names_below = names_below
         self._repeats = repeats
-        self._slots: dict[str, Counter[Hashable]] = defaultdict(Counter)
-        for row, owner in enumerate(self._columns.owners):
+
+    @cached_property
+    def _kinds(self) -> list[int]:
+        """A number for each row, which is equal for tensors of the same shape, dtype, size, role and slots."""
+        table, columns = self._table, self._columns
+        # Rows share their types, so a type's identity stands for it, and is much quicker to compare.
+        kinds = _numbered(zip(map(id, table.types), table.sizes, columns.roles, strict=True))
+        slots: dict[str, list[int]] = defaultdict(list)
+        for owner, kind in zip(columns.owners, kinds, strict=True):
             if owner is not None:
-                self._slots[owner][self._table.types[row], self._columns.roles[row]] += 1
+                slots[owner].append(kind)
+        if not slots and not columns.parameters and not self._repeats:
+            return kinds
+        slot_kinds = {owner: tuple(sorted(found)) for owner, found in slots.items()}
+        parameters = map(columns.parameters.get, table.names, repeat(-1))
+        is_repeat = map(self._repeats.__contains__, range(len(table)))
+        return _numbered(zip(kinds, map(slot_kinds.get, table.names), parameters, is_repeat, strict=True))
 
     def children(self, parent: Scope) -> list[Fold]:
         """In the order of their names. A child that is like no other is a fold of one."""
@@ -83,22 +100,14 @@ class Folder:
 
     def _structure(self, scope: Scope) -> Hashable:
         """Equal for scopes whose tensors have the same names, shapes, dtypes, sizes, roles and slots."""
-        table = self._table
-        parameters = self._columns.parameters
-        tensors: Counter[Hashable] = Counter()
-        for row in scope.rows:
-            key = table.names[row]
-            slots = self._slots.get(key)
-            tensors[
-                self._names[row][len(scope.path) :],
-                table.types[row],
-                table.sizes[row],
-                self._columns.roles[row],
-                parameters.get(key, -1),
-                row in self._repeats,
-                frozenset(slots.items()) if slots else None,
-            ] += 1
-        return frozenset(tensors.items())
+        kinds = self._kinds
+        return tuple(sorted(zip(self._names_below(scope), [kinds[row] for row in scope.rows], strict=True)))
+
+
+def _numbered(values: Iterable[Hashable]) -> list[int]:
+    """Equal values get the same number."""
+    numbers: dict[Hashable, int] = {}
+    return list(map(numbers.setdefault, values, count()))
 
 
 def _by_pattern(scopes: Mapping[str, Scope], place: int) -> dict[tuple[str, str], dict[str, Scope]]:

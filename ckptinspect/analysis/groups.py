@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ckptinspect.choices import Grouping
 from ckptinspect.model.checkpoint import Checkpoint
-from ckptinspect.model.roles import OPTIMIZER_ROLES, Role
+from ckptinspect.model.roles import OPTIMIZER_ROLES, SET_ROLES, Role
 from ckptinspect.model.scopes import Scope, scope_tree
 from ckptinspect.text import natural_key, remainder_label
 
@@ -62,6 +62,19 @@ def total(checkpoint: Checkpoint, key: str, rows: Sequence[int], repeats: set[in
     return Group(key, len(rows), sum([types[row].elements for row in counted]), sum(by_role.values()), by_role)
 
 
+def set_total(checkpoint: Checkpoint, name: str) -> Group:
+    """The `total` of a whole set. The sets overlap, so where it can, it adds up the totals of the roles."""
+    table = checkpoint.source.entries
+    if name in checkpoint.columns.recorded_sets or table.same_as or table.within:
+        return total(checkpoint, name, checkpoint.rows_in_set(name))
+    parts = [
+        Group(role, totals.variables, totals.elements, totals.bytes, {role: totals.bytes})
+        for role, totals in checkpoint.totals_by_role.items()
+        if role in SET_ROLES[name]
+    ]
+    return combined(name, parts)
+
+
 def combined(key: str, groups: Sequence[Group]) -> Group:
     by_role: Counter[str] = Counter()
     for member in groups:
@@ -105,13 +118,9 @@ def _by_column(checkpoint: Checkpoint, rows: Sequence[int], by: Grouping) -> dic
 
 def rows_by_scope(checkpoint: Checkpoint, rows: Sequence[int], depth: int | None) -> dict[str, list[int]]:
     """With scopes cut to `depth`, or to where the model branches."""
-    in_model = []
-    optimizers_own = []
-    for row in rows:
-        if is_optimizers_own(checkpoint, row):
-            optimizers_own.append(row)
-        else:
-            in_model.append(row)
+    unowned = {row for row in checkpoint.rows_with_role(*OPTIMIZER_ROLES) if checkpoint.columns.owners[row] is None}
+    optimizers_own = [row for row in rows if row in unowned] if unowned else []
+    in_model = [row for row in rows if row not in unowned] if unowned else rows
     root = scope_tree(checkpoint, in_model, map(checkpoint.columns.scopes.__getitem__, in_model))
     cuts = _open_numbered_lists(_cut_where_it_branches(root)) if depth is None else list(_cut_at(root, depth))
     members: dict[str, list[int]] = defaultdict(list)

@@ -1,10 +1,11 @@
 """Why a checkpoint is as large as it is, in sentences. They are the `summary` of the result of `size`."""
 
 from collections import Counter
+from collections.abc import Container
 from typing import NamedTuple
 
 from ckptinspect.analysis.exclusion_hints import exclusion_hints
-from ckptinspect.analysis.groups import OPTIMIZER_SCOPE, total
+from ckptinspect.analysis.groups import OPTIMIZER_SCOPE, set_total
 from ckptinspect.analysis.trained import lora_sentence
 from ckptinspect.classify import optimizers
 from ckptinspect.classify.weight_names import pruning_state
@@ -21,7 +22,7 @@ _VALUES_UNREAD = "No values were read, so they may not be finite; `ckptinspect a
 
 def headline(checkpoint: Checkpoint) -> str:
     """How large the variables are and what they consist of, in one sentence."""
-    whole = total(checkpoint, "global", checkpoint.rows_in_set("global"))
+    whole = set_total(checkpoint, "global")
     parts = {
         "weights": whole.bytes_of(INFERENCE_ROLES),
         "optimizer state": whole.bytes_of(OPTIMIZER_ROLES),
@@ -201,13 +202,14 @@ class SizeSummary:
         if None in counts:
             return plural(len(self._slots), "slot")
         table = self._checkpoint.source.entries
-        largest = self._checkpoint.variable(max(self._slots, key=lambda row: table.sizes[row] or 0))
+        sizes = [table.sizes[row] or 0 for row in self._slots]
+        largest = self._checkpoint.variable(self._slots[sizes.index(max(sizes))])
         has_owners_dtype = largest.dtype == table.dtype(largest.slot_of or "").name
         noun = "slot" if has_owners_dtype else f"{largest.dtype} slot"
         fewest = min(counts.values())
         most = max(counts.values())
         count = plural(most, noun) if fewest == most else f"{fewest} to {most} {noun}s"
-        weights = len({table.same_as.get(row, row) for row in self._weights})
+        weights = len({table.same_as.get(row, row) for row in self._weights} if table.same_as else self._weights)
         if len(counts) == weights:
             return f"{count} per weight"
         return f"{count} per weight, for {len(counts):,} of {weights:,} weights"
@@ -224,7 +226,9 @@ class SizeSummary:
             return Resuming(False, "Training cannot resume exactly: the adapters would start from scratch.")
         if self._slots:
             trained = self._checkpoint.rows_with_role(Role.TRAINABLE)
-            owners = self._checkpoint.with_tied(filter(None, self._slots_by_owner))
+            owners: Container[str | None] = self._slots_by_owner
+            if source.entries.same_as:
+                owners = self._checkpoint.with_tied(filter(None, self._slots_by_owner))
             without = sum(1 for row in trained if source.entries.names[row] not in owners)
             if without and None not in self._slots_by_owner:
                 condition = f"if {plural(without, 'trained weight')} without slots need none"

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ckptinspect.analysis.groups import Group, group, total
+from ckptinspect.analysis.groups import Group, group, set_total, total
 from ckptinspect.analysis.size_summary import SizeSummary
 from ckptinspect.analysis.trained import trained_parameters
 from ckptinspect.choices import Grouping
@@ -63,11 +63,21 @@ def measure(
     top: int | None = None,
 ) -> Sizes:
     """The filters narrow the sets and the groups. The files and the summary describe the whole checkpoint."""
-    members = {name: checkpoint.rows_in_set(name) for name in SET_ROLES}
-    if any(filters):
-        chosen = set(checkpoint.select_rows(filters))
-        members = {name: [row for row in rows if row in chosen] for name, rows in members.items()}
-    totals = {name: total(checkpoint, name, rows) for name, rows in members.items()}
+    chosen = set(checkpoint.select_rows(filters)) if any(filters) else None
+
+    def members(name: str) -> list[int]:
+        rows = checkpoint.rows_in_set(name)
+        return rows if chosen is None else [row for row in rows if row in chosen]
+
+    def set_size(totals: Group) -> SetSize:
+        is_packed = bool(checkpoint.columns.parameters)
+        parameters = checkpoint.parameters_of(members(totals.key)) if is_packed else totals.elements
+        return SetSize(totals.variables, totals.elements, totals.bytes, checkpoint.set_sources[totals.key], parameters)
+
+    if chosen is None:
+        totals = {name: set_total(checkpoint, name) for name in SET_ROLES}
+    else:
+        totals = {name: total(checkpoint, name, members(name)) for name in SET_ROLES}
     summary = SizeSummary(checkpoint)
     needed = totals["inference"].bytes
     by_role = totals["global"].bytes_by_role
@@ -81,13 +91,13 @@ def measure(
         warnings=checkpoint.warnings,
         disk_bytes=checkpoint.source.disk_bytes if checkpoint.source.has_values else None,
         disk=checkpoint.source.disk(),
-        sets={name: _set_size(checkpoint, totals[name], rows) for name, rows in members.items()},
+        sets={name: set_size(totals[name]) for name in SET_ROLES},
         overhead=sum(shares.values()) / needed if needed else None,
         overhead_by_role={part: size / needed for part, size in shares.items()} if needed else {},
         optimizers=list(checkpoint.optimizers),
         resumable=summary.resuming().is_possible,
         summary=summary.sentences(),
-        groups=group(checkpoint, members["global"], by, depth, top) if by else [],
+        groups=group(checkpoint, members("global"), by, depth, top) if by else [],
         asset_bytes=checkpoint.source.asset_bytes,
         constant_bytes=summary.constant_bytes,
         constants=summary.constants,
@@ -95,8 +105,3 @@ def measure(
         trained_parameters=trained_parameters(checkpoint),
     )
     return with_context(sizes, by=by)
-
-
-def _set_size(checkpoint: Checkpoint, totals: Group, rows: list[int]) -> SetSize:
-    parameters = checkpoint.parameters_of(rows) if checkpoint.columns.parameters else totals.elements
-    return SetSize(totals.variables, totals.elements, totals.bytes, checkpoint.set_sources[totals.key], parameters)

@@ -34,13 +34,18 @@ def _decide_the_rest(ledger: Ledger) -> None:
     if ledger.adapters:
         keeps_slots = ledger.has_slots()
     default = Verdict(Role.STATE, Evidence.NO_SLOT) if keeps_slots else Verdict(Role.TRAINABLE, Evidence.ASSUMED)
-    for name in ledger.undecided():
-        verdict = ledger.fallbacks.get(name, default)
+    by_dtype = Verdict(Role.STATE, Evidence.DTYPE)
+    verdicts = ledger.verdicts
+    for name, verdict in ledger.fallbacks.items():
+        if name in verdicts or name not in ledger.entries:
+            continue
         if verdict.role is not Role.BOOKKEEPING and not ledger.can_train(name):
-            verdict = Verdict(Role.STATE, Evidence.DTYPE)
-        elif verdict.role is Role.TRAINABLE and keeps_slots:
-            verdict = default
-        ledger.verdicts[name] = verdict
+            verdicts[name] = by_dtype
+        else:
+            verdicts[name] = default if verdict.role is Role.TRAINABLE and keeps_slots else verdict
+    for name, tensor_type in zip(ledger.entries.names, ledger.entries.types, strict=True):
+        if name not in verdicts:
+            verdicts[name] = default if tensor_type.dtype.is_real_or_complex else by_dtype
 
 
 def _released_labels(ledger: Ledger) -> dict[str, str] | None:
@@ -111,10 +116,15 @@ def _columns(ledger: Ledger, released_labels: dict[str, str] | None) -> Classifi
     names = ledger.entries.names
     verdicts = list(map(ledger.verdicts.__getitem__, names))
     roles = [verdict.role for verdict in verdicts]
+    evidence = [verdict.evidence for verdict in verdicts]
     owners = list(map(ledger.owners.get, names))
+    # The columns replace these. Freeing them first lowers the peak of a large listing.
+    del verdicts
+    ledger.verdicts.clear()
+    ledger.owners.clear()
     return Classification(
         roles=roles,
-        evidence=[verdict.evidence for verdict in verdicts],
+        evidence=evidence,
         labels=_label_column(ledger),
         scopes=_scopes(ledger, roles, owners),
         owners=owners,

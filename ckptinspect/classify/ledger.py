@@ -1,6 +1,7 @@
 """What the sources of evidence have found so far. The first verdict on a tensor stands."""
 
 from collections.abc import Iterable, Mapping
+from itertools import count
 from typing import NamedTuple
 
 from ckptinspect.model.adapters import Adapter
@@ -139,8 +140,13 @@ class Ledger:
         """What its author called it, as near as we know, with slashes between its parts."""
         return self.source.naming.with_slashes(self.labels.get(name) or name)
 
-    def keys_by_plain_name(self) -> dict[str, str]:
-        names = self.entries.names
+    def plain_names(self, names: list[str]) -> list[str]:
+        """`plain_name` in bulk."""
+        if self.labels:
+            names = [self.labels.get(name) or name for name in names]
+        return self.source.naming.all_with_slashes(names)
+
+    def rows_by_plain_name(self) -> Mapping[str, int]:
         if not self.labels and self.source.naming.is_plain:
-            return dict(zip(names, names, strict=True))
-        return {self.plain_name(name): name for name in names}
+            return self.entries.row_of
+        return dict(zip(self.plain_names(self.entries.names), count()))

@@ -22,11 +22,13 @@ _LEARNING_RATE = re.compile(r"(?i)learning_?rate|lr|loss_scale")
 _RUNNING_LOSS = re.compile(
     r"^losses_avg/|^train_stats/\w+_steps$|(?:loss|entropy)\w*/(?:avg|ExponentialMovingAverage)$"
 )
+# A tensor that is not a scalar needs one of these in its name for a rule of `read_names` to apply.
+_TELLING_WORDS = ("seed_generator_state", "biased", "local_step", "moving_", "running_", "renorm_", "mask", "threshold")
 
 
 def read_names(ledger: Ledger) -> None:
     is_trained = ledger.has_slots() or bool(ledger.optimizers)
-    names = {key: ledger.plain_name(key) for key in ledger.undecided()}
+    names = _candidates(ledger)
     # Zero-debiased averages: TensorFlow's keep `biased` and `local_step`; Sonnet's `_hidden` and `_counter`.
     debiased = _scopes_with(names.values(), ("local_step",))
     sonnet_averages = _scopes_with(names.values(), ("_hidden", "hidden"))
@@ -48,6 +50,22 @@ def read_names(ledger: Ledger) -> None:
             role = Role.BOOKKEEPING if name in debiased else _scalar_role(ledger, key, name, is_trained)
             if role is not None:
                 ledger.decide(key, role, Evidence.NAME)
+
+
+def _candidates(ledger: Ledger) -> dict[str, str]:
+    """The plain names of the undecided tensors that a rule could apply to, by key. Most weights are not among them."""
+    keys = ledger.undecided()
+    names = ledger.plain_names(keys)
+    text = "\n".join(names)
+    if "hidden" in text and "counter" in text:
+        # Sonnet's averages take in their whole scope.
+        return dict(zip(keys, names, strict=True))
+    table = ledger.entries
+    chosen = {key for key, tensor_type in zip(table.names, table.types, strict=True) if not tensor_type.shape}
+    for word in _TELLING_WORDS:
+        if word in text:
+            chosen.update([key for key, name in zip(keys, names, strict=True) if word in name])
+    return {key: name for key, name in zip(keys, names, strict=True) if key in chosen} if chosen else {}
 
 
 def _may_be_pruning(name: str) -> bool:

@@ -29,23 +29,23 @@ _SLOT_LIKE = re.compile(r"(?i)adam|acc|mom|vel|grad|slot|cache|sq|rms|^(?:m|v|ms
 
 
 def read_slot_names(ledger: Ledger) -> None:
-    keys = ledger.keys_by_plain_name()
+    rows = ledger.rows_by_plain_name()
     if not ledger.optimizers:
         # A graph shows a hand-written optimizer's slots, but only their names say which optimizer it is.
         slots = [key for key in ledger.owners if ledger.role(key) is Role.SLOT]
         words = {ledger.plain_name(key).rpartition("/")[2] for key in slots}
-        _name_optimizers(ledger, map(Pattern, sorted(words)), keys)
-    if ledger.optimizers and any(name.endswith("/iter") for name in keys):
+        _name_optimizers(ledger, map(Pattern, sorted(words)), rows)
+    if ledger.optimizers and any(name.endswith("/iter") for name in rows):
         _note_keras_optimizer(ledger)
-    groups = find_groups(ledger, keys)
+    groups = find_groups(ledger, rows)
     if ledger.slots_are_known:
         groups = {pattern: group for pattern, group in groups.items() if pattern.word.startswith("ExponentialMoving")}
-    _attach(ledger, groups, keys)
+    _attach(ledger, groups, rows)
     attached = [pattern for pattern, group in groups.items() if any(key in ledger.owners for key in group)]
-    _name_optimizers(ledger, attached, keys)
+    _name_optimizers(ledger, attached, rows)
 
 
-def _attach(ledger: Ledger, groups: Groups, keys: Mapping[str, str]) -> None:
+def _attach(ledger: Ledger, groups: Groups, rows: Mapping[str, int]) -> None:
     # A tensor with slots of its own is a weight, whatever its name.
     owners: set[str] = set()
     for pattern, group in groups.items():
@@ -59,18 +59,19 @@ def _attach(ledger: Ledger, groups: Groups, keys: Mapping[str, str]) -> None:
     has_several = sum(map(len, groups.values())) > 1
     certain = [pattern for pattern in groups if has_several and pattern.names_an_optimizer]
     doubtful = [pattern for pattern, group in groups.items() if group and pattern not in certain]
-    weights = owners | _other_weights(ledger, groups, keys) if doubtful else owners
+    weights = owners | _other_weights(ledger, groups, rows) if doubtful else owners
     for pattern in certain:
         ledger.attach_many(groups[pattern], Evidence.NAME, Role.SLOT)
     if doubtful:
         _Weighing(ledger, groups, weights).attach(doubtful)
 
 
-def _other_weights(ledger: Ledger, groups: Groups, keys: Mapping[str, str]) -> set[str]:
+def _other_weights(ledger: Ledger, groups: Groups, rows: Mapping[str, int]) -> set[str]:
     """The weights that could have had slots, and follow no pattern themselves."""
     claimed = {key for group in groups.values() for key in group}
     weights = set()
-    for name, key in keys.items():
+    for name, row in rows.items():
+        key = ledger.entries.names[row]
         if key in claimed or ledger.is_scalar(key) or STATISTIC.search(name):
             continue
         if may_be_weight(ledger, key):
@@ -158,7 +159,7 @@ class _Weighing:
         return set(self.groups.get(pattern._replace(word=twin), {}).values()) == owners
 
 
-def _name_optimizers(ledger: Ledger, patterns: Iterable[Pattern], keys: Mapping[str, str]) -> None:
+def _name_optimizers(ledger: Ledger, patterns: Iterable[Pattern], rows: Mapping[str, int]) -> None:
     unnamed = set()
     for pattern in patterns:
         name = optimizer_of_suffix(pattern.word) or optimizer_in_scope(pattern.scope)
@@ -169,7 +170,7 @@ def _name_optimizers(ledger: Ledger, patterns: Iterable[Pattern], keys: Mapping[
         elif not is_average(pattern.word):
             unnamed.add(pattern.word)
     if unnamed and not ledger.optimizers:
-        has_powers = any(name.endswith("beta2_power") for name in keys)
+        has_powers = any(name.endswith("beta2_power") for name in rows)
         ledger.add_optimizer("adam" if has_powers else optimizers.identify(unnamed))
 
 

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 from ckptinspect.classify import optimizers
@@ -60,79 +60,94 @@ def may_be_weight(ledger: Ledger, key: str) -> bool:
     return ledger.can_train(key) and (key not in ledger.verdicts or ledger.role(key) in WEIGHT_ROLES)
 
 
-def find_groups(ledger: Ledger, keys: Mapping[str, str]) -> Groups:
-    """The undecided tensors whose name holds that of a weight which they fit. `keys` has each key by its name."""
+def find_groups(ledger: Ledger, rows: Mapping[str, int]) -> Groups:
+    """The undecided tensors whose name holds that of a weight which they fit. `rows` has each row by its name."""
+    keys = ledger.entries.names
     types = ledger.entries.types
-    row_of = ledger.entries.row_of
+    taken = ledger.weights.union(ledger.verdicts)
     # Nearly every slot is `<weight>/word`, so that form has a quick loop of its own.
     by_word: dict[str, dict[str, str]] = defaultdict(dict)
+    last_words = set()
     others = []
-    for name, key in keys.items():
-        tensor_type = types[row_of[key]]
-        if key in ledger.verdicts or key in ledger.weights or not tensor_type.dtype.is_real_or_complex:
-            continue
+    is_owner = bytearray(len(keys))
+    for name, row in rows.items():
         stem, _, word = name.rpartition("/")
-        owner = keys.get(stem)
-        if owner is not None and types[row_of[owner]].shape == tensor_type.shape:
-            by_word[word][key] = owner
-        else:
-            others.append(name)
-    groups: Groups = {Pattern(word): group for word, group in by_word.items()}
-    owners = {owner for group in by_word.values() for owner in group.values()}
-    for name in others:
-        key = keys[name]
-        if key in owners:
+        last_words.add(word)
+        if taken and keys[row] in taken:
             continue
-        for weight_name, pattern in _readings(name, keys):
-            if _can_own(ledger, keys[weight_name], key, pattern):
-                groups.setdefault(pattern, {})[key] = keys[weight_name]
-                break
+        owner = rows.get(stem)
+        if owner is None or types[owner].shape != types[row].shape:
+            others.append(name)
+        elif types[row].dtype.is_real_or_complex:
+            by_word[word][keys[row]] = keys[owner]
+            is_owner[owner] = True
+    groups: Groups = {Pattern(word): group for word, group in by_word.items()}
+    others = [name for name in others if not is_owner[rows[name]]]
+    for row, owner, pattern in _readings(others, rows, last_words):
+        is_factored = _is_adafactors(pattern) and optimizers.fits(types[row].shape, types[owner].shape)
+        if not is_factored and types[row].shape != types[owner].shape:
+            continue
+        if keys[row] not in taken and types[row].dtype.is_real_or_complex and may_be_weight(ledger, keys[owner]):
+            groups.setdefault(pattern, {})[keys[row]] = keys[owner]
+            taken.add(keys[row])
     return groups
 
 
-def _can_own(ledger: Ledger, owner: str, key: str, pattern: Pattern) -> bool:
-    if not may_be_weight(ledger, owner):
-        return False
-    if "adafactor" in (optimizer_of_suffix(pattern.word), optimizer_in_scope(pattern.scope)):
-        return optimizers.fits(ledger.shape(key), ledger.shape(owner))
-    return ledger.shape(key) == ledger.shape(owner)
+@lru_cache(4096)
+def _is_adafactors(pattern: Pattern) -> bool:
+    return "adafactor" in (optimizer_of_suffix(pattern.word), optimizer_in_scope(pattern.scope))
 
 
-def _readings(name: str, known: Mapping[str, str]) -> Iterator[tuple[str, Pattern]]:
-    """The `known` names that this name could be built on, the likeliest first."""
-    stem, _, word = name.rpartition("/")
-    if stem in known:
-        yield stem, Pattern(word)
+def _readings(names: list[str], rows: Mapping[str, int], last_words: set[str]) -> Iterator[tuple[int, int, Pattern]]:
+    """Each name's row with the rows that it could be built on, the likeliest first.
 
-    # training/w/Adam, or an optimizer that was built inside the model's scope
-    cut = stem.find("/")
-    while cut >= 0:
-        if stem[cut + 1 :] in known:
-            yield stem[cut + 1 :], Pattern(word, scope=stem[:cut])
-        cut = stem.find("/", cut + 1)
+    `last_words` are the last parts of all names. A weight's name ends in one, which rules out most readings at once.
+    """
+    endings_of = lru_cache(4096)(partial(_joined_endings, last_words))
+    is_known_word = lru_cache(4096)(lambda word: bool(optimizer_of_suffix(word) or is_average(word)))
+    for name in names:
+        stem, _, word = name.rpartition("/")
+        if stem.rpartition("/")[2] in last_words:
+            if stem in rows:
+                yield rows[name], rows[stem], Pattern(word)
 
-    # w/part_0/Adam, and what Estimators make of that
-    if optimizer_of_suffix(word) or is_average(word):
-        shorter = stem.rpartition("/")[0]
-        while shorter:
-            if shorter in known:
-                yield shorter, Pattern(word)
-            shorter = shorter.rpartition("/")[0]
+            # training/w/Adam, or an optimizer that was built inside the model's scope
+            cut = stem.find("/")
+            while cut >= 0:
+                if stem[cut + 1 :] in rows:
+                    yield rows[name], rows[stem[cut + 1 :]], Pattern(word, scope=stem[:cut])
+                cut = stem.find("/", cut + 1)
 
-    # w_slot_v
-    word_start = len(name) - len(word)
-    cut = name.rfind("_")
-    while cut > word_start:
-        ending = name[cut + 1 :]
-        if name[:cut] in known and not ending.isdigit():
-            yield name[:cut], Pattern(ending, is_joined=True)
-        cut = name.rfind("_", 0, cut)
+        # w/part_0/Adam, and what Estimators make of that
+        if is_known_word(word):
+            shorter = stem.rpartition("/")[0]
+            while shorter:
+                if shorter in rows:
+                    yield rows[name], rows[shorter], Pattern(word)
+                shorter = shorter.rpartition("/")[0]
 
-    # velocity/w, and Adam/m/w
-    first, _, rest = name.partition("/")
-    if _may_lead_a_slot(first):
-        if rest in known:
-            yield rest, Pattern(first, word_leads=True)
-        second, _, rest = rest.partition("/")
-        if rest in known:
-            yield rest, Pattern(second, scope=first)
+        # w_slot_v
+        for ending, pattern in endings_of(word):
+            owner = rows.get(name.removesuffix(ending))
+            if owner is not None:
+                yield rows[name], owner, pattern
+
+        # velocity/w, and Adam/m/w
+        first, _, rest = name.partition("/")
+        if _may_lead_a_slot(first):
+            if rest in rows:
+                yield rows[name], rows[rest], Pattern(first, word_leads=True)
+            second, _, rest = rest.partition("/")
+            if rest in rows:
+                yield rows[name], rows[rest], Pattern(second, scope=first)
+
+
+def _joined_endings(last_words: set[str], word: str) -> list[tuple[str, Pattern]]:
+    """The endings, such as `_v`, without which this word is the last part of another name. The shortest first."""
+    found = []
+    cut = word.rfind("_")
+    while cut > 0:
+        if word[:cut] in last_words and not word[cut + 1 :].isdigit():
+            found.append((word[cut:], Pattern(word[cut + 1 :], is_joined=True)))
+        cut = word.rfind("_", 0, cut)
+    return found

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import repeat
+from itertools import chain, repeat
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from ckptinspect.errors import CkptError, NotFoundError
@@ -47,6 +47,12 @@ class Classification(NamedTuple):
     adapters: Sequence[Adapter] = ()
     # The evidence disagrees on what trains, or leaves a part of it open.
     trained_is_uncertain: bool = False
+
+
+class Totals(NamedTuple):
+    variables: int
+    elements: int
+    bytes: int
 
 
 class UnknownVariableError(NotFoundError, KeyError):
@@ -113,7 +119,21 @@ class Checkpoint(Displayable):
         return rows
 
     def rows_with_role(self, *roles: Role) -> list[int]:
-        return sorted(row for role in set(roles) for row in self._rows_by_role[role])
+        return sorted(chain.from_iterable(self._rows_by_role[role] for role in set(roles)))
+
+    @cached_property
+    def totals_by_role(self) -> dict[Role, Totals]:
+        """For the roles that it has. Shared bytes count each time."""
+        table = self.source.entries
+        return {
+            role: Totals(
+                len(rows),
+                sum([table.types[row].elements for row in rows]),
+                sum([table.sizes[row] or 0 for row in rows]),
+            )
+            for role, rows in self._rows_by_role.items()
+            if rows
+        }
 
     def rows_in_set(self, set_name: str) -> list[int]:
         recorded = self.columns.recorded_sets.get(set_name)
@@ -149,7 +169,8 @@ class Checkpoint(Displayable):
     def bytes_of(self, rows: Iterable[int]) -> int:
         """Bytes that several of the rows share count once."""
         table = self.source.entries
-        return sum([table.sizes[row] or 0 for row in table.distinct(rows)])
+        sizes = table.sizes
+        return sum([sizes[row] or 0 for row in table.distinct(rows)])
 
     def repeats(self, rows: Iterable[int]) -> set[int]:
         """Those of the rows that a total leaves out. What a weight shares with another role counts as the weight's."""
@@ -190,6 +211,9 @@ class Checkpoint(Displayable):
         table = self.source.entries
         columns = self.columns
         elements = [tensor_type.elements for tensor_type in table.types]
+        sets: Iterable[tuple[str, ...]] = map(_SETS_OF_ROLE.__getitem__, columns.roles)
+        if columns.recorded_sets:
+            sets = map(self._sets_of, table.names, columns.roles)
         fields = zip(
             table.names,
             columns.labels,
@@ -199,7 +223,7 @@ class Checkpoint(Displayable):
             table.sizes,
             table.stored_column(),
             columns.roles,
-            map(self._sets_of, table.names, columns.roles),
+            sets,
             columns.scopes,
             columns.owners,
             columns.evidence,

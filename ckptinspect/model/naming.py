@@ -45,6 +45,13 @@ class Naming(NamedTuple):
         """The normalized form of a name, which the rules about names expect."""
         return self.tidy(name).replace(self.separator, "/")
 
+    def all_with_slashes(self, names: list[str]) -> list[str]:
+        """`with_slashes` in bulk. It returns the same list if that changes nothing."""
+        if self.is_plain:
+            return names
+        suffix, separator = self.key_suffix, self.separator
+        return [name.removesuffix(suffix).replace(separator, "/") for name in names]
+
 
 SLASHES = Naming("/")
 DOTS = Naming(".")

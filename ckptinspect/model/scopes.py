@@ -3,21 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import NamedTuple
+from itertools import chain
 
 from ckptinspect.model.checkpoint import Checkpoint
 
 # Below this depth the rest of a path is one name, so that no walk of the tree runs out of stack.
 _DEEPEST = 64
 
-
-class _Member(NamedTuple):
-    """Rows that share a path. `rest` is the part of it below a scope, or None if it ends there."""
-
-    rest: str | None
-    rows: list[int]
+# The rows of each path, by the part of the path that is below a scope. None stands for the path that ends there.
+_Members = dict[str | None, list[int]]
 
 
 class Scope:
@@ -29,7 +25,7 @@ class Scope:
         depth: 0 for the root.
     """
 
-    def __init__(self, checkpoint: Checkpoint, name: str, path: str, depth: int, members: list[_Member]) -> None:
+    def __init__(self, checkpoint: Checkpoint, name: str, path: str, depth: int, members: _Members) -> None:
         self.name = name
         self.path = path
         self.depth = depth
@@ -39,12 +35,12 @@ class Scope:
     @cached_property
     def rows(self) -> list[int]:
         """The tensors in it and below it."""
-        return [row for member in self._members for row in member.rows]
+        return list(chain.from_iterable(self._members.values()))
 
     @cached_property
     def own_rows(self) -> list[int]:
         """The tensors whose path ends here."""
-        return [row for member in self._members if member.rest is None for row in member.rows]
+        return self._members.get(None, [])
 
     @cached_property
     def bytes(self) -> int:
@@ -57,21 +53,22 @@ class Scope:
     @cached_property
     def paths_below(self) -> int:
         """How many different paths go on past it."""
-        return sum(1 for member in self._members if member.rest is not None)
+        return len(self._members) - (1 if None in self._members else 0)
 
     @cached_property
     def children(self) -> list[Scope]:
         """In the order in which the paths first name them."""
         separator = self._checkpoint.naming.separator
-        members_by_name: dict[str, list[_Member]] = defaultdict(list)
-        for rest, rows in self._members:
+        may_go_deeper = self.depth < _DEEPEST
+        members_by_name: dict[str, _Members] = defaultdict(dict)
+        for rest, rows in self._members.items():
             if rest is None:
                 continue
             name, has_more, deeper = rest.partition(separator)
-            if has_more and self.depth < _DEEPEST:
-                members_by_name[name].append(_Member(deeper, rows))
+            if has_more and may_go_deeper:
+                members_by_name[name][deeper] = rows
             else:
-                members_by_name[rest].append(_Member(None, rows))
+                members_by_name[rest][None] = rows
         prefix = self.path + separator if self.depth else ""
         return [
             Scope(self._checkpoint, name, prefix + name, self.depth + 1, members)
@@ -94,7 +91,12 @@ class Scope:
 
 def scope_tree(checkpoint: Checkpoint, rows: Iterable[int], paths: Iterable[str]) -> Scope:
     """The root of the tree in which each row lies at its path: its scope, say, or its label."""
-    rows_by_path: dict[str, list[int]] = defaultdict(list)
+    members: _Members = defaultdict(list)
     for row, path in zip(rows, paths, strict=True):
-        rows_by_path[path].append(row)
-    return Scope(checkpoint, "", "", 0, [_Member(path or None, members) for path, members in rows_by_path.items()])
+        members[path or None].append(row)
+    return Scope(checkpoint, "", "", 0, members)
+
+
+def tree_of_groups(checkpoint: Checkpoint, rows_by_path: Mapping[str, list[int]]) -> Scope:
+    """As `scope_tree`, for rows that are grouped by path already."""
+    return Scope(checkpoint, "", "", 0, {path or None: rows for path, rows in rows_by_path.items() if rows})

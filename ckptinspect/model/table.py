@@ -3,6 +3,8 @@
 import builtins
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise, starmap
+from operator import le
 from typing import NamedTuple
 
 from ckptinspect.errors import DamagedError
@@ -117,6 +119,32 @@ class TensorTable(Mapping[str, Entry]):
         self._file.append(_ABSENT if file is None else file)
         self._is_plain.append(plain)
 
+    def add_many(
+        self,
+        names: Sequence[str],
+        types: Sequence[TensorType],
+        *,
+        sizes: Sequence[int],
+        shards: Iterable[str | None],
+        files: Iterable[int],
+        offsets: Sequence[int],
+    ) -> None:
+        """`add` in bulk, for tensors with one extent each. An extent is plain if the dtype has a fixed size."""
+        try:
+            self._stored += array("q", sizes)
+            self._offset += array("q", offsets)
+        except OverflowError:
+            _, name = max(zip(map(max, sizes, offsets), names, strict=True))
+            raise DamagedError(f"{name} has an invalid size or offset") from None
+        self.row_of.update(zip(names, range(len(self), len(self) + len(names)), strict=True))
+        self.names += names
+        self.types += types
+        fixed_sizes = [tensor_type.bytes for tensor_type in types]
+        self.sizes += [size if fixed is None else fixed for fixed, size in zip(fixed_sizes, sizes, strict=True)]
+        self.shards += shards
+        self._file.extend(files)
+        self._is_plain.extend([fixed is not None for fixed in fixed_sizes])
+
     def set_extents(self, name: str, extents: Sequence[Extent]) -> None:
         """For a tensor that is stored in several runs of bytes."""
         self._split[self.row_of[name]] = extents
@@ -208,6 +236,13 @@ class TensorTable(Mapping[str, Entry]):
         runs.sort()
         return runs
 
+    def _runs_by_start(self) -> Iterable[tuple[int, int, int, int]]:
+        """As `runs`, without making a list where the rows are in the order of the files already."""
+        starts = zip(self._file, self._offset, strict=True)
+        if self._split or _ABSENT in self._file or not all(starmap(le, pairwise(starts))):
+            return self.runs()
+        return zip(self._file, self._offset, self._stored, range(len(self)), strict=True)
+
     def overlaps(self) -> Iterator[tuple[str, str]]:
         """Pairs of tensors that claim some of the same bytes."""
         last_file = _ABSENT
@@ -226,7 +261,7 @@ class TensorTable(Mapping[str, Entry]):
         total = 0
         last_file = _ABSENT
         counted_to = file_size = 0
-        for file, offset, size, _ in self.runs():
+        for file, offset, size, _ in self._runs_by_start():
             if file != last_file:
                 last_file = file
                 file_size = file_sizes.get(file, 0)

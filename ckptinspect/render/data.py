@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 from json.encoder import encode_basestring_ascii
 from math import isfinite
@@ -17,7 +17,9 @@ from ckptinspect.text import format_shape, printable
 SCHEMA_VERSION = 1
 _CSV_BATCH_ROWS = 20_000
 _JSON_BATCH_ROWS = 1000
-_REPEATING_FIELDS = [field for field in Variable._fields if field not in ("name", "label", "scope", "slot_of")]
+# The fields of a `Variable` that are not names.
+_MIDDLE_FIELDS = Variable._fields[Variable._fields.index("dtype") : Variable._fields.index("scope")]
+_LAST_FIELDS = Variable._fields[Variable._fields.index("evidence") :]
 
 
 def plain(value: Any) -> Any:
@@ -59,23 +61,22 @@ def _write_rows(rows: Iterator[str], file: IO[str]) -> None:
 
 
 def variable_lines(variables: Iterable[Variable]) -> Iterator[str]:
-    """Each as JSON. Most of a row repeats in a large listing, so that part is encoded once, into a template."""
-    repeating_values = attrgetter(*_REPEATING_FIELDS)
-    template_for = cache(_template)
+    """Each as JSON. Most of a row repeats in a large listing, so those parts are encoded once."""
+    middle_values, last_values = attrgetter(*_MIDDLE_FIELDS), attrgetter(*_LAST_FIELDS)
+    middle_text, last_text = cache(partial(_members, _MIDDLE_FIELDS)), cache(partial(_members, _LAST_FIELDS))
+    quoted = encode_basestring_ascii
     for variable in variables:
-        yield template_for(repeating_values(variable)) % {
-            "name": encode_basestring_ascii(variable.name),
-            "label": encode_basestring_ascii(variable.label),
-            "scope": encode_basestring_ascii(variable.scope),
-            "slot_of": "null" if variable.slot_of is None else encode_basestring_ascii(variable.slot_of),
-        }
+        owner = "null" if variable.slot_of is None else quoted(variable.slot_of)
+        yield (
+            f'{{"name": {quoted(variable.name)}, "label": {quoted(variable.label)}, '
+            f'{middle_text(middle_values(variable))}, "scope": {quoted(variable.scope)}, "slot_of": {owner}, '
+            f"{last_text(last_values(variable))}}}"
+        )
 
 
-def _template(repeating_values: tuple[Any, ...]) -> str:
-    texts = {field: f"%({field})s" for field in Variable._fields}
-    for field, value in zip(_REPEATING_FIELDS, repeating_values, strict=True):
-        texts[field] = json.dumps(value).replace("%", "%%")
-    return "{" + ", ".join(f'"{field}": {text}' for field, text in texts.items()) + "}"
+def _members(fields: Sequence[str], values: tuple[Any, ...]) -> str:
+    """A JSON object without its braces."""
+    return json.dumps(dict(zip(fields, values, strict=True)))[1:-1]
 
 
 def write_csv(fields: Sequence[str], rows: Iterable[Row], file: IO[str]) -> None:

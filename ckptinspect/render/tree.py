@@ -36,7 +36,11 @@ class Tree(NamedTuple):
         root = scope_tree(checkpoint, labels, labels.values())
         children_of: Callable[[Scope], list[Fold]] = _unfolded_children
         if fold:
-            children_of = Folder(checkpoint, labels, {row_of[key] for key in repeats}).children
+            children_of = Folder(
+                checkpoint,
+                lambda scope: [labels[row][len(scope.path) :] for row in scope.rows],
+                {row_of[key] for key in repeats},
+            ).children
         unnamed = [self.cells_of(checkpoint.variables[row]) for row in root.own_rows]
         return [*unnamed, *self._branches(root, children_of, "", 1)]
 

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator
+from functools import cache
+from itertools import chain, count
+from operator import sub
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ckptinspect.errors import COPY_AGAIN, DamagedError, damage_in
@@ -14,7 +17,7 @@ from ckptinspect.model.dtypes import DType, Kind, Shape
 from ckptinspect.model.problem import Problem
 from ckptinspect.model.recorded import RecordedText
 from ckptinspect.model.source import Source
-from ckptinspect.model.table import TensorType
+from ckptinspect.model.table import TensorTable, TensorType
 from ckptinspect.rules import Rule
 from ckptinspect.storage.lfs import refuse_lfs_pointer
 from ckptinspect.storage.location import Location
@@ -75,27 +78,34 @@ class HeaderRow(NamedTuple):
 
 
 class Header(NamedTuple):
-    """`metadata` is None where the file has none."""
+    """A column for each field, since a model can have 100,000 tensors. `metadata` is None where the file has none."""
 
-    rows: list[HeaderRow]
+    names: list[str]
+    codes: list[str]
+    shapes: list[Shape]
+    # These two count from the end of the header.
+    starts: list[int]
+    ends: list[int]
+    sizes: list[int]
     metadata: Metadata | None
 
 
 def decode_header(raw: bytes) -> Header:
-    rows = []
     try:
         header = json.loads(raw)
         metadata = header.pop(METADATA_KEY, None)
-        for name, fields in header.items():
-            start, end = fields["data_offsets"]
-            shape = tuple(fields["shape"])
-            for number in (start, end - start, *shape):
-                if type(number) is not int or number < 0:
-                    raise ValueError(name)
-            rows.append(HeaderRow(name, str(fields["dtype"]), shape, start, end - start))
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        codes = [str(fields["dtype"]) for fields in header.values()]
+        shapes = [tuple(fields["shape"]) for fields in header.values()]
+        ranges = [fields["data_offsets"] for fields in header.values()]
+        starts = [start for start, _ in ranges]
+        ends = [end for _, end in ranges]
+        sizes = list(map(sub, ends, starts))
+        numbers = [0, *starts, *sizes, *chain.from_iterable(shapes)]
+        if set(map(type, numbers)) != {int} or min(numbers) < 0:
+            raise ValueError("not a count")
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError, OverflowError):
         raise DamagedError("its safetensors header is truncated or malformed") from None
-    return Header(rows, metadata if isinstance(metadata, dict) else None)
+    return Header(list(header), codes, shapes, starts, ends, sizes, metadata if isinstance(metadata, dict) else None)
 
 
 def encode_header(rows: Iterable[HeaderRow], metadata: Metadata | None) -> bytes:
@@ -109,27 +119,71 @@ def encode_header(rows: Iterable[HeaderRow], metadata: Metadata | None) -> bytes
     return len(text).to_bytes(_LENGTH_BYTES, "little") + text
 
 
-def _check_header(shard: Location, header: Header, data_bytes: int) -> Iterator[Problem]:
+def _is_filled_exactly(header: Header, data_bytes: int) -> bool:
+    """Whether every byte after the header belongs to exactly one tensor, as in any sound file."""
+    return [*sorted(header.starts), data_bytes] == [0, *sorted(header.ends)]
+
+
+def _check_gaps(shard: Location, header: Header, data_bytes: int) -> Iterator[Problem]:
     """What we can read past, and the safetensors library refuses."""
     end = 0
-    for row in sorted(header.rows, key=lambda row: row.offset):
-        if row.offset > end:
-            message = f"{shard} has {row.offset - end:,} unused bytes before {row.name}, so it will not load."
-            yield Problem(Rule.BAD_ENTRY, message, (row.name,), "Save it again.")
-        end = max(end, row.offset + row.size)
+    for row in sorted(range(len(header.names)), key=header.starts.__getitem__):
+        name, start = header.names[row], header.starts[row]
+        if start > end:
+            message = f"{shard} has {start - end:,} unused bytes before {name}, so it will not load."
+            yield Problem(Rule.BAD_ENTRY, message, (name,), "Save it again.")
+        end = max(end, header.ends[row])
     if data_bytes > end:
         message = f"{shard} is {data_bytes - end:,} bytes longer than its header says, so it will not load."
         yield Problem(Rule.EXTRA_BYTES, message, fix=COPY_AGAIN)
+
+
+def _check_metadata(shard: Location, header: Header) -> Iterator[Problem]:
     if not all(isinstance(value, str) for value in (header.metadata or {}).values()):
         message = f"{shard} has metadata that is not text, so it will not load."
         yield Problem(Rule.DAMAGED_INDEX, message, fix="Save it again, with strings as the metadata's values.")
 
 
-class _Stored(NamedTuple):
-    type: TensorType
-    file: int
-    offset: int
-    size: int
+def _fits(tensor_type: TensorType, size: int) -> bool:
+    ends_within_a_byte = tensor_type.dtype is _PACKED_FLOAT4 and tensor_type.elements % 2
+    return tensor_type.bytes in (None, size) and not ends_within_a_byte
+
+
+class _Stored:
+    """The tensors of the shards that have been read so far, in columns."""
+
+    def __init__(self) -> None:
+        self.place_of: dict[str, int] = {}
+        self.types: list[TensorType] = []
+        self.files: list[int] = []
+        self.offsets: list[int] = []
+        self.sizes: list[int] = []
+
+    def add(self, header: Header, types: list[TensorType], file: int, data_start: int) -> None:
+        if not all(map(_fits, types, header.sizes)) or not self.place_of.keys().isdisjoint(header.names):
+            rows = zip(header.names, types, header.sizes, strict=True)
+            name = next(name for name, kind, size in rows if name in self.place_of or not _fits(kind, size))
+            raise DamagedError(f"{name} is listed twice, or with a size that does not match its shape")
+        self.place_of.update(zip(header.names, count(len(self.types))))
+        self.types += types
+        self.files += [file] * len(types)
+        self.offsets += [data_start + start for start in header.starts]
+        self.sizes += header.sizes
+
+    def fill(self, table: TensorTable) -> None:
+        """In the order of the names."""
+        names = sorted(self.place_of)
+        places = [self.place_of[name] for name in names]
+        files = [self.files[place] for place in places]
+        shard_names = [file.name for file in table.files]
+        table.add_many(
+            names,
+            [self.types[place] for place in places],
+            sizes=[self.sizes[place] for place in places],
+            shards=[shard_names[file] for file in files],
+            files=files,
+            offsets=[self.offsets[place] for place in places],
+        )
 
 
 class UnfamiliarTensor(NamedTuple):
@@ -156,12 +210,14 @@ class SafetensorsSource(Source):
         # The tensors of types that we do not know, which can still be copied.
         self.unfamiliar: dict[str, UnfamiliarTensor] = {}
         self._layout_problems: list[Problem] = []
+        # The bytes after the headers, as long as the tensors fill them exactly.
+        self._filled_bytes: int | None = 0
         shards = [IndexedShard(location, [])]
         if is_index:
             self.description = "safetensors, sharded"
             self.loader = "safetensors.safe_open, on each shard"
             shards = read_shard_index(self, location)
-        tensors: dict[str, _Stored] = {}
+        tensors = _Stored()
         for shard, names in shards:
             self.add_file(shard, Part.DATA)
             refuse_lfs_pointer(shard)
@@ -170,44 +226,42 @@ class SafetensorsSource(Source):
             lacking = [name for name in names if name not in held]
             if lacking:
                 self.problems.append(mismatch_problem(shard, lacking))
-        shard_names = [shard.file.name for shard in shards]
         with damage_in(location, Rule.DAMAGED_INDEX):
-            for name in sorted(tensors):
-                tensor_type, file, offset, size = tensors[name]
-                self.entries.add(
-                    name,
-                    tensor_type,
-                    size=size,
-                    stored_bytes=size,
-                    shard=shard_names[file],
-                    file=file,
-                    offset=offset,
-                    plain=tensor_type.bytes is not None,
-                )
+            tensors.fill(self.entries)
 
-    def _read_header(self, shard: Location, tensors: dict[str, _Stored]) -> set[str]:
+    def _read_header(self, shard: Location, tensors: _Stored) -> set[str]:
         """Add the shard's tensors to `tensors`, and return their names."""
         file = self.entries.add_file(shard)
         length = int.from_bytes(shard.read(0, _LENGTH_BYTES), "little")
-        rows, metadata = decode_header(shard.read(_LENGTH_BYTES, min(length, _LARGEST_HEADER_BYTES)))
-        self.metadata[shard.name] = metadata
+        header = decode_header(shard.read(_LENGTH_BYTES, min(length, _LARGEST_HEADER_BYTES)))
+        self.metadata[shard.name] = header.metadata
         data_start = _LENGTH_BYTES + length
-        for name, code, shape, offset, size in rows:
-            dtype = _DTYPES.get(code)
-            if dtype is None:
-                dtype = dtypes.unknown(code)
-                self.unfamiliar[name] = UnfamiliarTensor(code, shard, data_start + offset, size)
-            tensor_type = self.entries.type_of(dtype, shape)
-            ends_within_a_byte = dtype is _PACKED_FLOAT4 and tensor_type.elements % 2
-            if name in tensors or tensor_type.bytes not in (None, size) or ends_within_a_byte:
-                raise DamagedError(f"{name} is listed twice, or with a size that does not match its shape")
-            tensors[name] = _Stored(tensor_type, file, data_start + offset, size)
+        tensors.add(header, list(map(cache(self._type_of), header.codes, header.shapes)), file, data_start)
+        if not _DTYPES.keys() >= set(header.codes):
+            for name, code, start, size in zip(header.names, header.codes, header.starts, header.sizes, strict=True):
+                if code not in _DTYPES:
+                    self.unfamiliar[name] = UnfamiliarTensor(code, shard, data_start + start, size)
+        self._check_ranges(shard, header, data_start)
+        self._layout_problems += _check_metadata(shard, header)
+        return set(header.names)
+
+    def _type_of(self, code: str, shape: Shape) -> TensorType:
+        return self.entries.type_of(_DTYPES[code] if code in _DTYPES else dtypes.unknown(code), shape)
+
+    def _check_ranges(self, shard: Location, header: Header, data_start: int) -> None:
         data_bytes = shard.size - data_start
-        lost = [row.name for row in rows if row.offset + row.size > data_bytes]
+        if _is_filled_exactly(header, data_bytes):
+            if self._filled_bytes is not None:
+                self._filled_bytes += data_bytes
+            return
+        self._filled_bytes = None
+        lost = [name for name, end in zip(header.names, header.ends, strict=True) if end > data_bytes]
         if lost:
-            self.add_loss(shard_problem(shard, data_start + max(row.offset + row.size for row in rows), lost))
-        self._layout_problems += _check_header(shard, Header(rows, metadata), data_bytes)
-        return {row.name for row in rows}
+            self.add_loss(shard_problem(shard, data_start + max(header.ends), lost))
+        self._layout_problems += _check_gaps(shard, header, data_bytes)
+
+    def tensor_bytes_on_disk(self) -> int:
+        return super().tensor_bytes_on_disk() if self._filled_bytes is None else self._filled_bytes
 
     def check_layout(self) -> Iterator[Problem]:
         yield from super().check_layout()

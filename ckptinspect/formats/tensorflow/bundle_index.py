@@ -2,6 +2,9 @@
 
 from array import array
 from collections.abc import Iterator
+from functools import cache, lru_cache
+from itertools import islice
+from operator import lt
 from typing import NamedTuple
 
 from google.protobuf.message import DecodeError
@@ -19,6 +22,7 @@ from ckptinspect.storage.location import Location
 from ckptinspect.text import encode_name, format_shape
 
 _BIG_ENDIAN = 1
+_BATCH_RECORDS = 512
 
 
 class Piece(NamedTuple):
@@ -59,60 +63,77 @@ class BundleIndex:
             raise DamagedError("one of its entries cannot be parsed") from None
 
     def _read_entries(self, records: Iterator[Record]) -> None:
-        # This loop is most of the time that a large listing takes, so each dtype and shape is decoded only once.
-        types: dict[tuple[int, bytes], TensorType] = {}
-        shard_labels = [_shard_label(number) for number in range(len(self.shard_ends))]
+        # This is most of the time that a large listing takes, so each dtype and shape is decoded only once.
+        type_of = cache(self._type_of)
         slice_entries: dict[bytes, BundleEntryProto] = {}
         previous_key = b""
-        for count, (key, value) in enumerate(records):
-            if key <= previous_key:
+        count = 0
+        while batch := list(islice(records, _BATCH_RECORDS)):
+            keys = [key for key, _ in batch]
+            if not all(map(lt, [previous_key, *keys], keys)):
                 raise DamagedError("its keys are out of order")
+            previous_key = keys[-1]
+            count += len(batch)
             if count > limits.ENTRIES:
                 raise LimitError(f"its entries exceed the limit of {limits.ENTRIES:,}")
-            previous_key = key
-            entry = BundleEntryProto.FromString(value)
-            shard, offset, size = entry.shard_id, entry.offset, entry.size
-            type_key = (entry.dtype, entry.shape)
-            tensor_type = types.get(type_key)
-            if tensor_type is None:
-                tensor_type = types[type_key] = self._type_of(entry)
-            if size:
-                if size < 0 or offset < 0 or not 0 <= shard < len(shard_labels):
-                    raise DamagedError("an entry points outside the shards")
-                if offset + size > self.shard_ends[shard]:
-                    self.shard_ends[shard] = offset + size
-            # The keys of slices start with a zero, so they come before the tensors that they are parts of.
-            if key[0] == 0 and b"\0\1" in key:
-                slice_entries[key] = entry
+            entries = list(map(BundleEntryProto.FromString, [value for _, value in batch]))
+            types = [type_of(entry.dtype, entry.shape) for entry in entries]
+            shards = [entry.shard_id for entry in entries]
+            offsets = [entry.offset for entry in entries]
+            sizes = [entry.size for entry in entries]
+            self._note_ends(shards, offsets, sizes)
+            has_slices = keys[0][0] == 0
+            if has_slices or self.is_big_endian or 0 in sizes or sizes != [kind.bytes for kind in types]:
+                for key, entry, tensor_type in zip(keys, entries, types, strict=True):
+                    self._add_entry(key, entry, tensor_type, slice_entries)
                 continue
-            name = key.decode("utf-8", "surrogateescape")
-            self.crcs.append(entry.crc32c)
-            if size:
-                is_plain = size == tensor_type.bytes and not self.is_big_endian
-                label = shard_labels[shard]
-                self.table.add(
-                    name,
-                    tensor_type,
-                    size=size,
-                    stored_bytes=size,
-                    shard=label,
-                    file=shard,
-                    offset=offset,
-                    plain=is_plain,
-                )
-            elif entry.slices:
-                self._add_sliced(name, tensor_type, entry, slice_entries)
-                continue
-            else:
-                self.table.add(name, tensor_type, size=0, stored_bytes=0, shard=_shard_label(shard))
-            if size != tensor_type.bytes and tensor_type.bytes is not None:
-                needs = f"{tensor_type.dtype} {format_shape(tensor_type.shape)} needs {tensor_type.bytes:,}"
-                self.faults[name] = f"takes {size:,} bytes, but {needs}"
+            names = [key.decode("utf-8", "surrogateescape") for key in keys]
+            labels = map(_shard_label, shards)
+            self.table.add_many(names, types, sizes=sizes, shards=labels, files=shards, offsets=offsets)
+            self.crcs.extend([entry.crc32c for entry in entries])
 
-    def _type_of(self, entry: BundleEntryProto) -> TensorType:
-        dtype = dtype_of(entry.dtype)
-        self.dtype_numbers.setdefault(dtype.name, entry.dtype)
-        return self.table.type_of(dtype, shape_of(parse(TensorShapeProto, entry.shape)))
+    def _note_ends(self, shards: list[int], offsets: list[int], sizes: list[int]) -> None:
+        ends = self.shard_ends
+        shard_count = len(ends)
+        for shard, offset, size in zip(shards, offsets, sizes, strict=True):
+            if size:
+                if size < 0 or offset < 0 or not 0 <= shard < shard_count:
+                    raise DamagedError("an entry points outside the shards")
+                if offset + size > ends[shard]:
+                    ends[shard] = offset + size
+
+    def _add_entry(
+        self, key: bytes, entry: BundleEntryProto, tensor_type: TensorType, slice_entries: dict[bytes, BundleEntryProto]
+    ) -> None:
+        """Any entry at all, where a batch takes only plain tensors."""
+        # The keys of slices start with a zero, so they come before the tensors that they are parts of.
+        if key[0] == 0 and b"\0\1" in key:
+            slice_entries[key] = entry
+            return
+        name = key.decode("utf-8", "surrogateescape")
+        self.crcs.append(entry.crc32c)
+        size = entry.size
+        if not size and entry.slices:
+            self._add_sliced(name, tensor_type, entry, slice_entries)
+            return
+        self.table.add(
+            name,
+            tensor_type,
+            size=size,
+            stored_bytes=size,
+            shard=_shard_label(entry.shard_id),
+            file=entry.shard_id if size else None,
+            offset=entry.offset if size else 0,
+            plain=bool(size) and size == tensor_type.bytes and not self.is_big_endian,
+        )
+        if size != tensor_type.bytes and tensor_type.bytes is not None:
+            needs = f"{tensor_type.dtype} {format_shape(tensor_type.shape)} needs {tensor_type.bytes:,}"
+            self.faults[name] = f"takes {size:,} bytes, but {needs}"
+
+    def _type_of(self, number: DataType.ValueType, shape: bytes) -> TensorType:
+        dtype = dtype_of(number)
+        self.dtype_numbers.setdefault(dtype.name, number)
+        return self.table.type_of(dtype, shape_of(parse(TensorShapeProto, shape)))
 
     def _add_sliced(
         self, name: str, tensor_type: TensorType, entry: BundleEntryProto, slice_entries: dict[bytes, BundleEntryProto]
@@ -163,5 +184,6 @@ def _read_header(prefix: Location, records: Iterator[Record]) -> BundleHeaderPro
     return header
 
 
+@lru_cache(4096)
 def _shard_label(number: int) -> str:
     return f"{number:05d}"
