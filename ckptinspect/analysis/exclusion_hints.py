@@ -31,11 +31,13 @@ def _replay_buffers(checkpoint: Checkpoint) -> dict[str, list[int]]:
     columns = checkpoint.columns
     naming = checkpoint.naming
     buffers: dict[str, list[int]] = defaultdict(list)
-    if not may_name_a_replay_buffer([*names, *columns.labels]):
+    guess = Evidence.ASSUMED
+    assumed = [row for row in checkpoint.rows_with_role(Role.TRAINABLE) if columns.evidence[row] is guess]
+    rows = sorted(assumed + checkpoint.rows_with_role(*INFERENCE_ROLES - {Role.TRAINABLE}))
+    spellings = [names] if columns.labels is names else [names, columns.labels]
+    if not may_name_a_replay_buffer([column[row] for column in spellings for row in rows]):
         return buffers
-    for row in checkpoint.rows_with_role(*INFERENCE_ROLES):
-        if columns.roles[row] is Role.TRAINABLE and columns.evidence[row] is not Evidence.ASSUMED:
-            continue
+    for row in rows:
         for name in (names[row], columns.labels[row]):
             # Changing the separator changes no length.
             path = name[: len(replay_buffer_path(naming.with_slashes(name)))]

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from itertools import repeat
 
 from ckptinspect.classify.ledger import Ledger, Verdict
 from ckptinspect.classify.names import read_names
@@ -43,9 +44,11 @@ def _decide_the_rest(ledger: Ledger) -> None:
             verdicts[name] = by_dtype
         else:
             verdicts[name] = default if verdict.role is Role.TRAINABLE and keeps_slots else verdict
-    for name, tensor_type in zip(ledger.entries.names, ledger.entries.types, strict=True):
-        if name not in verdicts:
-            verdicts[name] = default if tensor_type.dtype.is_real_or_complex else by_dtype
+    rest = ledger.undecided()
+    verdicts.update(zip(rest, repeat(default)))
+    if rest:
+        cannot_train = ledger.entries.names_where(lambda tensor_type: not tensor_type.dtype.is_real_or_complex)
+        verdicts.update(dict.fromkeys(cannot_train.intersection(rest) if cannot_train else (), by_dtype))
 
 
 def _released_labels(ledger: Ledger) -> dict[str, str] | None:
@@ -115,13 +118,13 @@ def _make_labels_unique(labels: dict[str, str], other_names: Iterable[str]) -> N
 def _columns(ledger: Ledger, released_labels: dict[str, str] | None) -> Classification:
     names = ledger.entries.names
     verdicts = list(map(ledger.verdicts.__getitem__, names))
+    # Freeing each mapping once it is a column lowers the peak memory of a large listing.
+    ledger.verdicts.clear()
+    owners = list(map(ledger.owners.get, names))
+    ledger.owners.clear()
     roles = [verdict.role for verdict in verdicts]
     evidence = [verdict.evidence for verdict in verdicts]
-    owners = list(map(ledger.owners.get, names))
-    # The columns replace these. Freeing them first lowers the peak of a large listing.
     del verdicts
-    ledger.verdicts.clear()
-    ledger.owners.clear()
     return Classification(
         roles=roles,
         evidence=evidence,

@@ -1,7 +1,7 @@
 """What the sources of evidence have found so far. The first verdict on a tensor stands."""
 
 from collections.abc import Iterable, Mapping
-from itertools import count
+from itertools import count, filterfalse
 from typing import NamedTuple
 
 from ckptinspect.model.adapters import Adapter
@@ -111,7 +111,7 @@ class Ledger:
         """Among these names, or among all."""
         if names is None:
             names = self.entries.names
-        return [name for name in names if name not in self.verdicts]
+        return list(filterfalse(self.verdicts.__contains__, names))
 
     def role(self, name: str) -> Role | None:
         verdict = self.verdicts.get(name)

@@ -7,19 +7,20 @@ from ckptinspect.classify import optimizers
 from ckptinspect.classify.ledger import Ledger
 from ckptinspect.classify.weight_names import STATISTIC, pruning_state
 from ckptinspect.model.evidence import Evidence
+from ckptinspect.model.patterns import lazy_pattern
 from ckptinspect.model.roles import Role
 
-_COUNTER = re.compile(
+_COUNTER = lazy_pattern(
     r"(?i)(?:(?:global|train|training|current|cur|last)_?)?(?:step|epoch|iter(?:ation)?)(?:_?(?:counter|count|num))?"
     r"|global_steps|(?:steps|epochs)_(?:done|trained|completed)|save_counter"
 )
 # These two only suggest what a tensor is. Alone, neither takes it out of the inference set.
-_LIBRARY_COUNTER = re.compile(r"(?i)(?:\w*_)?(?:step|iteration|episode)s?(?:_?count(?:er)?)?(?:_\d+)?")
-_REPLAY_BUFFER = re.compile(r"(?i).*?(?:replay|experience)_?(?:buffer|memory)[^/]*(?=/)|.+?(?=/_data_table/)")
-_ALWAYS_OPTIMIZER = re.compile(r"beta[12]_power|current_loss_scale|good_steps|bad_steps")
-_LEARNING_RATE = re.compile(r"(?i)learning_?rate|lr|loss_scale")
+_LIBRARY_COUNTER = lazy_pattern(r"(?i)(?:\w*_)?(?:step|iteration|episode)s?(?:_?count(?:er)?)?(?:_\d+)?")
+_REPLAY_BUFFER = lazy_pattern(r"(?i).*?(?:replay|experience)_?(?:buffer|memory)[^/]*(?=/)|.+?(?=/_data_table/)")
+_ALWAYS_OPTIMIZER = lazy_pattern(r"beta[12]_power|current_loss_scale|good_steps|bad_steps")
+_LEARNING_RATE = lazy_pattern(r"(?i)learning_?rate|lr|loss_scale")
 # tensor2tensor's running losses, and the averaged losses of TensorFlow's own tutorials.
-_RUNNING_LOSS = re.compile(
+_RUNNING_LOSS = lazy_pattern(
     r"^losses_avg/|^train_stats/\w+_steps$|(?:loss|entropy)\w*/(?:avg|ExponentialMovingAverage)$"
 )
 # A tensor that is not a scalar needs one of these in its name for a rule of `read_names` to apply.
@@ -60,8 +61,7 @@ def _candidates(ledger: Ledger) -> dict[str, str]:
     if "hidden" in text and "counter" in text:
         # Sonnet's averages take in their whole scope.
         return dict(zip(keys, names, strict=True))
-    table = ledger.entries
-    chosen = {key for key, tensor_type in zip(table.names, table.types, strict=True) if not tensor_type.shape}
+    chosen = ledger.entries.names_where(lambda tensor_type: not tensor_type.shape)
     for word in _TELLING_WORDS:
         if word in text:
             chosen.update([key for key, name in zip(keys, names, strict=True) if word in name])

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from ckptinspect.classify.optimizer_table import OPTIMIZERS
 from ckptinspect.classify.state_table import TITLES
 from ckptinspect.model.dtypes import Shape
+from ckptinspect.model.patterns import lazy_pattern
 from ckptinspect.model.roles import Role
 from ckptinspect.model.style import Style
 
@@ -17,7 +18,7 @@ FACTORED_SLOTS = ("r", "c")
 MUON_VELOCITY = "muon_velocity"
 # Keras 2.1 to 2.3 kept a stub in place of each amsgrad slot.
 UNUSED_SLOT = "unused"
-AVERAGE_WORD = re.compile(r"(?i)(?:ExponentialMovingAverage|ema|average|avg|shadow|moving_?average|polyak)(?:_\d+)?")
+AVERAGE_WORD = lazy_pattern(r"(?i)(?:ExponentialMovingAverage|ema|average|avg|shadow|moving_?average|polyak)(?:_\d+)?")
 
 _OTHER_NAMES = {"gradientdescent": "sgd", "adamweightdecay": "adamw", "lossscale": LOSS_SCALE}
 # Scalars that distinguish some third-party optimizers from Adam.

@@ -1,6 +1,5 @@
 """Slots and averages by name and shape: the last resort, and all there is for an index alone."""
 
-import re
 from collections.abc import Iterable, Mapping
 
 from ckptinspect.classify import optimizers
@@ -16,16 +15,17 @@ from ckptinspect.classify.slot_patterns import (
 )
 from ckptinspect.classify.weight_names import STATISTIC
 from ckptinspect.model.evidence import Evidence
+from ckptinspect.model.patterns import lazy_pattern
 from ckptinspect.model.roles import Role
 from ckptinspect.model.style import Style
 
 # The share of the weights that an unfamiliar word must follow, to count as a slot on that ground alone.
 _MOST = 0.9
 # Things that layers keep beside a weight, and need.
-_COMPANIONS = re.compile(
+_COMPANIONS = lazy_pattern(
     r"(?i)(?:\w*mask|threshold|scales?|zero|zero_point|bias|biases|b|g|sigma|rho|std|mu|min|max|\d+)"
 )
-_SLOT_LIKE = re.compile(r"(?i)adam|acc|mom|vel|grad|slot|cache|sq|rms|^(?:m|v|ms|mg|buf)\d?$")
+_SLOT_LIKE = lazy_pattern(r"(?i)adam|acc|mom|vel|grad|slot|cache|sq|rms|^(?:m|v|ms|mg|buf)\d?$")
 
 
 def read_slot_names(ledger: Ledger) -> None:
@@ -52,14 +52,15 @@ def _attach(ledger: Ledger, groups: Groups, rows: Mapping[str, int]) -> None:
         if not is_average(pattern.word):
             owners.update(group.values())
     for group in groups.values():
-        for key in group.keys() & owners:
+        for key in owners.intersection(group):
             del group[key]
 
     # An optimizer's name on more than one tensor is enough. Only what is left needs weighing.
     has_several = sum(map(len, groups.values())) > 1
     certain = [pattern for pattern in groups if has_several and pattern.names_an_optimizer]
     doubtful = [pattern for pattern, group in groups.items() if group and pattern not in certain]
-    weights = owners | _other_weights(ledger, groups, rows) if doubtful else owners
+    weights = owners | _other_weights(ledger, groups, rows) if doubtful else set()
+    del owners
     for pattern in certain:
         ledger.attach_many(groups[pattern], Evidence.NAME, Role.SLOT)
     if doubtful:

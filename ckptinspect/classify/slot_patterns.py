@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from ckptinspect.classify import optimizers
 from ckptinspect.classify.ledger import Ledger
+from ckptinspect.model.patterns import lazy_pattern
 from ckptinspect.model.roles import WEIGHT_ROLES
 
-_SLOT_SCOPE = re.compile(r"(?i)(?:velocity|momentum|accum(?:ulator)?|grad_accum|slots?)(?:_\d+)?")
+_SLOT_SCOPE = lazy_pattern(r"(?i)(?:velocity|momentum|accum(?:ulator)?|grad_accum|slots?)(?:_\d+)?")
 
 
 class Pattern(NamedTuple):
@@ -64,7 +65,8 @@ def find_groups(ledger: Ledger, rows: Mapping[str, int]) -> Groups:
     """The undecided tensors whose name holds that of a weight which they fit. `rows` has each row by its name."""
     keys = ledger.entries.names
     types = ledger.entries.types
-    taken = ledger.weights.union(ledger.verdicts)
+    cannot_train = ledger.entries.names_where(lambda tensor_type: not tensor_type.dtype.is_real_or_complex)
+    excluded = ledger.weights.union(ledger.verdicts, cannot_train)
     # Nearly every slot is `<weight>/word`, so that form has a quick loop of its own.
     by_word: dict[str, dict[str, str]] = defaultdict(dict)
     last_words = set()
@@ -73,12 +75,12 @@ def find_groups(ledger: Ledger, rows: Mapping[str, int]) -> Groups:
     for name, row in rows.items():
         stem, _, word = name.rpartition("/")
         last_words.add(word)
-        if taken and keys[row] in taken:
+        if keys[row] in excluded:
             continue
         owner = rows.get(stem)
         if owner is None or types[owner].shape != types[row].shape:
             others.append(name)
-        elif types[row].dtype.is_real_or_complex:
+        else:
             by_word[word][keys[row]] = keys[owner]
             is_owner[owner] = True
     groups: Groups = {Pattern(word): group for word, group in by_word.items()}
@@ -87,9 +89,9 @@ def find_groups(ledger: Ledger, rows: Mapping[str, int]) -> Groups:
         is_factored = _is_adafactors(pattern) and optimizers.fits(types[row].shape, types[owner].shape)
         if not is_factored and types[row].shape != types[owner].shape:
             continue
-        if keys[row] not in taken and types[row].dtype.is_real_or_complex and may_be_weight(ledger, keys[owner]):
+        if keys[row] not in excluded and may_be_weight(ledger, keys[owner]):
             groups.setdefault(pattern, {})[keys[row]] = keys[owner]
-            taken.add(keys[row])
+            excluded.add(keys[row])
     return groups
 
 

@@ -1,16 +1,17 @@
 """What frameworks call the weights that need special care."""
 
-import re
 from collections.abc import Collection
 
+from ckptinspect.model.patterns import lazy_pattern
+
 # Batch norm's statistics, in a name that is spelt with slashes.
-STATISTIC = re.compile(r"(?:^|/)(?:moving|running|renorm)_(?:mean|var|variance|stddev)(?:$|[/_:])")
+STATISTIC = lazy_pattern(r"(?:^|/)(?:moving|running|renorm)_(?:mean|var|variance|stddev)(?:$|[/_:])")
 # The two of them that start at 0 and at 1, with any separator.
-MOVING_MEAN = re.compile(r"(?:moving|running)_mean(?:$|[/.:])")
-MOVING_VARIANCE = re.compile(r"(?:moving|running)_var(?:iance)?(?:$|[/.:])")
+MOVING_MEAN = lazy_pattern(r"(?:moving|running)_mean(?:$|[/.:])")
+MOVING_VARIANCE = lazy_pattern(r"(?:moving|running)_var(?:iance)?(?:$|[/.:])")
 # What authors call a batch norm.
-BATCH_NORM_NAME = re.compile(r"(?i)norm|(?<![a-z])bn")
-_PRUNING_MASK = re.compile(r"(.*)mask(_\d+)?", re.DOTALL)
+BATCH_NORM_NAME = lazy_pattern(r"(?i)norm|(?<![a-z])bn")
+_PRUNING_MASK = lazy_pattern(r"(?s)(.*)mask(_\d+)?")
 
 # What a Keras layer that trains in float8 keeps, in order. The gradient overwrites these, so they get no slots.
 FLOAT8_STATE = (

@@ -6,44 +6,45 @@ from typing import NamedTuple
 
 from ckptinspect.formats.base import Target
 from ckptinspect.formats.registry import suffix_of
+from ckptinspect.model.patterns import lazy_pattern
 from ckptinspect.storage.location import Location
 
-_NUMBER = re.compile(r"(?<![0-9])[0-9]{1,18}(?![0-9])")
+_NUMBER = lazy_pattern(r"(?<![0-9])[0-9]{1,18}(?![0-9])")
 _VALUE = r"(?:\d+\.\d+(?:e[-+]?\d+)?|\d+e[-+]\d+|(?:(?<![a-z])|(?<=loss)|(?<=acc))(?:nan|inf)(?![a-z]))"
 _SCORE = r"(?:loss|acc|accuracy|auc|f1|iou|dice|mae|mse|psnr|bleu|wer|ppl|reward|score|error)"
 
 # What stands before a number and makes it a step, the surest first.
-_STEP_WORD = re.compile(r"(?i)(?:step|iter|iteration)s?[-_=.]?$")
-_EPOCH_WORD = re.compile(r"(?i)(?:epochs?|(?<![a-z])ep)[-_=.]?$")
-_SAVE_WORD = re.compile(r"(?i)(?:ckpt|chkpt|checkpoint|snapshot|(?<![a-z])cp)s?[-_=.]?$")
-_MODEL_WORD = re.compile(r"(?i)(?:model|weights)s?[-_=.]?$")
+_STEP_WORD = lazy_pattern(r"(?i)(?:step|iter|iteration)s?[-_=.]?$")
+_EPOCH_WORD = lazy_pattern(r"(?i)(?:epochs?|(?<![a-z])ep)[-_=.]?$")
+_SAVE_WORD = lazy_pattern(r"(?i)(?:ckpt|chkpt|checkpoint|snapshot|(?<![a-z])cp)s?[-_=.]?$")
+_MODEL_WORD = lazy_pattern(r"(?i)(?:model|weights)s?[-_=.]?$")
 
 # Words before a number that identifies a model rather than a step.
-_REPEAT = re.compile(r"(?i)(?<![a-z])(?:seed|k?fold)-$")
-_VARIANT = re.compile(
+_REPEAT = lazy_pattern(r"(?i)(?<![a-z])(?:seed|k?fold)-$")
+_VARIANT = lazy_pattern(
     r"(?i)(?:(?<![a-z])(?:v|ver|version|trial|exp|split|rank|shard|part|of|worker|client|member|expert|layers?"
     r"|size|dim|batch|bs|top)|\de)-$"
 )
 # A small number after one of these names a model, and a large or padded one is a step.
-_FAMILY = re.compile(
+_FAMILY = lazy_pattern(
     r"(?i)(?:resnet|resnext|densenet|darknet|efficientnet|mobilenet|vgg|vit|yolo|gpt|bert|llama|gemma|phi|qwen"
     r"|(?<![a-z])(?:run|v\d+))-$"
 )
 _LARGEST_IN_A_FAMILY = 300
-_DATE = re.compile(
+_DATE = lazy_pattern(
     r"(?<!\d)(?:19|20)\d\d([-_]?)(?:0[1-9]|1[0-2])\1[0-3]\d(?:[-_T]?\d\d[-_:]?\d\d(?:[-_:]?\d\d)?)?(?!\d)"
 )
-_DASHED_DATE = re.compile(r"(?:19|20)\d\d-[01]\d-[0-3]\d$")
+_DASHED_DATE = lazy_pattern(r"(?:19|20)\d\d-[01]\d-[0-3]\d$")
 
 # These differ from one step of a run to the next.
-_METRIC = re.compile(rf"(?i)[-_](?:\D|(?<=[a-z])\d{{1,2}}(?=[-_=]))*?{_VALUE}")
-_CHANGING = re.compile(rf"(?i)(?:(?<=epoch)|(?<=(?<![a-z])ep))[-_=]?\d+|(?P<score>{_SCORE})[-_=]*{_VALUE}")
-_EPOCH = re.compile(r"(?i)[-_](?:epoch|ep)[-_=]?\d+")
-_COPY_NUMBER = re.compile(r"-v\d+$")
+_METRIC = lazy_pattern(rf"(?i)[-_](?:\D|(?<=[a-z])\d{{1,2}}(?=[-_=]))*?{_VALUE}")
+_CHANGING = lazy_pattern(rf"(?i)(?:(?<=epoch)|(?<=(?<![a-z])ep))[-_=]?\d+|(?P<score>{_SCORE})[-_=]*{_VALUE}")
+_EPOCH = lazy_pattern(r"(?i)[-_](?:epoch|ep)[-_=]?\d+")
+_COPY_NUMBER = lazy_pattern(r"-v\d+$")
 # These differ from one run to the next.
-_SETTING = re.compile(rf"(?i)[-_](?:seed|fold|rank|run|trial|lr|wd|dropout|bs)[-_=]?(?:{_VALUE}|\d+)")
-_WORDS = re.compile(r"(?i)(?:[-_.][a-z]+)*")
-_CHOSEN = re.compile(r"(?i)(?<![a-z])(?:best|last|latest|final)")
+_SETTING = lazy_pattern(rf"(?i)[-_](?:seed|fold|rank|run|trial|lr|wd|dropout|bs)[-_=]?(?:{_VALUE}|\d+)")
+_WORDS = lazy_pattern(r"(?i)(?:[-_.][a-z]+)*")
+_CHOSEN = lazy_pattern(r"(?i)(?<![a-z])(?:best|last|latest|final)")
 
 
 class RunAndStep(NamedTuple):

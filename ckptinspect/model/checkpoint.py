@@ -114,7 +114,7 @@ class Checkpoint(Displayable):
     @cached_property
     def _rows_by_role(self) -> dict[Role, list[int]]:
         rows: dict[Role, list[int]] = {role: [] for role in Role}
-        for row, role in enumerate(self.columns.roles):
+        for row, role in zip(self.source.entries.row_numbers(), self.columns.roles, strict=True):
             rows[role].append(row)
         return rows
 

@@ -2,9 +2,9 @@
 
 import builtins
 from array import array
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import pairwise, starmap
-from operator import le
+from itertools import chain, compress
 from typing import NamedTuple
 
 from ckptinspect.errors import DamagedError
@@ -163,6 +163,18 @@ class TensorTable(Mapping[str, Entry]):
         dtype, shape, elements, _ = self.types[row]
         return Entry(name, dtype, shape, elements, self.sizes[row], self.stored_bytes(row), self.shards[row])
 
+    def names_where(self, test: Callable[[TensorType], bool]) -> set[str]:
+        """The tensors whose type passes the test, which is run once for each type."""
+        types = dict(zip(map(id, self.types), self.types, strict=True))
+        passing = {identity for identity, tensor_type in types.items() if test(tensor_type)}
+        if not passing:
+            return set()
+        return set(compress(self.names, map(passing.__contains__, map(id, self.types))))
+
+    def row_numbers(self) -> Iterable[int]:
+        """As `range(len(self))`, with the numbers that `row_of` holds already. New ones would take 32 bytes each."""
+        return self.row_of.values() if len(self.row_of) == len(self) else range(len(self))
+
     def tensor_type(self, name: str) -> TensorType:
         return self.types[self.row_of[name]]
 
@@ -236,13 +248,6 @@ class TensorTable(Mapping[str, Entry]):
         runs.sort()
         return runs
 
-    def _runs_by_start(self) -> Iterable[tuple[int, int, int, int]]:
-        """As `runs`, without making a list where the rows are in the order of the files already."""
-        starts = zip(self._file, self._offset, strict=True)
-        if self._split or _ABSENT in self._file or not all(starmap(le, pairwise(starts))):
-            return self.runs()
-        return zip(self._file, self._offset, self._stored, range(len(self)), strict=True)
-
     def overlaps(self) -> Iterator[tuple[str, str]]:
         """Pairs of tensors that claim some of the same bytes."""
         last_file = _ABSENT
@@ -258,22 +263,40 @@ class TensorTable(Mapping[str, Entry]):
 
     def bytes_on_disk(self, file_sizes: Mapping[int, int]) -> int:
         """What the tensors take in the files. Shared bytes count once, and bytes past a file's end do not count."""
+        rows_by_file: dict[int, array[int]] = defaultdict(lambda: array("q"))
+        for row, file in enumerate(self._file):
+            rows_by_file[file].append(row)
+        split_by_file = defaultdict(list)
+        for extents in self._split.values():
+            for extent in extents:
+                split_by_file[extent.file].append(extent)
         total = 0
-        last_file = _ABSENT
-        counted_to = file_size = 0
-        for file, offset, size, _ in self._runs_by_start():
-            if file != last_file:
-                last_file = file
-                file_size = file_sizes.get(file, 0)
-                counted_to = 0
-            # Conditional expressions in place of min and max, which would double the time of this loop.
-            start = offset if offset > counted_to else counted_to
-            end = offset + size if offset + size < file_size else file_size
-            if end > start:
-                total += end - start
-                counted_to = end
-        if _ABSENT in self._file:
-            for row, stored in enumerate(self._stored):
-                if self._file[row] == _ABSENT and row not in self._split and stored != _ABSENT:
-                    total += stored
+        for file, file_size in file_sizes.items():
+            rows, split = rows_by_file[file], split_by_file[file]
+            starts = chain(map(self._offset.__getitem__, rows), [extent.offset for extent in split])
+            sizes = chain(map(self._stored.__getitem__, rows), [extent.size for extent in split])
+            total += _covered_bytes(zip(starts, sizes, strict=True), file_size)
+        for row in rows_by_file[_ABSENT]:
+            if row not in self._split:
+                total += self.stored_bytes(row) or 0
         return total
+
+
+def _covered_bytes(runs: Iterable[tuple[int, int]], file_size: int) -> int:
+    """How many bytes of a file lie in any of the runs, each an offset and a size."""
+    # Runs that follow one another are joined first. That leaves few to sort, since writers leave no gaps.
+    joined = []
+    start = end = 0
+    for offset, size in runs:
+        if offset != end:
+            joined.append((start, end))
+            start = offset
+        end = offset + size
+    joined.append((start, end))
+    total = counted_to = 0
+    for start, end in sorted(joined):
+        start, end = max(start, counted_to), min(end, file_size)
+        if end > start:
+            total += end - start
+            counted_to = end
+    return total

@@ -1,7 +1,6 @@
 """What Keras calls the parts of its files, and what its keys look like."""
 
-import re
-
+from ckptinspect.model.patterns import lazy_pattern
 from ckptinspect.model.source import OptimizerStorage
 
 ARCHIVE_NAME = "keras-v3"
@@ -20,14 +19,14 @@ TOP_LEVEL_GROUP = "top_level_model_weights"
 AVERAGE_MARK = "ckptinspect_average_of"
 # In KerasHub's `.lora.h5`.
 LORA_RANK_KEY = "lora/vars/rank"
-LORA_KEY = re.compile(r"lora/(?P<layer>\d+)/vars/(?P<matrix>\w+)")
+LORA_KEY = lazy_pattern(r"lora/(?P<layer>\d+)/vars/(?P<matrix>\w+)")
 
 STORAGE = OptimizerStorage(list_only=True, repeats_inner=True)
 LEGACY_STORAGE = OptimizerStorage(list_only=True)
-_KEY = re.compile(r"(?:^|/)vars/\d+$")
-_LEGACY_KEY = re.compile(r"^model_weights/|:0$")
+_KEY = lazy_pattern(r"(?:^|/)vars/\d+$")
+_LEGACY_KEY = lazy_pattern(r"^model_weights/|:0$")
 # Lists keep the model's order. Attributes are saved by the alphabet, so we know only those of Keras's own layers.
-_IN_LAYER_LISTS = re.compile(
+_IN_LAYER_LISTS = lazy_pattern(
     r"(?:(?:layers|_layer_checkpoint_dependencies)/[^/]+/)+"
     r"(?:(?:cell|forward_layer|backward_layer|_?(?:query|key|value|output)_dense)/)*"
     r"vars/\d+"

@@ -2,6 +2,8 @@
 
 import re
 
+from ckptinspect.model.patterns import lazy_pattern
+
 OBJECT_GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 
 STATE_NAME = "checkpoint"
@@ -10,14 +12,14 @@ KERAS_METADATA = "keras_metadata.pb"
 FINGERPRINT = "fingerprint.pb"
 VARIABLES = "variables"
 
-SHARD_NAME = re.compile(r"(?P<prefix>.*)\.data-[0-9]{5}-of-[0-9]{5}", re.DOTALL)
-MEMBER_ENDING = re.compile(r"\.(?:index|meta|data-[0-9]{5}-of-[0-9]{5})$")
+SHARD_NAME = lazy_pattern(r"(?P<prefix>.*)\.data-[0-9]{5}-of-[0-9]{5}", re.DOTALL)
+MEMBER_ENDING = lazy_pattern(r"\.(?:index|meta|data-[0-9]{5}-of-[0-9]{5})$")
 # What a save writes before it is complete.
-UNFINISHED_NAME = re.compile(
+UNFINISHED_NAME = lazy_pattern(
     r"(?P<prefix>.*?)(?:_temp(?:_[0-9a-f]{32})?|(?:\.index|\.data-\d{5}-of-\d{5})?\.tempstate\d+)", re.DOTALL
 )
 # A shard of a V1 checkpoint, or the pattern by which TensorFlow opens all of them.
-V1_SHARD_NAME = re.compile(r"(?P<prefix>.*)(?<!\.data)-(?:[0-9]{5}|\?{5})-of-(?P<count>[0-9]{5})", re.DOTALL)
+V1_SHARD_NAME = lazy_pattern(r"(?P<prefix>.*)(?<!\.data)-(?:[0-9]{5}|\?{5})-of-(?P<count>[0-9]{5})", re.DOTALL)
 
 
 def shard_suffix(number: int, count: int) -> str:

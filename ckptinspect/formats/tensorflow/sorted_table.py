@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import IO, NamedTuple
 
 from ckptinspect.errors import DamagedError, LimitError
-from ckptinspect.formats.tensorflow.checksum import masked_crc
 from ckptinspect.model import limits
 from ckptinspect.protos.varints import read_varint, varint
 
@@ -83,7 +82,7 @@ class Table:
         if offset + size + TRAILER_BYTES > self._size:
             raise DamagedError(f"the block at byte {offset} goes past the end of the file")
         stored = self._read(offset, size + TRAILER_BYTES)
-        if masked_crc(stored[:-4]) != int.from_bytes(stored[-4:], "little"):
+        if _checksum(stored[:-4]) != int.from_bytes(stored[-4:], "little"):
             raise DamagedError(f"the block at byte {offset} fails its checksum")
         compression = stored[size]
         if compression == _PLAIN:
@@ -91,6 +90,13 @@ class Table:
         if compression == _SNAPPY:
             return _records(_decompress(stored[:size]))
         raise DamagedError(f"the block at byte {offset} has unknown compression type {compression}")
+
+
+def _checksum(data: bytes) -> int:
+    # Every command imports this module for its magic number, and most have no use for the C library.
+    from ckptinspect.formats.tensorflow.checksum import masked_crc
+
+    return masked_crc(data)
 
 
 def _read_handle(data: bytes, position: int) -> tuple[Handle, int]:
@@ -122,7 +128,7 @@ def _records(block: bytes) -> list[Record]:
     key = b""
     position = 0
     while position < end:
-        shared, unshared, length = block[position : position + 3]
+        shared, unshared, length = block[position], block[position + 1], block[position + 2]
         if (shared | unshared | length) < 0x80:
             # All three varints are single bytes, as they nearly always are.
             position += 3
@@ -188,5 +194,5 @@ def _write_block(file: IO[bytes], records: list[Record], restart_interval: int) 
         body += number.to_bytes(4, "little")
     handle = varint(file.tell()) + varint(len(body))
     body.append(_PLAIN)
-    file.write(body + masked_crc(bytes(body)).to_bytes(4, "little"))
+    file.write(body + _checksum(bytes(body)).to_bytes(4, "little"))
     return handle
