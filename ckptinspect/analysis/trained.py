@@ -33,8 +33,7 @@ def _is_known(checkpoint: Checkpoint) -> bool:
     # A saved listing shows that there were adapters, and not their shapes.
     if Evidence.LORA in evidence:
         return False
-    owners = {columns.owners[row] for row in checkpoint.rows_with_role(Role.SLOT)}
-    if None in owners:
+    if None in map(columns.owners.__getitem__, checkpoint.rows_with_role(Role.SLOT)):
         return False
     # A weight without slots may be trained by a second optimizer that keeps none.
     names = [name for name in checkpoint.optimizers if name != optimizers.LOSS_SCALE]

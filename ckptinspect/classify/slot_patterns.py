@@ -75,7 +75,7 @@ def find_groups(ledger: Ledger, rows: Mapping[str, int]) -> Groups:
     for name, row in rows.items():
         stem, _, word = name.rpartition("/")
         last_words.add(word)
-        if keys[row] in excluded:
+        if excluded and keys[row] in excluded:
             continue
         owner = rows.get(stem)
         if owner is None or types[owner].shape != types[row].shape:
@@ -84,10 +84,11 @@ def find_groups(ledger: Ledger, rows: Mapping[str, int]) -> Groups:
             by_word[word][keys[row]] = keys[owner]
             is_owner[owner] = True
     groups: Groups = {Pattern(word): group for word, group in by_word.items()}
-    others = [name for name in others if not is_owner[rows[name]]]
+    if groups:
+        others = [name for name in others if not is_owner[rows[name]]]
     for row, owner, pattern in _readings(others, rows, last_words):
-        is_factored = _is_adafactors(pattern) and optimizers.fits(types[row].shape, types[owner].shape)
-        if not is_factored and types[row].shape != types[owner].shape:
+        shape, owners_shape = types[row].shape, types[owner].shape
+        if shape != owners_shape and not (_is_adafactors(pattern) and optimizers.fits(shape, owners_shape)):
             continue
         if keys[row] not in excluded and may_be_weight(ledger, keys[owner]):
             groups.setdefault(pattern, {})[keys[row]] = keys[owner]

@@ -1,6 +1,5 @@
 """Find the checkpoints in one folder."""
 
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,11 +9,12 @@ from ckptinspect.formats.base import Rank, Target
 from ckptinspect.formats.finder import Members, Remains
 from ckptinspect.formats.probe import Probe
 from ckptinspect.formats.registry import FORMATS, RUN_INDEXES, identify, promises_a_checkpoint, suffix_of
+from ckptinspect.model.patterns import lazy_pattern
 from ckptinspect.rules import Rule
 from ckptinspect.storage.location import Info, Location
 
 # Files that are never worth opening. A run's folder can hold a great many of them.
-_NEVER_A_MODEL = re.compile(
+_NEVER_A_MODEL = lazy_pattern(
     r"(?i)tfevents|\.(?:json|jsonl|txt|md|log|csv|tsv|ya?ml|toml|config|gin|xml|html|pyc?|ipynb|sh|js|so|[ch]"
     r"|png|jpe?g|gif|svg|pdf|wav|mp[34]|tfrecords?|record|parquet|gz|tgz|tar|pkl)$"
 )

@@ -70,13 +70,15 @@ class TensorTable(Mapping[str, Entry]):
         self._is_plain = bytearray()
         self._split: dict[int, Sequence[Extent]] = {}
         self._known_types: dict[tuple[str, Shape], TensorType] = {}
+        # Rows of equal types hold the very same object, so `id` can stand for a type. It is much quicker to hash.
+        self._shared_types: dict[TensorType, TensorType] = {}
 
     def type_of(self, dtype: DType, shape: Shape) -> TensorType:
         """Raises `DamagedError` for a shape that is impossible."""
         found = self._known_types.get((dtype.name, shape))
         if found is None:
             found = TensorType(dtype, shape, count_elements(shape), dtype.size_of(shape))
-            self._known_types[dtype.name, shape] = found
+            found = self._known_types[dtype.name, shape] = self._shared_types.setdefault(found, found)
         return found
 
     def add_file(self, location: Location) -> int:
@@ -111,6 +113,9 @@ class TensorTable(Mapping[str, Entry]):
             self._offset.append(offset)
         except OverflowError:
             raise DamagedError(f"{name} has an invalid size or offset") from None
+        if self._known_types.get((tensor_type.dtype.name, tensor_type.shape)) is not tensor_type:
+            # It comes from another table.
+            tensor_type = self._shared_types.setdefault(tensor_type, tensor_type)
         self.row_of[name] = len(self.names)
         self.names.append(name)
         self.types.append(tensor_type)
@@ -129,7 +134,10 @@ class TensorTable(Mapping[str, Entry]):
         files: Iterable[int],
         offsets: Sequence[int],
     ) -> None:
-        """`add` in bulk, for tensors with one extent each. An extent is plain if the dtype has a fixed size."""
+        """`add` in bulk, for tensors with one extent each, which is plain if the dtype has a fixed size.
+
+        The types must come from this table's `type_of`.
+        """
         try:
             self._stored += array("q", sizes)
             self._offset += array("q", offsets)
@@ -144,6 +152,29 @@ class TensorTable(Mapping[str, Entry]):
         self.shards += shards
         self._file.extend(files)
         self._is_plain.extend([fixed is not None for fixed in fixed_sizes])
+
+    def add_table(self, other: "TensorTable", names: Sequence[str], shard: str | None) -> None:
+        """Add all the rows of another table under these names. Only its plain extents are kept.
+
+        `shard` is for the rows that have none.
+        """
+        first_row = len(self)
+        first_file = len(self.files)
+        shared = {id(found): self._shared_types.setdefault(found, found) for found in other._shared_types}
+        self.files += other.files
+        self.row_of.update(zip(names, range(first_row, first_row + len(other)), strict=True))
+        self.names += names
+        self.types += map(shared.__getitem__, map(id, other.types))
+        self.sizes += other.sizes
+        self.shards += [own or shard for own in other.shards]
+        self._stored += other._stored
+        self._is_plain += other._is_plain
+        files = zip(other._file, other._is_plain, strict=True)
+        self._file.extend([first_file + file if is_plain else _ABSENT for file, is_plain in files])
+        offsets = zip(other._offset, other._is_plain, strict=True)
+        self._offset.extend([offset if is_plain else 0 for offset, is_plain in offsets])
+        self.same_as |= {first_row + row: first_row + first for row, first in other.same_as.items()}
+        self.within |= {first_row + row: first_row + whole for row, whole in other.within.items()}
 
     def set_extents(self, name: str, extents: Sequence[Extent]) -> None:
         """For a tensor that is stored in several runs of bytes."""
@@ -165,8 +196,7 @@ class TensorTable(Mapping[str, Entry]):
 
     def names_where(self, test: Callable[[TensorType], bool]) -> set[str]:
         """The tensors whose type passes the test, which is run once for each type."""
-        types = dict(zip(map(id, self.types), self.types, strict=True))
-        passing = {identity for identity, tensor_type in types.items() if test(tensor_type)}
+        passing = {id(tensor_type) for tensor_type in self._shared_types if test(tensor_type)}
         if not passing:
             return set()
         return set(compress(self.names, map(passing.__contains__, map(id, self.types))))

@@ -16,7 +16,6 @@ from ckptinspect.model.variable import Variable, total_bytes, total_parameters
 from ckptinspect.render import columns
 from ckptinspect.render import stats as stats_parts
 from ckptinspect.render.columns import Column, Row
-from ckptinspect.render.tree import Tree
 from ckptinspect.render.view import View
 from ckptinspect.text import plural, remainder_label, some_of
 
@@ -91,6 +90,8 @@ def listing_view(
         cells = _Cells(repeats, stats)
         listed, shapes = _without_shape_constants(checkpoint, shown) if folds and not rest else (shown, [])
         if tree:
+            from ckptinspect.render.tree import Tree
+
             rows = Tree(screen, checkpoint, cells.of, cells.totals, depth).rows(listed, repeats, fold=folds)
         else:
             rows = _flat_rows(screen, checkpoint, listed, cells, long=long)

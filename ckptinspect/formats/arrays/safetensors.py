@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterable, Iterator
 from functools import cache
-from itertools import chain, count
+from itertools import chain
 from operator import sub
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -62,6 +62,7 @@ def _unpack_float4(data: bytes) -> Array:
 _PACKED_FLOAT4 = DType("float4_e2m1fn", Kind.FLOAT, block_bytes=1, block_elements=2, decode=_unpack_float4)
 CODES = {dtypes.named(name): code for name, code in _PLAIN_CODES.items()} | {_PACKED_FLOAT4: "F4"}
 _DTYPES = {code: dtype for dtype, code in CODES.items()}
+_BAD_LISTING = "is listed twice, or with a size that does not match its shape"
 _LENGTH_BYTES = 8
 # The format's own limit.
 _LARGEST_HEADER_BYTES = 100_000_000
@@ -153,18 +154,18 @@ class _Stored:
     """The tensors of the shards that have been read so far, in columns."""
 
     def __init__(self) -> None:
-        self.place_of: dict[str, int] = {}
+        self.names: list[str] = []
         self.types: list[TensorType] = []
         self.files: list[int] = []
         self.offsets: list[int] = []
         self.sizes: list[int] = []
 
     def add(self, header: Header, types: list[TensorType], file: int, data_start: int) -> None:
-        if not all(map(_fits, types, header.sizes)) or not self.place_of.keys().isdisjoint(header.names):
-            rows = zip(header.names, types, header.sizes, strict=True)
-            name = next(name for name, kind, size in rows if name in self.place_of or not _fits(kind, size))
-            raise DamagedError(f"{name} is listed twice, or with a size that does not match its shape")
-        self.place_of.update(zip(header.names, count(len(self.types))))
+        if CODES[_PACKED_FLOAT4] in header.codes or header.sizes != [tensor_type.bytes for tensor_type in types]:
+            for name, tensor_type, size in zip(header.names, types, header.sizes, strict=True):
+                if not _fits(tensor_type, size):
+                    raise DamagedError(f"{name} {_BAD_LISTING}")
+        self.names += header.names
         self.types += types
         self.files += [file] * len(types)
         self.offsets += [data_start + start for start in header.starts]
@@ -172,8 +173,8 @@ class _Stored:
 
     def fill(self, table: TensorTable) -> None:
         """In the order of the names."""
-        names = sorted(self.place_of)
-        places = [self.place_of[name] for name in names]
+        places = sorted(range(len(self.names)), key=self.names.__getitem__)
+        names = [self.names[place] for place in places]
         files = [self.files[place] for place in places]
         shard_names = [file.name for file in table.files]
         table.add_many(
@@ -184,6 +185,10 @@ class _Stored:
             files=files,
             offsets=[self.offsets[place] for place in places],
         )
+        if len(table.row_of) < len(names):
+            row = next(row for row in range(1, len(names)) if names[row] == names[row - 1])
+            with damage_in(table.files[files[row]], Rule.DAMAGED_INDEX):
+                raise DamagedError(f"{names[row]} {_BAD_LISTING}")
 
 
 class UnfamiliarTensor(NamedTuple):
@@ -223,9 +228,8 @@ class SafetensorsSource(Source):
             refuse_lfs_pointer(shard)
             with damage_in(shard, Rule.DAMAGED_INDEX):
                 held = self._read_header(shard, tensors)
-            lacking = [name for name in names if name not in held]
-            if lacking:
-                self.problems.append(mismatch_problem(shard, lacking))
+            if not held.issuperset(names):
+                self.problems.append(mismatch_problem(shard, [name for name in names if name not in held]))
         with damage_in(location, Rule.DAMAGED_INDEX):
             tensors.fill(self.entries)
 

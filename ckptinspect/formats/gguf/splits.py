@@ -1,13 +1,13 @@
 """The names of a split set's files, such as `model-00001-of-00003.gguf`."""
 
-import re
 from collections.abc import Collection
 from typing import NamedTuple
 
 from ckptinspect.formats.finder import Claim, Finder, Members
+from ckptinspect.model.patterns import lazy_pattern
 from ckptinspect.storage.location import Location
 
-_PART_NAME = re.compile(r"(?s)(.*)-([0-9]{5})-of-([0-9]{5})\.gguf")
+_PART_NAME = lazy_pattern(r"(?s)(.*)-([0-9]{5})-of-([0-9]{5})\.gguf")
 
 
 class PartName(NamedTuple):

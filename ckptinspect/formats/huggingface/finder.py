@@ -1,6 +1,5 @@
 """Telling a Hugging Face folder from others, and which of its files make the checkpoint."""
 
-import re
 from collections.abc import Callable, Collection
 from itertools import takewhile
 from typing import NamedTuple
@@ -8,10 +7,11 @@ from typing import NamedTuple
 from ckptinspect.errors import AccessError
 from ckptinspect.formats.finder import Claim, Finder, Members
 from ckptinspect.formats.huggingface import layout
+from ckptinspect.model.patterns import lazy_pattern
 from ckptinspect.storage.location import Location
 
 _MARKS = (layout.MODEL_CONFIG, layout.ADAPTER_CONFIG, layout.TRAINER_STATE, layout.ARGUMENTS)
-_CONFIG_KEY = re.compile(rb'"(?:model_type|architectures?|transformers_version)"\s*:')
+_CONFIG_KEY = lazy_pattern(rb'"(?:model_type|architectures?|transformers_version)"\s*:')
 _CONFIG_HEAD_BYTES = 1 << 16
 _MOST_PROCESSES = 1 << 14
 

@@ -1,6 +1,6 @@
 """The names that the Hugging Face libraries give to the files of a folder."""
 
-import re
+from ckptinspect.model.patterns import lazy_pattern
 
 TRAINER_FORMAT = "hf-trainer"
 MODEL_CONFIG = "config.json"
@@ -29,8 +29,8 @@ PREPROCESSING = (
     *("preprocessor_config.json", "processor_config.json"),
 )
 
-_RANDOM_STATE = re.compile(r"rng_state_\d+\.pth")
-_SHARD = re.compile(r"(model|pytorch_model)-\d{5}-of-\d{5}(\.safetensors|\.bin)")
+_RANDOM_STATE = lazy_pattern(r"rng_state_\d+\.pth")
+_SHARD = lazy_pattern(r"(model|pytorch_model)-\d{5}-of-\d{5}(\.safetensors|\.bin)")
 
 
 class FolderMark:

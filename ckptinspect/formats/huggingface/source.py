@@ -124,24 +124,9 @@ class FolderSource(SafetensorsSource, layout.FolderMark):
 
     def _add_member(self, member: Member) -> None:
         source, prefix = member
-        table = source.entries
-        first_row = len(self.entries)
-        files = [self.entries.add_file(file) for file in table.files]
-        for row, name in enumerate(member.names):
-            extent = table.plain_extent(row)
-            self.entries.add(
-                name,
-                table.types[row],
-                size=table.sizes[row],
-                stored_bytes=table.stored_bytes(row),
-                shard=table.shards[row] or (source.location.name if prefix else None),
-                file=files[extent.file] if extent else None,
-                offset=extent.offset if extent else 0,
-                plain=extent is not None,
-            )
-            self._member_of[name] = member
-        self.entries.same_as |= {first_row + row: first_row + other for row, other in table.same_as.items()}
-        self.entries.within |= {first_row + row: first_row + other for row, other in table.within.items()}
+        names = member.names
+        self.entries.add_table(source.entries, names, source.location.name if prefix else None)
+        self._member_of.update(dict.fromkeys(names, member))
         self.files += source.files
         self.problems += [_with_prefix(problem, prefix) for problem in source.problems]
         self.unreadable |= {prefix + name: _with_prefix(lost, prefix) for name, lost in source.unreadable.items()}

@@ -1,11 +1,10 @@
 """Finding KerasHub presets: folders with a backbone's weights, a task's weights, configs and assets."""
 
-import re
-
 from ckptinspect.errors import AccessError
 from ckptinspect.formats.finder import Claim, Members
 from ckptinspect.formats.keras.names import CONFIG_MEMBER, METADATA_MEMBER, WEIGHTS_MEMBER
 from ckptinspect.formats.shards import ShardFinder
+from ckptinspect.model.patterns import lazy_pattern
 from ckptinspect.storage.location import Location
 
 SHARD_INDEX = "model.weights.json"
@@ -21,9 +20,9 @@ CONFIGS = (
     "image_converter.json",
     "video_converter.json",
 )
-_SHARD_NAME = re.compile(r"model_\d{5}\.weights\.h5")
+_SHARD_NAME = lazy_pattern(r"model_\d{5}\.weights\.h5")
 # KerasHub was once called KerasNLP.
-_VERSION_KEY = re.compile(rb'"keras_(?:hub|nlp)_version"')
+_VERSION_KEY = lazy_pattern(rb'"keras_(?:hub|nlp)_version"')
 _METADATA_HEAD_BYTES = 1 << 16
 
 

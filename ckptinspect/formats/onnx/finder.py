@@ -1,16 +1,15 @@
 """Recognising a model, and the data files that belong to it."""
 
-import re
-
 from ckptinspect.errors import CkptError, DamagedError
 from ckptinspect.formats.finder import Claim, Finder, Members
 from ckptinspect.formats.probe import Probe
+from ckptinspect.model.patterns import lazy_pattern
 from ckptinspect.protos.varints import read_varint
 from ckptinspect.storage.location import Location
 
 SUFFIX = ".onnx"
 # What exporters call the data of `model.onnx`: model.onnx.data, model.onnx_data, model.onnx_data_1 or model.data.
-_DATA_NAME = re.compile(r"(.+?)(?:\.onnx)?[._]data(?:_\d+)?")
+_DATA_NAME = lazy_pattern(r"(.+?)(?:\.onnx)?[._]data(?:_\d+)?")
 
 # The format has no magic number. A model starts with its IR version, and only these fields come before its graph.
 _IR_VERSION = rb"\x08[\x01-\x3f]"

@@ -1,6 +1,6 @@
 """The names of the files in an Orbax checkpoint."""
 
-import re
+from ckptinspect.model.patterns import lazy_pattern
 
 CHECKPOINT_METADATA = "_CHECKPOINT_METADATA"
 TREE_METADATA = "_METADATA"
@@ -16,9 +16,9 @@ EARLY_TREE = "checkpoint"
 
 RECORDS = frozenset({CHECKPOINT_METADATA, TREE_METADATA, COMMIT_MARK, STRINGS, SHARDING})
 # The ending of a folder that is still being written.
-UNFINISHED = re.compile(r"\.orbax-checkpoint-tmp(?:-\d+)?$")
+UNFINISHED = lazy_pattern(r"\.orbax-checkpoint-tmp(?:-\d+)?$")
 # OCDBT's data files and Zarr's chunks, with the files that describe them.
-_DATA_FILE = re.compile(r"[0-9a-f]{32}|\d+(?:\.\d+)*|c|process_\d+|manifest\.ocdbt|\.zarray|zarr\.json")
+_DATA_FILE = lazy_pattern(r"[0-9a-f]{32}|\d+(?:\.\d+)*|c|process_\d+|manifest\.ocdbt|\.zarray|zarr\.json")
 
 
 def is_own_file(name: str) -> bool:

@@ -20,12 +20,13 @@ from ckptinspect.formats.tensorflow.file_names import (
     v1_prefix,
 )
 from ckptinspect.formats.tensorflow.sorted_table import MAGIC
+from ckptinspect.model.patterns import lazy_pattern
 from ckptinspect.rules import Rule
 from ckptinspect.storage.lfs import is_lfs_pointer
 from ckptinspect.storage.location import Location
 
 # How people write "all the files of this prefix".
-_GLOB_ENDING = re.compile(r"\.(data-)?[-?*of0-9]*\*$|\.data-\?{5}-of-[?0-9]{5}$")
+_GLOB_ENDING = lazy_pattern(r"\.(data-)?[-?*of0-9]*\*$|\.data-\?{5}-of-[?0-9]{5}$")
 # A V1 file starts with a table record whose key is empty. One that was cut short has only that to show.
 _V1_START = rb"\0\0[\x80-\xff]{0,4}[\0-\x7f]\x0a"
 # The resource forks that macOS leaves on other file systems.

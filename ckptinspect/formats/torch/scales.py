@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING
@@ -14,6 +13,7 @@ from ckptinspect.formats.torch.storages import is_count
 from ckptinspect.formats.torch.tensors import tensor_of
 from ckptinspect.formats.torch.views import read_view
 from ckptinspect.formats.torch.walk import Found
+from ckptinspect.model.patterns import lazy_pattern
 from ckptinspect.model.quantization import Quantization, QuantizedWeight
 from ckptinspect.model.table import TensorTable
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from ckptinspect.model.dtypes import Array
 
 # Where a quantized module keeps its weight. A Linear has a tuple of its weight and its bias.
-_WEIGHT = re.compile(r"(?P<module>|.*[./])(weight|_packed_params\._packed_(weight|params/0))")
+_WEIGHT = lazy_pattern(r"(?P<module>|.*[./])(weight|_packed_params\._packed_(weight|params/0))")
 
 
 def quantization_in(container: Container, found: Found) -> Quantization | None:

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 
 from ckptinspect.formats.torch.objects import attributes_of, is_module
 from ckptinspect.formats.torch.walk import Found, Via, name_of
+from ckptinspect.model.patterns import lazy_pattern
 
 # What DataParallel, torch.compile and FSDP put before the keys of the module that they wrap.
-_WRAPPERS = re.compile(r"(?<![^.])(?:module|_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
+_WRAPPERS = lazy_pattern(r"(?<![^.])(?:module|_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
+_WORD = lazy_pattern(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 _PLAIN_AVERAGE_WORDS = {"ema", "swa", "polyak"}
 # The others have more meanings, as in `avg_head` beside `max_head`.
 _AVERAGE_WORDS = {*_PLAIN_AVERAGE_WORDS, "avg", "average", "averaged", "shadow"}
