@@ -1,11 +1,11 @@
 """Regular expressions for the modules that every command imports."""
 
 import re
-from typing import Any, cast
+from typing import Any, AnyStr, cast
 
 
 class _LazyPattern:
-    def __init__(self, pattern: str, flags: int) -> None:
+    def __init__(self, pattern: str | bytes, flags: int) -> None:
         self._text = pattern
         self._flags = flags
 
@@ -16,6 +16,6 @@ class _LazyPattern:
         return found
 
 
-def lazy_pattern(pattern: str, flags: int = 0) -> re.Pattern[str]:
+def lazy_pattern(pattern: AnyStr, flags: int = 0) -> re.Pattern[AnyStr]:
     """As `re.compile`, but on first use. Compiling all of them would be a tenth of a small listing's time."""
-    return cast(re.Pattern[str], _LazyPattern(pattern, flags))
+    return cast("re.Pattern[AnyStr]", _LazyPattern(pattern, flags))
