@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ckptinspect.analysis.folding import Folder, shape_constants, shape_constants_label
 from ckptinspect.analysis.groups import NO_SCOPE, OPTIMIZER_SCOPE, Group, combined, rows_by_scope, total
 from ckptinspect.model.checkpoint import Checkpoint
+from ckptinspect.model.roles import Role
 from ckptinspect.model.scopes import Scope, tree_of_groups
 from ckptinspect.text import natural_key, remainder_label
 
@@ -29,7 +30,9 @@ def folded_groups(
     not_scopes[shape_constants_label(len(constants))] = sorted(constants)
     found = [FoldedGroup(total(checkpoint, key, inside, repeats)) for key, inside in not_scopes.items() if inside]
 
-    folder = Folder(checkpoint, partial(_names_below, checkpoint, _leaves(checkpoint)), repeats)
+    names_below = partial(_names_below, checkpoint, _leaves(checkpoint))
+    is_unfiltered = len(rows) + len(checkpoint.rows_with_role(Role.METADATA)) == len(checkpoint)
+    folder = Folder(checkpoint, names_below, repeats, has_slot_rows=is_unfiltered)
     root = tree_of_groups(checkpoint, members)
     for key, scope, copies in _walk(folder, root, "", 1, checkpoint.naming.separator):
         one = total(checkpoint, key, scope.own_rows, repeats)
@@ -47,7 +50,9 @@ def _leaves(checkpoint: Checkpoint) -> list[str]:
     columns = checkpoint.columns
     labels = columns.labels
     row_of = checkpoint.source.entries.row_of
-    if any(columns.owners):
+    if columns.labels is checkpoint.source.entries.names:
+        labels = [owner or label for owner, label in zip(columns.owners, labels, strict=True)]
+    else:
         labels = [labels[row_of.get(owner or "", row)] for row, owner in enumerate(columns.owners)]
     suffix, separator = checkpoint.naming.key_suffix, checkpoint.naming.separator
     return [label.removesuffix(suffix).rpartition(separator)[2] for label in labels]

@@ -35,15 +35,22 @@ class Folder:
     Args:
         names_below: Gives the name of each row in a scope, without the scope's path.
         repeats: The rows that totals leave out, because other rows hold their bytes.
+        has_slot_rows: Every slot is in the tree under its weight's name, so it is compared like any other row.
     """
 
     def __init__(
-        self, checkpoint: Checkpoint, names_below: Callable[[Scope], list[str]], repeats: Collection[int]
+        self,
+        checkpoint: Checkpoint,
+        names_below: Callable[[Scope], list[str]],
+        repeats: Collection[int],
+        *,
+        has_slot_rows: bool = False,
     ) -> None:
         self._columns = checkpoint.columns
         self._table = checkpoint.source.entries
         self._names_below = names_below
         self._repeats = repeats
+        self._has_slot_rows = has_slot_rows
 
     @cached_property
     def _kinds(self) -> list[int]:
@@ -52,9 +59,10 @@ class Folder:
         # Rows share their types, so a type's identity stands for it, and is much quicker to compare.
         kinds = _numbered(zip(map(id, table.types), table.sizes, columns.roles, strict=True))
         slots: dict[str, list[int]] = defaultdict(list)
-        for owner, kind in zip(columns.owners, kinds, strict=True):
-            if owner is not None:
-                slots[owner].append(kind)
+        if not self._has_slot_rows:
+            for owner, kind in zip(columns.owners, kinds, strict=True):
+                if owner is not None:
+                    slots[owner].append(kind)
         if not slots and not columns.parameters and not self._repeats:
             return kinds
         slot_kinds = {owner: tuple(sorted(found)) for owner, found in slots.items()}

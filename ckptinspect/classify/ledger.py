@@ -76,12 +76,13 @@ class Ledger:
         """`attach` in bulk, for a checkpoint of a million tensors."""
         verdict = Verdict(role, evidence)
         owner_verdict = Verdict(Role.TRAINABLE, evidence)
+        verdicts = self.verdicts
+        shows_training = role is Role.SLOT
         for name, owner in owners.items():
-            if name not in self.verdicts:
-                self.verdicts[name] = verdict
+            if verdicts.setdefault(name, verdict) is verdict:
                 self.owners[name] = owner
-                if role is Role.SLOT:
-                    self.verdicts.setdefault(owner, owner_verdict)
+                if shows_training:
+                    verdicts.setdefault(owner, owner_verdict)
 
     def add_adapter(self, adapter: Adapter) -> None:
         self.adapters.append(adapter)

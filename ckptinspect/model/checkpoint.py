@@ -119,7 +119,12 @@ class Checkpoint(Displayable):
         return rows
 
     def rows_with_role(self, *roles: Role) -> list[int]:
-        return sorted(chain.from_iterable(self._rows_by_role[role] for role in set(roles)))
+        parts = [rows for role, rows in self._rows_by_role.items() if rows and role in roles]
+        if len(parts) == 1:
+            return parts[0].copy()
+        if sum(map(len, parts)) == len(self):
+            return list(self.source.entries.row_numbers())
+        return sorted(chain.from_iterable(parts))
 
     @cached_property
     def totals_by_role(self) -> dict[Role, Totals]:
