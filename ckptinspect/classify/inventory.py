@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from itertools import repeat
 
 from ckptinspect.classify.ledger import Ledger, Verdict
 from ckptinspect.classify.names import read_names
@@ -34,13 +35,20 @@ def _decide_the_rest(ledger: Ledger) -> None:
     if ledger.adapters:
         keeps_slots = ledger.has_slots()
     default = Verdict(Role.STATE, Evidence.NO_SLOT) if keeps_slots else Verdict(Role.TRAINABLE, Evidence.ASSUMED)
-    for name in ledger.undecided():
-        verdict = ledger.fallbacks.get(name, default)
+    by_dtype = Verdict(Role.STATE, Evidence.DTYPE)
+    verdicts = ledger.verdicts
+    for name, verdict in ledger.fallbacks.items():
+        if name in verdicts or name not in ledger.entries:
+            continue
         if verdict.role is not Role.BOOKKEEPING and not ledger.can_train(name):
-            verdict = Verdict(Role.STATE, Evidence.DTYPE)
-        elif verdict.role is Role.TRAINABLE and keeps_slots:
-            verdict = default
-        ledger.verdicts[name] = verdict
+            verdicts[name] = by_dtype
+        else:
+            verdicts[name] = default if verdict.role is Role.TRAINABLE and keeps_slots else verdict
+    rest = ledger.undecided()
+    verdicts.update(zip(rest, repeat(default)))
+    if rest:
+        cannot_train = ledger.entries.names_where(lambda tensor_type: not tensor_type.dtype.is_real_or_complex)
+        verdicts.update(dict.fromkeys(cannot_train.intersection(rest) if cannot_train else (), by_dtype))
 
 
 def _released_labels(ledger: Ledger) -> dict[str, str] | None:
@@ -110,11 +118,16 @@ def _make_labels_unique(labels: dict[str, str], other_names: Iterable[str]) -> N
 def _columns(ledger: Ledger, released_labels: dict[str, str] | None) -> Classification:
     names = ledger.entries.names
     verdicts = list(map(ledger.verdicts.__getitem__, names))
-    roles = [verdict.role for verdict in verdicts]
+    # Freeing each mapping once it is a column lowers the peak memory of a large listing.
+    ledger.verdicts.clear()
     owners = list(map(ledger.owners.get, names))
+    ledger.owners.clear()
+    roles = [verdict.role for verdict in verdicts]
+    evidence = [verdict.evidence for verdict in verdicts]
+    del verdicts
     return Classification(
         roles=roles,
-        evidence=[verdict.evidence for verdict in verdicts],
+        evidence=evidence,
         labels=_label_column(ledger),
         scopes=_scopes(ledger, roles, owners),
         owners=owners,

@@ -1,6 +1,7 @@
 """What the sources of evidence have found so far. The first verdict on a tensor stands."""
 
 from collections.abc import Iterable, Mapping
+from itertools import count, filterfalse
 from typing import NamedTuple
 
 from ckptinspect.model.adapters import Adapter
@@ -75,12 +76,13 @@ class Ledger:
         """`attach` in bulk, for a checkpoint of a million tensors."""
         verdict = Verdict(role, evidence)
         owner_verdict = Verdict(Role.TRAINABLE, evidence)
+        verdicts = self.verdicts
+        shows_training = role is Role.SLOT
         for name, owner in owners.items():
-            if name not in self.verdicts:
-                self.verdicts[name] = verdict
+            if verdicts.setdefault(name, verdict) is verdict:
                 self.owners[name] = owner
-                if role is Role.SLOT:
-                    self.verdicts.setdefault(owner, owner_verdict)
+                if shows_training:
+                    verdicts.setdefault(owner, owner_verdict)
 
     def add_adapter(self, adapter: Adapter) -> None:
         self.adapters.append(adapter)
@@ -110,7 +112,7 @@ class Ledger:
         """Among these names, or among all."""
         if names is None:
             names = self.entries.names
-        return [name for name in names if name not in self.verdicts]
+        return list(filterfalse(self.verdicts.__contains__, names))
 
     def role(self, name: str) -> Role | None:
         verdict = self.verdicts.get(name)
@@ -139,8 +141,13 @@ class Ledger:
         """What its author called it, as near as we know, with slashes between its parts."""
         return self.source.naming.with_slashes(self.labels.get(name) or name)
 
-    def keys_by_plain_name(self) -> dict[str, str]:
-        names = self.entries.names
+    def plain_names(self, names: list[str]) -> list[str]:
+        """`plain_name` in bulk."""
+        if self.labels:
+            names = [self.labels.get(name) or name for name in names]
+        return self.source.naming.all_with_slashes(names)
+
+    def rows_by_plain_name(self) -> Mapping[str, int]:
         if not self.labels and self.source.naming.is_plain:
-            return dict(zip(names, names, strict=True))
-        return {self.plain_name(name): name for name in names}
+            return self.entries.row_of
+        return dict(zip(self.plain_names(self.entries.names), count()))

@@ -1,6 +1,5 @@
 """Slots and averages by name and shape: the last resort, and all there is for an index alone."""
 
-import re
 from collections.abc import Iterable, Mapping
 
 from ckptinspect.classify import optimizers
@@ -16,61 +15,64 @@ from ckptinspect.classify.slot_patterns import (
 )
 from ckptinspect.classify.weight_names import STATISTIC
 from ckptinspect.model.evidence import Evidence
+from ckptinspect.model.patterns import lazy_pattern
 from ckptinspect.model.roles import Role
 from ckptinspect.model.style import Style
 
 # The share of the weights that an unfamiliar word must follow, to count as a slot on that ground alone.
 _MOST = 0.9
 # Things that layers keep beside a weight, and need.
-_COMPANIONS = re.compile(
+_COMPANIONS = lazy_pattern(
     r"(?i)(?:\w*mask|threshold|scales?|zero|zero_point|bias|biases|b|g|sigma|rho|std|mu|min|max|\d+)"
 )
-_SLOT_LIKE = re.compile(r"(?i)adam|acc|mom|vel|grad|slot|cache|sq|rms|^(?:m|v|ms|mg|buf)\d?$")
+_SLOT_LIKE = lazy_pattern(r"(?i)adam|acc|mom|vel|grad|slot|cache|sq|rms|^(?:m|v|ms|mg|buf)\d?$")
 
 
 def read_slot_names(ledger: Ledger) -> None:
-    keys = ledger.keys_by_plain_name()
+    rows = ledger.rows_by_plain_name()
     if not ledger.optimizers:
         # A graph shows a hand-written optimizer's slots, but only their names say which optimizer it is.
         slots = [key for key in ledger.owners if ledger.role(key) is Role.SLOT]
         words = {ledger.plain_name(key).rpartition("/")[2] for key in slots}
-        _name_optimizers(ledger, map(Pattern, sorted(words)), keys)
-    if ledger.optimizers and any(name.endswith("/iter") for name in keys):
+        _name_optimizers(ledger, map(Pattern, sorted(words)), rows)
+    if ledger.optimizers and any(name.endswith("/iter") for name in rows):
         _note_keras_optimizer(ledger)
-    groups = find_groups(ledger, keys)
+    groups = find_groups(ledger, rows)
     if ledger.slots_are_known:
         groups = {pattern: group for pattern, group in groups.items() if pattern.word.startswith("ExponentialMoving")}
-    _attach(ledger, groups, keys)
+    _attach(ledger, groups, rows)
     attached = [pattern for pattern, group in groups.items() if any(key in ledger.owners for key in group)]
-    _name_optimizers(ledger, attached, keys)
+    _name_optimizers(ledger, attached, rows)
 
 
-def _attach(ledger: Ledger, groups: Groups, keys: Mapping[str, str]) -> None:
+def _attach(ledger: Ledger, groups: Groups, rows: Mapping[str, int]) -> None:
     # A tensor with slots of its own is a weight, whatever its name.
     owners: set[str] = set()
     for pattern, group in groups.items():
         if not is_average(pattern.word):
             owners.update(group.values())
     for group in groups.values():
-        for key in group.keys() & owners:
+        for key in owners.intersection(group):
             del group[key]
 
     # An optimizer's name on more than one tensor is enough. Only what is left needs weighing.
     has_several = sum(map(len, groups.values())) > 1
     certain = [pattern for pattern in groups if has_several and pattern.names_an_optimizer]
     doubtful = [pattern for pattern, group in groups.items() if group and pattern not in certain]
-    weights = owners | _other_weights(ledger, groups, keys) if doubtful else owners
+    weights = owners | _other_weights(ledger, groups, rows) if doubtful else set()
+    del owners
     for pattern in certain:
         ledger.attach_many(groups[pattern], Evidence.NAME, Role.SLOT)
     if doubtful:
         _Weighing(ledger, groups, weights).attach(doubtful)
 
 
-def _other_weights(ledger: Ledger, groups: Groups, keys: Mapping[str, str]) -> set[str]:
+def _other_weights(ledger: Ledger, groups: Groups, rows: Mapping[str, int]) -> set[str]:
     """The weights that could have had slots, and follow no pattern themselves."""
     claimed = {key for group in groups.values() for key in group}
     weights = set()
-    for name, key in keys.items():
+    for name, row in rows.items():
+        key = ledger.entries.names[row]
         if key in claimed or ledger.is_scalar(key) or STATISTIC.search(name):
             continue
         if may_be_weight(ledger, key):
@@ -158,7 +160,7 @@ class _Weighing:
         return set(self.groups.get(pattern._replace(word=twin), {}).values()) == owners
 
 
-def _name_optimizers(ledger: Ledger, patterns: Iterable[Pattern], keys: Mapping[str, str]) -> None:
+def _name_optimizers(ledger: Ledger, patterns: Iterable[Pattern], rows: Mapping[str, int]) -> None:
     unnamed = set()
     for pattern in patterns:
         name = optimizer_of_suffix(pattern.word) or optimizer_in_scope(pattern.scope)
@@ -169,7 +171,7 @@ def _name_optimizers(ledger: Ledger, patterns: Iterable[Pattern], keys: Mapping[
         elif not is_average(pattern.word):
             unnamed.add(pattern.word)
     if unnamed and not ledger.optimizers:
-        has_powers = any(name.endswith("beta2_power") for name in keys)
+        has_powers = any(name.endswith("beta2_power") for name in rows)
         ledger.add_optimizer("adam" if has_powers else optimizers.identify(unnamed))
 
 
