@@ -140,7 +140,8 @@ class Comparison:
         self._moved = under_other_keys(self.matches) if a.format == b.format else []
         if self._moved:
             self._count_as_renamed()
-        self._use_stored_variables()
+        if self._ours.weights or self._theirs.weights:
+            self._use_stored_variables()
         if a.source.holds_constants != b.source.holds_constants:
             self._keep_only_weights()
 

@@ -28,7 +28,8 @@ def plan(
     variables = list(chosen)
     if ema in WITHOUT_AVERAGES:
         variables = [variable for variable in variables if variable.role is not Role.AVERAGE]
-    labels = [checkpoint.naming.tidy(variable.label) for variable in variables]
+    tidy = checkpoint.naming.tidy
+    labels = [tidy(variable.label) for variable in variables]
     if not by_label:
         names = [variable.name for variable in variables]
     elif len(set(labels)) == len(labels):

@@ -1,8 +1,9 @@
 """The rules of `--rename`: applying them, and finding the one that explains why two lists of names differ."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import takewhile
 from typing import NamedTuple
 
 from ckptinspect.errors import CkptError
@@ -16,11 +17,23 @@ _Renamer = Callable[[str], str | None]
 
 _NAMES_SAMPLED = 300
 _RULES_TRIED = 8
+# A name with more equally good partners than this says next to nothing about any of them.
+_MOST_PARTNERS = 100
+# A rule with more exceptions than this explains nothing, and each name would be tried against them all.
+_MOST_SPARED = 1000
 
 
 class _Prefixes(NamedTuple):
     old: str
     new: str
+
+
+class _Ending(NamedTuple):
+    """The end of a name. Two names share it only if their tensors have the same leaf and shape."""
+
+    text: str
+    leaf: str
+    shape: Shape
 
 
 def renamed(names: Sequence[str], rules: Sequence[str], where: str) -> list[str]:
@@ -81,6 +94,8 @@ def infer_rename(ours: Shapes, theirs: Shapes, naming: Naming) -> str | None:
     most_paired = 0
     for prefixes in _likeliest_prefixes(unmatched, ours, theirs, naming):
         rule = _rule_for(prefixes, [name for name in matched if name.startswith(prefixes.old)], naming)
+        if rule is None:
+            continue
         try:
             new_names = dict(zip(ours, renamed(list(ours), [rule], ""), strict=True))
         except CkptError:
@@ -95,31 +110,30 @@ def infer_rename(ours: Shapes, theirs: Shapes, naming: Naming) -> str | None:
 
 def _likeliest_prefixes(unmatched: list[str], ours: Shapes, theirs: Shapes, naming: Naming) -> list[_Prefixes]:
     """Each name votes for the change that leads to the names which share its longest ending."""
-    theirs_by_leaf = defaultdict(list)
-    for name in sorted(theirs.keys() - ours.keys()):
-        theirs_by_leaf[naming.leaf_of(name)].append(name)
+    sample = unmatched[:: len(unmatched) // _NAMES_SAMPLED + 1]
+    partners: dict[_Ending, list[str]] = {key: [] for name in sample for key in _endings(name, ours[name], naming)}
+    for other in sorted(theirs.keys() - ours.keys()):
+        for key in takewhile(partners.__contains__, _endings(other, theirs[other], naming)):
+            partners[key].append(other)
     votes: Counter[_Prefixes] = Counter()
-    for name in unmatched[:: len(unmatched) // _NAMES_SAMPLED + 1]:
-        alike = [other for other in theirs_by_leaf.get(naming.leaf_of(name), []) if theirs[other] == ours[name]]
-        endings = {other: _shared_ending(name, other, naming) for other in alike}
-        longest = max(endings.values(), key=len, default="")
-        for other, ending in endings.items():
-            if ending == longest:
-                votes[_Prefixes(name.removesuffix(ending), other.removesuffix(ending))] += 1
+    for name in sample:
+        shared = [key for key in _endings(name, ours[name], naming) if partners[key]]
+        if shared:
+            longest = shared[-1]
+            for other in partners[longest][:_MOST_PARTNERS]:
+                votes[_Prefixes(name.removesuffix(longest.text), other.removesuffix(longest.text))] += 1
     return [prefixes for prefixes, _ in votes.most_common(_RULES_TRIED)]
 
 
-def _shared_ending(one: str, other: str, naming: Naming) -> str:
-    """In whole parts of the names."""
-    shared = []
-    for part, other_part in zip(reversed(naming.split(one)), reversed(naming.split(other)), strict=False):
-        if part != other_part:
-            break
-        shared.append(part)
-    return naming.join(shared[::-1])
+def _endings(name: str, shape: Shape, naming: Naming) -> Iterator[_Ending]:
+    """In whole parts, from none of them to the whole name."""
+    leaf = naming.leaf_of(name)
+    parts = naming.split(name)
+    for start in range(len(parts), -1, -1):
+        yield _Ending(naming.join(parts[start:]), leaf, shape)
 
 
-def _rule_for(prefixes: _Prefixes, spared: list[str], naming: Naming) -> str:
+def _rule_for(prefixes: _Prefixes, spared: list[str], naming: Naming) -> str | None:
     """A scope is often added to all but the step counter and the optimizer's scalars, which are then `spared`."""
     if not spared:
         return f"{prefixes.old}={prefixes.new}"
@@ -127,5 +141,7 @@ def _rule_for(prefixes: _Prefixes, spared: list[str], naming: Naming) -> str:
     for name in spared:
         first, separator, _ = name.removeprefix(prefixes.old).partition(naming.separator)
         starts.add(re.escape(first + separator) if separator else f"{re.escape(first)}$")
+    if len(starts) > _MOST_SPARED:
+        return None
     replacement = prefixes.new.replace("\\", "\\\\")
     return f"^{re.escape(prefixes.old)}(?!{'|'.join(sorted(starts))})={replacement}"

@@ -1,7 +1,7 @@
 """Which weight of a checkpoint goes where in a template. Unlike `diff`, it pairs nothing that could be another way."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence, Set
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence, Set
 from enum import StrEnum
 from typing import NamedTuple, TypeVar
 
@@ -180,11 +180,22 @@ def _may_be_one_kind(one: str, other: str) -> bool:
 
 def _only_matches(ours: list[Layer], theirs: list[Layer], ignored: Set[str]) -> list[tuple[Layer, Layer]]:
     """The layers whose names fit each other and no other, apart from the numbers of the `ignored` families."""
-    our_names, their_names = ([_without(ignored, _scope(layer)) for layer in side] for side in (ours, theirs))
-    found = [(i, j) for i, one in enumerate(our_names) for j, other in enumerate(their_names) if _nests(one, other)]
-    our_counts = Counter(i for i, _ in found)
-    their_counts = Counter(j for _, j in found)
-    return [(ours[i], theirs[j]) for i, j in found if our_counts[i] == their_counts[j] == 1]
+    our_layers = _by_name(ours, ignored)
+    their_layers = _by_name(theirs, ignored)
+    found = set(_nested(our_layers, their_layers))
+    found.update((one, other) for other, one in _nested(their_layers, our_layers))
+    our_counts = Counter(one for one, _ in found)
+    their_counts = Counter(other for _, other in found)
+    partners = {one: other for one, other in found if our_counts[one] == 1 and their_counts[other] == 1}
+    alike = [(layers, their_layers[partners[name]]) for name, layers in our_layers.items() if name in partners]
+    return [(one[0], other[0]) for one, other in alike if len(one) == len(other) == 1]
+
+
+def _by_name(layers: list[Layer], ignored: Set[str]) -> dict[Parts, list[Layer]]:
+    found = defaultdict(list)
+    for layer in layers:
+        found[_without(ignored, _scope(layer))].append(layer)
+    return found
 
 
 def _scope(layer: Layer) -> Parts:
@@ -195,8 +206,11 @@ def _without(shifted: Set[str], parts: Parts) -> Parts:
     return tuple(family if family in shifted else part for part, family in zip(parts, families(parts), strict=True))
 
 
-def _nests(one: Parts, other: Parts) -> bool:
-    """Whether the longer name has every part of the shorter, in order."""
-    short, long = (one, other) if len(one) <= len(other) else (other, one)
-    rest = iter(long)
-    return bool(short) and all(part in rest for part in short)
+def _nested(shorter: Collection[Parts], longer: Iterable[Parts]) -> Iterator[tuple[Parts, Parts]]:
+    """Each pair in which the second name has every part of the first, in order. No name is tried against them all."""
+    beginnings = {name[:end] for name in shorter for end in range(1, len(name) + 1)}
+    for name in longer:
+        reached: set[Parts] = {()}
+        for part in name:
+            reached |= beginnings.intersection([(*beginning, part) for beginning in reached])
+        yield from ((short, name) for short in reached if short and short in shorter)

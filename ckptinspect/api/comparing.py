@@ -70,6 +70,7 @@ def diff(
         print(len(difference.changed), "variables changed")
     """
     from ckptinspect.analysis.difference import Comparison, by_size_of_change, with_averages_note
+    from ckptinspect.analysis.difference_layout import have_one_layout, no_difference
     from ckptinspect.discovery.graph_files import scan_side
 
     require_choice(ema, Ema, "choice for ema")
@@ -93,6 +94,9 @@ def diff(
             return paired(ema).of_values(atol, rtol, progress, ignore_dtype=ignore_dtype)
 
         if not values:
+            has_options = ema or rename or any(filters)
+            if not has_options and have_one_layout(first, second):
+                return no_difference(first, second)
             return paired(ema).of_structure()
         with unchanged(first.source.inputs + second.source.inputs):
             difference = measured(ema, progress)

@@ -17,20 +17,22 @@ _SMALL_SHARE = 0.01
 def optimizer_state(context: Context) -> Iterator[Hits]:
     checkpoint = context.checkpoint
     table = context.source.entries
-    state = checkpoint.with_role(*OPTIMIZER_ROLES)
+    rows = checkpoint.rows_with_role(*OPTIMIZER_ROLES)
+    if not rows:
+        return
     whole = checkpoint.bytes_of(range(len(table))) or 1
-    state_bytes = sum(table.size(variable.name) for variable in state)
-    has_slots = any(variable.shape for variable in state)
+    state_bytes = sum([table.sizes[row] or 0 for row in rows])
+    has_slots = any(table.types[row].shape for row in rows)
     if state_bytes < _FEW_BYTES and (not has_slots or state_bytes < whole * _SMALL_SHARE):
         return
 
     def describe(hits: Sequence[Hit]) -> str:
-        size = sum([table.size(hit.name) for hit in hits])
+        size = state_bytes if len(hits) == len(rows) else sum(table.size(hit.name) for hit in hits)
         share = size / whole
         exactly = f"{size:,} bytes, " if size >= 1024 else ""
         return f"Optimizer state takes {format_bytes(size)} ({exactly}{share:.0%}), which inference does not need."
 
-    hits = [Hit(variable.name, variable.label) for variable in state]
+    hits = [Hit(table.names[row], checkpoint.columns.labels[row]) for row in rows]
     yield Hits(hits, describe, context.shrinking_command())
 
 

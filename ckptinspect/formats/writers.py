@@ -81,6 +81,10 @@ class Rewriter:
         description = self.checkpoint.source.description
         raise CkptError(f"`strip` cannot write a copy of a {description}", where=self.checkpoint.path, hint=_USE_EXPORT)
 
+    def written_bytes(self, out: Path) -> int | None:
+        """The size of the copy on disk. None if the copy must be opened to find its files."""
+        return None
+
     def would_not_load(self, needed: Sequence[Variable]) -> CkptError:
         """The error for `check_loadable` to raise."""
         return CkptError(

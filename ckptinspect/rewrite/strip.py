@@ -91,11 +91,11 @@ def strip(
     left_out = rewriter.left_out(target, items)
     meter = Meter(progress, total_bytes(item.variable for item in items))
     values = OutputValues(source, meter, new_values(items) if new_values else None)
-    out_bytes = max(source.disk_bytes - _bytes_saved(checkpoint, items, dropped), 0)
-    if target is not None and not dry_run:
+    if target is None or dry_run:
+        out_bytes = max(source.disk_bytes - _bytes_saved(checkpoint, items, dropped), 0)
+    else:
         notes += rewriter.write(target, items, values, force)
-        with open_source(target) as copy:
-            out_bytes = copy.disk_bytes
+        out_bytes = _written_bytes(rewriter, target)
     return Stripped(
         checkpoint=checkpoint.path,
         out=None if target is None else str(target),
@@ -112,6 +112,14 @@ def strip(
         notes=_resuming_note(dropped) + notes + _averages_note(checkpoint, options.ema),
         left_out=left_out,
     )
+
+
+def _written_bytes(rewriter: Rewriter, target: Path) -> int:
+    size = rewriter.written_bytes(target)
+    if size is not None:
+        return size
+    with open_source(target) as copy:
+        return copy.disk_bytes
 
 
 def _bytes_saved(checkpoint: Checkpoint, items: Sequence[Item], dropped: Sequence[Variable]) -> int:

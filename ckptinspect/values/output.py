@@ -12,6 +12,7 @@ from ckptinspect.model.source import Source
 from ckptinspect.progress import Meter
 from ckptinspect.storage.location import Location
 from ckptinspect.text import some_of
+from ckptinspect.values.batches import read_batches
 from ckptinspect.values.nan import NanSearch
 from ckptinspect.values.reading import read_tensors
 
@@ -72,6 +73,17 @@ class OutputValues:
             return stored
         new = self.new.read([self.prefix + item.key for item in items if self.is_new(item)])
         return (next(new if self.is_new(item) else stored) for item in items)
+
+    def tiny(self, items: Sequence[Item]) -> dict[str, bytes]:
+        """By key, the stored bytes of some of the items, which have no NaN and need no `watched`.
+
+        Give it at most `BATCH_TENSORS` items. The writer counts their progress, and reads the others as usual.
+        """
+        contents: dict[str, bytes] = {}
+        for batch in read_batches(self.source, [item.key for item in items if not self.is_new(item)]):
+            if not NanSearch(batch.dtype, big_endian=False, header_bytes=0).finds_in(b"".join(batch.contents)):
+                contents.update(zip(batch.names, batch.contents, strict=True))
+        return contents
 
     def digest(self, item: Item) -> bytes:
         """Tells whether two tied tensors still get the same values."""

@@ -25,6 +25,7 @@ from ckptinspect.protos.messages import shape_message
 from ckptinspect.protos.tensorflow_pb2 import BundleEntryProto, BundleHeaderProto, DataType
 from ckptinspect.storage.location import CHUNK_BYTES
 from ckptinspect.text import encode_name
+from ckptinspect.values.batches import BATCH_TENSORS
 from ckptinspect.values.output import OutputValues
 
 
@@ -38,9 +39,12 @@ def write_bundle(
         header.endianness = 1
     with open(f"{prefix}{shard_suffix(0, 1)}", "wb") as shard:
         writer = _Writer(shard, values)
-        for item, chunks in zip(items, values.of_part(store, "").chunks_of(items), strict=True):
+        for item, chunks in _with_values(store, items, values):
             if item.name in strings:
                 writer.add_strings(item, [strings[item.name]])
+            elif isinstance(chunks, bytes):
+                assert isinstance(store, Bundle)
+                writer.copy_tiny(store, item, chunks)
             elif isinstance(store, Bundle) and values.is_new(item):
                 writer.replace(store, item, chunks, prefix.parent)
             elif isinstance(store, Bundle):
@@ -49,6 +53,22 @@ def write_bundle(
                 writer.convert(store, item, values.watched(item, chunks))
     with open(f"{prefix}.index", "wb") as index:
         write_table(index, sorted([(b"", header.SerializeToString()), *writer.records]))
+
+
+def _with_values(
+    store: Store, items: Sequence[Item], values: OutputValues
+) -> Iterator[tuple[Item, bytes | Iterable[bytes]]]:
+    """Each item with its chunks. A tiny tensor of a bundle may come as its bytes, which are already checked."""
+    stored = values.of_part(store, "")
+    if values.new is not None or store.location.remote or not isinstance(store, Bundle):
+        yield from zip(items, stored.chunks_of(items), strict=True)
+        return
+    for start in range(0, len(items), BATCH_TENSORS):
+        part = items[start : start + BATCH_TENSORS]
+        tiny = stored.tiny(part)
+        others = stored.chunks_of([item for item in part if item.key not in tiny])
+        for item in part:
+            yield item, tiny[item.key] if item.key in tiny else next(others)
 
 
 class _Writer:
@@ -74,6 +94,12 @@ class _Writer:
         for key, piece in self._add_pieces(bundle, item):
             stored = self._values.watched(item, bundle.stored_chunks(item.key, piece), big_endian=index.is_big_endian)
             self._write(key, index.dtype_numbers[item.variable.dtype], slices.shape_of(piece.box), stored, piece.crc)
+
+    def copy_tiny(self, bundle: Bundle, item: Item, content: bytes) -> None:
+        """As `copy`, for bytes that need no more checks."""
+        dtype = bundle.index.dtype_numbers[item.variable.dtype]
+        crc = bundle.index.crcs[bundle.entries.row_of[item.key]]
+        self._write(encode_name(item.name), dtype, item.variable.shape, (content,), crc)
 
     def replace(self, bundle: Bundle, item: Item, chunks: Iterable[bytes], scratch: Path) -> None:
         """With new values, in the original's slices and byte order."""

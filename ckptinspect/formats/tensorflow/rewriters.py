@@ -17,6 +17,7 @@ from ckptinspect.formats.tensorflow.file_names import (
     SHARD_NAME,
     STATE_NAME,
     VARIABLES,
+    shard_suffix,
     v1_prefix,
 )
 from ckptinspect.formats.tensorflow.finders import is_saved_model, saver_checkpoints_in
@@ -127,6 +128,12 @@ class CheckpointRewriter(_BundleRewriter):
             return []
         return ["The folder contains another run, so its state file was not changed. Load the copy by its full prefix."]
 
+    def written_bytes(self, out: Path) -> int:
+        endings = [".index", shard_suffix(0, 1)]
+        if self._meta_graph is not None:
+            endings.append(".meta")
+        return sum(os.path.getsize(f"{out}{ending}") for ending in endings)
+
 
 def _companions(prefix: Path) -> list[str]:
     """The files that would be taken for a part of a bundle at this prefix."""
@@ -223,10 +230,11 @@ class SavedModelRewriter(_BundleRewriter):
         if present and not is_saved_model(present):
             raise not_replaceable(out)
         message = _read_whole_saved_model(source.graph_file)
+        changes = self._changes(items)
         for meta in message.meta_graphs:
             graph = Graph(meta, str(source.graph_file))
-            self._second_copies.amend(graph, self._changes(items).dropped)
-            amend_graph(graph, source.entries, self._changes(items))
+            self._second_copies.amend(graph, changes.dropped)
+            amend_graph(graph, source.entries, changes)
         others = self._other_files(out)
         with staged(out, force=force, inputs=[*values.inputs, *others.files], folder=True) as folder:
             (folder / VARIABLES).mkdir(parents=True)
