@@ -5,13 +5,13 @@ import itertools
 import random
 
 import pytest
-from support import EVERY_FIXTURE, FIXTURES
 
 import ckptinspect
 from ckptinspect.analysis.difference import Comparison
 from ckptinspect.analysis.difference_layout import have_one_layout, no_difference
 from ckptinspect.analysis.plan import plan
 from ckptinspect.analysis.template_pairing import Side, _nested, pair_with_template
+from tests.support import EVERY_FIXTURE, FIXTURES
 
 
 def calls_of(function, *arguments):

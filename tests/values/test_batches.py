@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-from support import flip, reference_values, save, shard_of
 
 import ckptinspect
 from ckptinspect.checks.audit import reducer_for
@@ -10,6 +9,7 @@ from ckptinspect.progress import Meter
 from ckptinspect.values import batches
 from ckptinspect.values.batch_extremes import batch_extremes
 from ckptinspect.values.sweep import readable_names, sweep
+from tests.support import flip, reference_values, save, shard_of
 
 
 def mixed_tensors():
@@ -60,9 +60,7 @@ def test_extremes_damage_and_progress_are_those_of_the_usual_pass(prefix):
 def test_a_copy_has_the_same_values_its_true_size_and_the_nan_warning(prefix, tmp_path):
     result = ckptinspect.strip(prefix, tmp_path / "copy")
     copied = reference_values(tmp_path / "copy")
-    assert {name: values.tobytes() for name, values in copied.items()} == {
-        name: values.tobytes() for name, values in mixed_tensors().items()
-    }
+    assert copied == {name: values.tobytes() for name, values in mixed_tensors().items()}
     assert result.out_bytes == ckptinspect.scan(tmp_path / "copy").source.disk_bytes
     assert any("NaN in layer_" in warning for warning in result.warnings)
 
