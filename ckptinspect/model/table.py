@@ -2,9 +2,9 @@
 
 import builtins
 from array import array
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import pairwise, starmap
-from operator import le
+from itertools import chain, compress
 from typing import NamedTuple
 
 from ckptinspect.errors import DamagedError
@@ -70,13 +70,15 @@ class TensorTable(Mapping[str, Entry]):
         self._is_plain = bytearray()
         self._split: dict[int, Sequence[Extent]] = {}
         self._known_types: dict[tuple[str, Shape], TensorType] = {}
+        # Rows of equal types hold the very same object, so `id` can stand for a type. It is much quicker to hash.
+        self._shared_types: dict[TensorType, TensorType] = {}
 
     def type_of(self, dtype: DType, shape: Shape) -> TensorType:
         """Raises `DamagedError` for a shape that is impossible."""
         found = self._known_types.get((dtype.name, shape))
         if found is None:
             found = TensorType(dtype, shape, count_elements(shape), dtype.size_of(shape))
-            self._known_types[dtype.name, shape] = found
+            found = self._known_types[dtype.name, shape] = self._shared_types.setdefault(found, found)
         return found
 
     def add_file(self, location: Location) -> int:
@@ -111,6 +113,9 @@ class TensorTable(Mapping[str, Entry]):
             self._offset.append(offset)
         except OverflowError:
             raise DamagedError(f"{name} has an invalid size or offset") from None
+        if self._known_types.get((tensor_type.dtype.name, tensor_type.shape)) is not tensor_type:
+            # It comes from another table.
+            tensor_type = self._shared_types.setdefault(tensor_type, tensor_type)
         self.row_of[name] = len(self.names)
         self.names.append(name)
         self.types.append(tensor_type)
@@ -129,7 +134,10 @@ class TensorTable(Mapping[str, Entry]):
         files: Iterable[int],
         offsets: Sequence[int],
     ) -> None:
-        """`add` in bulk, for tensors with one extent each. An extent is plain if the dtype has a fixed size."""
+        """`add` in bulk, for tensors with one extent each, which is plain if the dtype has a fixed size.
+
+        The types must come from this table's `type_of`.
+        """
         try:
             self._stored += array("q", sizes)
             self._offset += array("q", offsets)
@@ -144,6 +152,29 @@ class TensorTable(Mapping[str, Entry]):
         self.shards += shards
         self._file.extend(files)
         self._is_plain.extend([fixed is not None for fixed in fixed_sizes])
+
+    def add_table(self, other: "TensorTable", names: Sequence[str], shard: str | None) -> None:
+        """Add all the rows of another table under these names. Only its plain extents are kept.
+
+        `shard` is for the rows that have none.
+        """
+        first_row = len(self)
+        first_file = len(self.files)
+        shared = {id(found): self._shared_types.setdefault(found, found) for found in other._shared_types}
+        self.files += other.files
+        self.row_of.update(zip(names, range(first_row, first_row + len(other)), strict=True))
+        self.names += names
+        self.types += map(shared.__getitem__, map(id, other.types))
+        self.sizes += other.sizes
+        self.shards += [own or shard for own in other.shards]
+        self._stored += other._stored
+        self._is_plain += other._is_plain
+        files = zip(other._file, other._is_plain, strict=True)
+        self._file.extend([first_file + file if is_plain else _ABSENT for file, is_plain in files])
+        offsets = zip(other._offset, other._is_plain, strict=True)
+        self._offset.extend([offset if is_plain else 0 for offset, is_plain in offsets])
+        self.same_as |= {first_row + row: first_row + first for row, first in other.same_as.items()}
+        self.within |= {first_row + row: first_row + whole for row, whole in other.within.items()}
 
     def set_extents(self, name: str, extents: Sequence[Extent]) -> None:
         """For a tensor that is stored in several runs of bytes."""
@@ -162,6 +193,17 @@ class TensorTable(Mapping[str, Entry]):
         row = self.row_of[name]
         dtype, shape, elements, _ = self.types[row]
         return Entry(name, dtype, shape, elements, self.sizes[row], self.stored_bytes(row), self.shards[row])
+
+    def names_where(self, test: Callable[[TensorType], bool]) -> set[str]:
+        """The tensors whose type passes the test, which is run once for each type."""
+        passing = {id(tensor_type) for tensor_type in self._shared_types if test(tensor_type)}
+        if not passing:
+            return set()
+        return set(compress(self.names, map(passing.__contains__, map(id, self.types))))
+
+    def row_numbers(self) -> Iterable[int]:
+        """As `range(len(self))`, with the numbers that `row_of` holds already. New ones would take 32 bytes each."""
+        return self.row_of.values() if len(self.row_of) == len(self) else range(len(self))
 
     def tensor_type(self, name: str) -> TensorType:
         return self.types[self.row_of[name]]
@@ -236,13 +278,6 @@ class TensorTable(Mapping[str, Entry]):
         runs.sort()
         return runs
 
-    def _runs_by_start(self) -> Iterable[tuple[int, int, int, int]]:
-        """As `runs`, without making a list where the rows are in the order of the files already."""
-        starts = zip(self._file, self._offset, strict=True)
-        if self._split or _ABSENT in self._file or not all(starmap(le, pairwise(starts))):
-            return self.runs()
-        return zip(self._file, self._offset, self._stored, range(len(self)), strict=True)
-
     def overlaps(self) -> Iterator[tuple[str, str]]:
         """Pairs of tensors that claim some of the same bytes."""
         last_file = _ABSENT
@@ -258,22 +293,40 @@ class TensorTable(Mapping[str, Entry]):
 
     def bytes_on_disk(self, file_sizes: Mapping[int, int]) -> int:
         """What the tensors take in the files. Shared bytes count once, and bytes past a file's end do not count."""
+        rows_by_file: dict[int, array[int]] = defaultdict(lambda: array("q"))
+        for row, file in enumerate(self._file):
+            rows_by_file[file].append(row)
+        split_by_file = defaultdict(list)
+        for extents in self._split.values():
+            for extent in extents:
+                split_by_file[extent.file].append(extent)
         total = 0
-        last_file = _ABSENT
-        counted_to = file_size = 0
-        for file, offset, size, _ in self._runs_by_start():
-            if file != last_file:
-                last_file = file
-                file_size = file_sizes.get(file, 0)
-                counted_to = 0
-            # Conditional expressions in place of min and max, which would double the time of this loop.
-            start = offset if offset > counted_to else counted_to
-            end = offset + size if offset + size < file_size else file_size
-            if end > start:
-                total += end - start
-                counted_to = end
-        if _ABSENT in self._file:
-            for row, stored in enumerate(self._stored):
-                if self._file[row] == _ABSENT and row not in self._split and stored != _ABSENT:
-                    total += stored
+        for file, file_size in file_sizes.items():
+            rows, split = rows_by_file[file], split_by_file[file]
+            starts = chain(map(self._offset.__getitem__, rows), [extent.offset for extent in split])
+            sizes = chain(map(self._stored.__getitem__, rows), [extent.size for extent in split])
+            total += _covered_bytes(zip(starts, sizes, strict=True), file_size)
+        for row in rows_by_file[_ABSENT]:
+            if row not in self._split:
+                total += self.stored_bytes(row) or 0
         return total
+
+
+def _covered_bytes(runs: Iterable[tuple[int, int]], file_size: int) -> int:
+    """How many bytes of a file lie in any of the runs, each an offset and a size."""
+    # Runs that follow one another are joined first. That leaves few to sort, since writers leave no gaps.
+    joined = []
+    start = end = 0
+    for offset, size in runs:
+        if offset != end:
+            joined.append((start, end))
+            start = offset
+        end = offset + size
+    joined.append((start, end))
+    total = counted_to = 0
+    for start, end in sorted(joined):
+        start, end = max(start, counted_to), min(end, file_size)
+        if end > start:
+            total += end - start
+            counted_to = end
+    return total
