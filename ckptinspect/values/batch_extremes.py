@@ -23,7 +23,8 @@ def batch_extremes(batch: Batch) -> dict[str, Extremes]:
         lows = np.minimum.reduceat(numbers, starts)
         highs = np.maximum.reduceat(numbers, starts)
     fields = zip(lows.tolist(), highs.tolist(), repeat(0), repeat(0), repeat(None))
-    found = dict(zip(batch.names, map(Extremes._make, fields), strict=True))
+    # This is what `Extremes._make` does, without a Python call for each tensor.
+    found: dict[str, Extremes] = dict(zip(batch.names, map(tuple.__new__, repeat(Extremes), fields), strict=True))
     # NaN and Inf show up in the minimum and maximum. The reducer counts and locates them.
     for index in np.flatnonzero(~(np.isfinite(lows) & np.isfinite(highs))):
         reducer = ExtremesReducer()

@@ -40,7 +40,7 @@ def read_batches(source: Source, names: Sequence[str]) -> Iterator[Batch]:
     rows = [table.row_of[name] for name in names if name not in source.unreadable]
     rows = [row for row in rows if 0 < (table.sizes[row] or 0) <= _TINY_BYTES and table.types[row].dtype.width]
     extents = zip(map(table.plain_extent, rows), rows, strict=True)
-    for span, members in _neighbours(sorted((extent, row) for extent, row in extents if extent is not None)):
+    for span, members in _neighbours(sorted([(extent, row) for extent, row in extents if extent is not None])):
         if len(members) >= _FEWEST_NEIGHBOURS:
             yield from _read_span(source, span, members)
 
@@ -52,7 +52,8 @@ def _neighbours(members: list[tuple[Extent, int]]) -> Iterator[tuple[Extent, lis
         (span_file, start, _), _ = members[first]
         end = start
         last = first
-        for (file, offset, size), _ in members[first : first + BATCH_TENSORS]:
+        while last < len(members):
+            (file, offset, size), _ = members[last]
             if file != span_file or offset > end + _GAP_BYTES or offset > start + CHUNK_BYTES:
                 break
             if offset + size > end:
