@@ -114,7 +114,7 @@ def largest_constants(graph: Graph) -> list[Constant]:
         if node.op == "Const":
             tensor = attr(node, "value").tensor
             dtype = dtype_numbers.dtype_of(tensor.dtype)
-            constants.append(Constant(name, dtype.name, shape_of(tensor.tensor_shape), tensor.ByteSize()))
+            constants.append(Constant(name, dtype.name, shape_of(tensor.tensor_shape), graph.constant_bytes(node)))
     return sorted(constants, key=lambda constant: -constant.bytes)
 
 

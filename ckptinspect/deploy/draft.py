@@ -1,7 +1,7 @@
 """A graph that is being edited."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from math import prod
 
 from ckptinspect.deploy.node_edits import is_control_input, set_op
@@ -11,7 +11,7 @@ from ckptinspect.graphs.outputs import OUTPUT_MARK, rank_outputs
 from ckptinspect.graphs.ports import port
 from ckptinspect.model import limits
 from ckptinspect.protos.messages import shape_message, shape_of
-from ckptinspect.protos.tensorflow_pb2 import FunctionDef, MetaGraphDef, NodeDef
+from ckptinspect.protos.tensorflow_pb2 import DataType, FunctionDef, MetaGraphDef, NodeDef
 from ckptinspect.rules import Rule
 
 # The node that a user of the graph runs once, before the outputs.
@@ -20,6 +20,9 @@ INIT_NODE = "init_all_tables"
 # Private attributes that change how a node runs. The others are hints, which go stale and then stop an import.
 _KEPT_PRIVATE_ATTRS = frozenset({"_kernel", "_lower_using_switch_merge"})
 _LARGE_CONSTANT_ELEMENTS = 1024
+# Shapes, sizes and indices have these types, and TensorFlow reads their values to infer shapes.
+_INDEX_TYPES = (DataType.DT_INT32, DataType.DT_INT64)
+_LARGE_INDEX_ELEMENTS = 1 << 16
 # Room for what a GraphDef holds besides its nodes.
 _SIZE_MARGIN_BYTES = 1 << 20
 
@@ -153,6 +156,11 @@ def with_node_renamed(reference: str, old_name: str, new_name: str) -> str:
     if node_name(reference) != old_name:
         return reference
     return reference.replace(old_name, new_name, 1)
+
+
+def is_bulk_data(dtype: int, shape: Sequence[int]) -> bool:
+    """Whether a tensor is so large that TensorFlow has no use for its values when it imports a graph."""
+    return prod(shape) >= (_LARGE_INDEX_ELEMENTS if dtype in _INDEX_TYPES else _LARGE_CONSTANT_ELEMENTS)
 
 
 def exceeds_protobuf_limit(node_bytes: int) -> bool:

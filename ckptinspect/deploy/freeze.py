@@ -4,17 +4,20 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from ckptinspect.deploy.assemble import InferenceGraph, assemble
+from ckptinspect.deploy.draft import is_bulk_data
+from ckptinspect.deploy.graph_file import write_graph
 from ckptinspect.deploy.loading import Model
-from ckptinspect.deploy.node_edits import set_constant
+from ckptinspect.deploy.node_edits import Array, set_constant
 from ckptinspect.deploy.objections import Objection, errors_of, freeze_command, objections_from, objections_to, refusal
 from ckptinspect.deploy.request import Request
-from ckptinspect.deploy.session import LoadedGraph, load_draft
+from ckptinspect.deploy.session import load_draft, load_to_check
 from ckptinspect.deploy.tables import embed_vocabularies
 from ckptinspect.deploy.weights import read_weights_to_freeze
 from ckptinspect.errors import CkptError
 from ckptinspect.graphs.nodes import node_name
 from ckptinspect.graphs.ports import Port, is_switch
 from ckptinspect.model.displayable import Displayable
+from ckptinspect.protos.dtype_numbers import number_of
 from ckptinspect.storage.atomic import output_path, staged
 from ckptinspect.storage.location import PathLike
 
@@ -49,10 +52,11 @@ def freeze(model: Model, request: Request, out: PathLike, force: bool) -> Frozen
     """Write the graph that the outputs need, with its variables as constants, and check that TensorFlow loads it."""
 
     def rehearse(attempt: Request) -> None:
-        draft = _with_weights(model, attempt).draft
+        inference = assemble(model, attempt)
+        _fill_in_weights(model, inference)
         # TensorFlow must not be given ops that the user has yet to allow.
         if attempt.allow_unsafe_ops == request.allow_unsafe_ops:
-            load_draft(draft)
+            load_draft(inference.draft)
 
     output_errors = _output_errors(model, out, force)
     if output_errors:
@@ -83,12 +87,15 @@ def _output_errors(model: Model, out: PathLike, force: bool) -> list[CkptError]:
 
 def _write(model: Model, request: Request, out: PathLike, force: bool) -> Frozen:
     with staged(out, force=force, inputs=model.input_files()) as path:
-        inference = _with_weights(model, request)
+        inference = assemble(model, request)
+        large_weights = _fill_in_weights(model, inference)
         notes = inference.notes + _embed_files(inference)
-        disk_bytes = path.write_bytes(inference.draft.serialized())
+        disk_bytes = write_graph(path, inference.draft, large_weights)
         node_count = len(inference.draft.nodes)
-        inference.draft.nodes.clear()  # frees the weights, since TensorFlow is about to make its own copies
-        loaded = LoadedGraph(path.read_bytes(), model.path)
+        # Free the weights, since TensorFlow is about to read them again.
+        inference.draft.nodes.clear()
+        large_weights.clear()
+        loaded = load_to_check(path, model.path)
     inputs = [loaded.describe(port) for port in inference.inputs]
     return Frozen(
         out=str(output_path(out)),
@@ -102,12 +109,16 @@ def _write(model: Model, request: Request, out: PathLike, force: bool) -> Frozen
     )
 
 
-def _with_weights(model: Model, request: Request) -> InferenceGraph:
-    """The inference graph, in which the placeholder of each weight has become a constant."""
-    inference = assemble(model, request)
+def _fill_in_weights(model: Model, inference: InferenceGraph) -> dict[str, Array]:
+    """Turn the placeholders of the weights into constants. Large arrays of numbers are returned instead."""
+    large_weights = {}
     for name, value in read_weights_to_freeze(inference.draft, model, inference.weights):
-        set_constant(inference.draft.nodes[name], value, inference.weights[name].dtype)
-    return inference
+        dtype = inference.weights[name].dtype
+        if value.dtype != object and is_bulk_data(number_of(dtype), value.shape):
+            large_weights[name] = value
+        else:
+            set_constant(inference.draft.nodes[name], value, dtype)
+    return large_weights
 
 
 def _embed_files(inference: InferenceGraph) -> list[str]:

@@ -11,6 +11,7 @@ from ckptinspect.deploy.node_edits import Array
 from ckptinspect.discovery.graph_files import read_graph_file
 from ckptinspect.discovery.opening import open_source
 from ckptinspect.errors import CkptError
+from ckptinspect.graphs.load import read_graph
 from ckptinspect.graphs.nodes import Graph
 from ckptinspect.graphs.saver import Restored, variable_keys
 from ckptinspect.graphs.source import graph_of
@@ -106,14 +107,17 @@ def read_array_file(path: PathLike, input_name: str) -> Array:
 def _open_graph(checkpoint: Checkpoint, graph_file: Location | None, signature: str | None) -> Graph:
     checkpoint.source.require_values()
     if graph_file is None:
-        return graph_of(checkpoint.source, signature)
+        graph = graph_of(checkpoint.source, signature)
+        if graph.values_in_file:
+            return read_graph(checkpoint.source.location, large_values=True)
+        return graph
     if checkpoint.source.holds_constants:
         raise CkptError(
             "this file is a graph, not a checkpoint",
             where=checkpoint.path,
             hint="Give the path of a checkpoint, or leave out --graph.",
         )
-    return read_graph_file(graph_file)
+    return read_graph_file(graph_file, large_values=True)
 
 
 def _as_array(value: object, dtype: DType) -> Array:

@@ -3,14 +3,16 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
-from ckptinspect.deploy.draft import Draft
+from ckptinspect.deploy.draft import Draft, is_bulk_data
 from ckptinspect.deploy.node_edits import Array
 from ckptinspect.deploy.soundness import require_loadable, require_sound_constants
 from ckptinspect.errors import CkptError
 from ckptinspect.graphs.nodes import Graph, attr
 from ckptinspect.graphs.ports import Port
+from ckptinspect.protos.messages import shape_of
 from ckptinspect.protos.tensorflow_pb2 import NodeDef
 from ckptinspect.runtime import quietly, tensorflow
 
@@ -21,12 +23,12 @@ _MAX_ERROR_CHARACTERS = 400
 
 
 class LoadedGraph:
-    """A binary GraphDef that TensorFlow has imported. `path` names it in messages."""
+    """One of TensorFlow's own GraphDef messages, imported. `path` names it in messages."""
 
-    def __init__(self, data: bytes, path: str) -> None:
+    def __init__(self, graph_def: Any, path: str) -> None:
         self._path = path
         with _calling_tensorflow(path, "load the graph") as tf, tf.Graph().as_default() as graph:
-            tf.import_graph_def(tf.compat.v1.GraphDef.FromString(data), name="")
+            tf.import_graph_def(graph_def, name="")
         self._graph = graph
 
     def describe(self, port: Port) -> Port:
@@ -73,12 +75,34 @@ class LoadedGraph:
 
 def load_draft(draft: Draft) -> LoadedGraph:
     require_loadable(draft)
-    return LoadedGraph(draft.serialized(), draft.path)
+    return LoadedGraph(_parse(draft.serialized(), draft.path), draft.path)
 
 
 def load_unedited(graph: Graph) -> LoadedGraph:
     require_sound_constants(graph)
-    return LoadedGraph(graph.meta.graph_def.SerializeToString(), graph.path)
+    return LoadedGraph(_parse(graph.meta.graph_def.SerializeToString(), graph.path), graph.path)
+
+
+def load_to_check(file: Path, path: str) -> LoadedGraph:
+    """Parse a whole file and import all its nodes. The result can describe tensors, but cannot run.
+
+    Importing would copy each constant several times, and use only the dtype and shape of a large one. So those are
+    imported as placeholders.
+    """
+    graph_def = _parse(file.read_bytes(), path)
+    for node in graph_def.node:
+        if node.op == "Const" and "value" in node.attr:
+            tensor = node.attr["value"].tensor
+            if is_bulk_data(tensor.dtype, shape_of(tensor.tensor_shape)):
+                node.op = "Placeholder"
+                node.attr["shape"].shape.CopyFrom(tensor.tensor_shape)
+                del node.attr["value"]
+    return LoadedGraph(graph_def, path)
+
+
+def _parse(data: bytes, path: str) -> Any:
+    with _calling_tensorflow(path, "load the graph") as tf:
+        return tf.compat.v1.GraphDef.FromString(data)
 
 
 @contextmanager

@@ -23,7 +23,7 @@ def is_graph_file(location: Location) -> bool:
         return False
 
 
-def read_graph_file(path: PathLike | Location) -> Graph:
+def read_graph_file(path: PathLike | Location, *, large_values: bool = False) -> Graph:
     location = location_of(path)
     if location.info() is None:
         location.confirm_absent()
@@ -31,7 +31,7 @@ def read_graph_file(path: PathLike | Location) -> Graph:
     if not location.name.endswith((".pb", ".pbtxt")) and not is_graph_file(location):
         raise CkptError("is not a graph", where=location, hint="Use a .meta, .pb or .pbtxt file.")
     refuse_lfs_pointer(location)
-    return read_graph(location)
+    return read_graph(location, large_values=large_values)
 
 
 def open_graph(path: PathLike, step: int | None = None, signature: str | None = None) -> Graph:

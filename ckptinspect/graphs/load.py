@@ -4,7 +4,10 @@ import codecs
 import re
 from contextlib import suppress
 
+from google.protobuf.message import DecodeError
+
 from ckptinspect.errors import DamagedError, damage_in
+from ckptinspect.graphs.large_values import GraphWithoutValues, without_large_values
 from ckptinspect.graphs.nodes import Graph
 from ckptinspect.graphs.outline import meta_graph_outline, text_graph_outline
 from ckptinspect.model import limits
@@ -19,8 +22,9 @@ _TEXT_GRAPH_START = re.compile(
 )
 _META_GRAPH_FIELDS = ("meta_info_def", "graph_def")
 _HEAD_BYTES = 4096
-# A smaller `.meta` is read whole even if only its outline is wanted.
+# A smaller binary file is read whole even if its constants are not wanted.
 _OUTLINE_FROM_BYTES = 8 << 20
+_NOT_A_GRAPH_DEF = "it does not parse as a GraphDef protobuf: it is truncated or in another format"
 
 
 def is_text_graph(text: str) -> bool:
@@ -28,8 +32,11 @@ def is_text_graph(text: str) -> bool:
     return _TEXT_GRAPH_START.match(text) is not None
 
 
-def read_graph(location: Location, *, outline: bool = False) -> Graph:
-    """Read a `.meta`, `.pb` or `.pbtxt`. An outline is faster to read, and may lack attributes and large constants."""
+def read_graph(location: Location, *, outline: bool = False, large_values: bool = False) -> Graph:
+    """Read a `.meta`, `.pb` or `.pbtxt`. An outline is faster to read, and may lack attributes and large constants.
+
+    Without `large_values`, those of a binary GraphDef may stay in the file. See `Graph.values_in_file`.
+    """
     with damage_in(location, Rule.DAMAGED_GRAPH):
         head = _read_head(location)
         if is_text_graph(head):
@@ -37,7 +44,7 @@ def read_graph(location: Location, *, outline: bool = False) -> Graph:
         elif location.name.endswith(".meta"):
             graph = _read_meta(location, outline)
         else:
-            graph = _read_binary(location)
+            graph = _read_binary(location, large_values)
         # Unrelated bytes can parse as a graph, which then has no nodes, or nodes without an op.
         if not graph.ops or not all(graph.ops.values()):
             raise DamagedError("it does not contain a graph")
@@ -80,21 +87,34 @@ def _read_meta(location: Location, outline: bool) -> Graph:
     return Graph(parse(MetaGraphDef, data), str(location))
 
 
-def _read_binary(location: Location) -> Graph:
+def _read_binary(location: Location, large_values: bool) -> Graph:
     """A binary file that may hold either a GraphDef or a MetaGraphDef."""
-    data = _read_whole(location)
-    graph_def = None
-    with suppress(DamagedError):
-        graph_def = parse(GraphDef, data)
-    # A MetaGraphDef can parse as a GraphDef too, but its ops then come out as nonsense.
-    if graph_def is not None and _has_plausible_ops(graph_def):
-        return Graph.bare(graph_def, str(location))
+    data, values = _read_binary_data(location, large_values)
+    meta = MetaGraphDef()
+    with suppress(DecodeError):
+        meta.graph_def.ParseFromString(data)  # in place, which saves a copy
+        # A MetaGraphDef can parse as a GraphDef too, but its ops then come out as nonsense.
+        if _has_plausible_ops(meta.graph_def):
+            graph = Graph(meta, str(location))
+            # Of nodes with the same name, the last one counts.
+            positions = {node.name: position for position, node in enumerate(meta.graph_def.node)} if values else {}
+            graph.values_in_file = {name: values[at] for name, at in positions.items() if at in values}
+            return graph
     try:
         meta = parse(MetaGraphDef, data)
     except DamagedError:
-        cause = "it does not parse as a GraphDef protobuf: it is truncated or in another format"
-        raise DamagedError(cause) from None
+        raise DamagedError(_NOT_A_GRAPH_DEF) from None
     return Graph(meta, str(location))
+
+
+def _read_binary_data(location: Location, large_values: bool) -> GraphWithoutValues:
+    if large_values or location.size <= _OUTLINE_FROM_BYTES:
+        return GraphWithoutValues(_read_whole(location), values={})
+    _check_size(location)
+    try:
+        return without_large_values(location)
+    except DamagedError:
+        raise DamagedError(_NOT_A_GRAPH_DEF) from None
 
 
 def _has_plausible_ops(graph_def: GraphDef) -> bool:

@@ -19,6 +19,7 @@ from ckptinspect.protos.tensorflow_pb2 import (
     NodeDef,
     VariableDef,
 )
+from ckptinspect.protos.wire import Field, field_header
 from ckptinspect.text import suggestion
 
 Vertex = TypeVar("Vertex")
@@ -135,6 +136,7 @@ class Graph:
         path: The file that it came from, for messages.
         nodes: The top-level nodes by name. Nodes inside functions are not included.
         ops: The op of each of those nodes, by node name.
+        values_in_file: Where the values lie of the constants that were read without them, by node name.
     """
 
     def __init__(self, meta: MetaGraphDef, path: str) -> None:
@@ -142,6 +144,7 @@ class Graph:
         self.path = path
         self.nodes: dict[str, NodeDef] = {node.name: node for node in meta.graph_def.node}
         self.ops: dict[str, str] = {name: node.op for name, node in self.nodes.items()}
+        self.values_in_file: dict[str, Field] = {}
         for name in self.nodes:
             # No input could refer to such a node.
             if ":" in name or name.startswith("^"):
@@ -175,6 +178,15 @@ class Graph:
             for producer in producers:
                 consumers[producer].append(name)
         return consumers
+
+    def constant_bytes(self, node: NodeDef) -> int:
+        """The size of a Const node's tensor in the binary format, with any values that are still in the file."""
+        size = attr(node, "value").tensor.ByteSize()
+        values = self.values_in_file.get(node.name)
+        # A node inside a function can have the same name.
+        if values is not None and node is self.nodes[node.name]:
+            size += len(field_header(values.number, values.size)) + values.size
+        return size
 
     def named(self, ops: Collection[str]) -> list[str]:
         """The names of the nodes that have one of these ops, in the graph's order."""

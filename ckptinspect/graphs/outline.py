@@ -4,8 +4,7 @@ import re
 
 from ckptinspect.protos.messages import parse_text
 from ckptinspect.protos.tensorflow_pb2 import DataType, GraphDef, NodeDef
-from ckptinspect.protos.varints import varint
-from ckptinspect.protos.wire import LENGTH_PREFIXED, Field, WireFile
+from ckptinspect.protos.wire import LENGTH_PREFIXED, Field, WireFile, field_header
 from ckptinspect.storage.location import Location
 
 # The name endings of a Saver's constants that list checkpoint keys and slices. An outline keeps their values.
@@ -85,4 +84,4 @@ def _read_large_node(wire: WireFile, node: Field) -> bytes:
 
 
 def _encode_field(field: Field, contents: bytes) -> bytes:
-    return varint(field.number << 3 | LENGTH_PREFIXED) + varint(len(contents)) + contents
+    return field_header(field.number, len(contents)) + contents

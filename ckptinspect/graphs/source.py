@@ -48,7 +48,7 @@ class GraphSource(Source):
         return read_graph(self.graph_file, outline=outline)
 
     def graphs(self) -> list[Graph]:
-        """Every graph, in full."""
+        """Every graph, with all its attributes. The values of large constants may still be in the file."""
         graph = self.read_graph()
         return [] if graph is None else [graph]
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import IO, NamedTuple
 
 from ckptinspect.errors import DamagedError
-from ckptinspect.protos.varints import read_varint
+from ckptinspect.protos.varints import read_varint, varint
 
 # A tag is a field's number, followed by three bits for its wire type.
 VARINT = 0
@@ -21,6 +21,15 @@ class Field(NamedTuple):
     wire_type: int
     offset: int
     size: int
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.size
+
+
+def field_header(number: int, size: int) -> bytes:
+    """The tag and the length that come before a field's contents."""
+    return varint(number << 3 | LENGTH_PREFIXED) + varint(size)
 
 
 class WireFile:

@@ -27,8 +27,7 @@ class ConstantSource(Source):
         super().__init__(location)
         self._tensors: dict[str, TensorProto] = {}
 
-    def add_constant(self, name: str, tensor: TensorProto, *, is_text: bool) -> None:
-        stored_bytes = tensor.ByteSize()
+    def add_constant(self, name: str, tensor: TensorProto, stored_bytes: int, *, is_text: bool) -> None:
         self._tensors[name] = tensor
         self.entries.add(
             name,
@@ -66,14 +65,14 @@ def large_constants(graph: Graph, file: Location) -> ConstantSource:
     needed = _needed_nodes(graph)
     for name, tensor in top_level.items():
         if name in needed:
-            source.add_constant(name, tensor, is_text=is_text)
+            source.add_constant(name, tensor, tensor.ByteSize(), is_text=is_text)
     seen = set()
     for function in _needed_functions(graph, needed):
         for name, tensor in inner.get(function, {}).items():
             content = tensor.SerializeToString()
             if content not in seen:
                 seen.add(content)
-                source.add_constant(f"{function}/{name}", tensor, is_text=is_text)
+                source.add_constant(f"{function}/{name}", tensor, len(content), is_text=is_text)
     return source
 
 

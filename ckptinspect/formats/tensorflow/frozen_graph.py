@@ -1,5 +1,7 @@
 """GraphDefs, whose weights are their Const nodes."""
 
+from collections.abc import Iterator
+
 from ckptinspect.classify.ledger import Ledger
 from ckptinspect.errors import damage_in
 from ckptinspect.formats.tensorflow.constants import ConstantSource
@@ -15,7 +17,7 @@ from ckptinspect.model.naming import SLASHES
 from ckptinspect.model.problem import Problem
 from ckptinspect.model.roles import Role
 from ckptinspect.model.source import Source
-from ckptinspect.model.table import TensorTable
+from ckptinspect.model.table import Entry, TensorTable
 from ckptinspect.rules import Caveat
 from ckptinspect.storage.location import Location
 from ckptinspect.text import plural
@@ -41,8 +43,10 @@ class FrozenGraphSource(ConstantSource, GraphSource):
         self._is_text = location.read(0, 1) not in _BINARY_STARTS or location.name.endswith("txt")
         self.add_file(location, Part.DATA)
         for name in sorted(self._graph.named({"Const"})):
+            node = self._graph.nodes[name]
+            stored_bytes = self._graph.constant_bytes(node)
             with damage_in(location):
-                self.add_constant(name, attr(self._graph.nodes[name], "value").tensor, is_text=self._is_text)
+                self.add_constant(name, attr(node, "value").tensor, stored_bytes, is_text=self._is_text)
         if location.name in SAVED_MODEL_FILES:
             self.description = "frozen graph, not a SavedModel as its name suggests"
         variables = self._graph.named(VARIABLE_OPS)
@@ -53,6 +57,13 @@ class FrozenGraphSource(ConstantSource, GraphSource):
 
     def read_graph(self, *, outline: bool = False) -> Graph:
         return self._graph
+
+    def read_elements(self, entry: Entry, start: int, stop: int) -> Iterator[bytes]:
+        values = self._graph.values_in_file.get(entry.name)
+        if values is None:
+            return super().read_elements(entry, start, stop)
+        width = entry.dtype.width
+        return self.location.stream(values.offset + start * width, (stop - start) * width)
 
     def aligned_with(self, other: TensorTable) -> Source:
         return JoinedSource(self, other)
