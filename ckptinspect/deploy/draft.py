@@ -38,6 +38,7 @@ class Draft:
     """
 
     def __init__(self, graph: Graph) -> None:
+        assert not graph.values_in_file, "a graph that is to be edited is read with all its values"
         self.path = graph.path
         self.versions = graph.meta.graph_def.versions
         self.nodes = {name: _clean_node(node) for name, node in graph.nodes.items()}

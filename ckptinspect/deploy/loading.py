@@ -109,7 +109,7 @@ def _open_graph(checkpoint: Checkpoint, graph_file: Location | None, signature: 
     if graph_file is None:
         graph = graph_of(checkpoint.source, signature)
         if graph.values_in_file:
-            return read_graph(checkpoint.source.location, large_values=True)
+            return read_graph(checkpoint.source.location)
         return graph
     if checkpoint.source.holds_constants:
         raise CkptError(
@@ -117,7 +117,7 @@ def _open_graph(checkpoint: Checkpoint, graph_file: Location | None, signature: 
             where=checkpoint.path,
             hint="Give the path of a checkpoint, or leave out --graph.",
         )
-    return read_graph_file(graph_file, large_values=True)
+    return read_graph_file(graph_file)
 
 
 def _as_array(value: object, dtype: DType) -> Array:

@@ -23,7 +23,7 @@ def is_graph_file(location: Location) -> bool:
         return False
 
 
-def read_graph_file(path: PathLike | Location, *, large_values: bool = False) -> Graph:
+def read_graph_file(path: PathLike | Location, *, large_values: bool = True) -> Graph:
     location = location_of(path)
     if location.info() is None:
         location.confirm_absent()
@@ -37,7 +37,7 @@ def read_graph_file(path: PathLike | Location, *, large_values: bool = False) ->
 def open_graph(path: PathLike, step: int | None = None, signature: str | None = None) -> Graph:
     """A graph file needs no checkpoint beside it."""
     if step is None and is_graph_file(location_of(path)):
-        return read_graph_file(path)
+        return read_graph_file(path, large_values=False)
     with open_source(path, step) as source:
         return graph_of(source, signature)
 

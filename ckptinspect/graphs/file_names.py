@@ -114,6 +114,8 @@ class _FileNameTracer:
             return not at_top_level and bool(self.asset_nodes)
         if at_top_level and value.name in self.asset_nodes:
             return True
+        if at_top_level and value.name in self.graph.values_in_file:
+            return False
         return _is_empty_string(node)
 
 

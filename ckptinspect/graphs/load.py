@@ -32,7 +32,7 @@ def is_text_graph(text: str) -> bool:
     return _TEXT_GRAPH_START.match(text) is not None
 
 
-def read_graph(location: Location, *, outline: bool = False, large_values: bool = False) -> Graph:
+def read_graph(location: Location, *, outline: bool = False, large_values: bool = True) -> Graph:
     """Read a `.meta`, `.pb` or `.pbtxt`. An outline is faster to read, and may lack attributes and large constants.
 
     Without `large_values`, those of a binary GraphDef may stay in the file. See `Graph.values_in_file`.
@@ -44,7 +44,7 @@ def read_graph(location: Location, *, outline: bool = False, large_values: bool 
         elif location.name.endswith(".meta"):
             graph = _read_meta(location, outline)
         else:
-            graph = _read_binary(location, large_values)
+            graph = _read_binary(location, large_values and not outline)
         # Unrelated bytes can parse as a graph, which then has no nodes, or nodes without an op.
         if not graph.ops or not all(graph.ops.values()):
             raise DamagedError("it does not contain a graph")

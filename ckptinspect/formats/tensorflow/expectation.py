@@ -24,7 +24,7 @@ class ExpectationSource(GraphSource):
         self.naming = OBJECT_PATHS
         self.graph_file = location
         refuse_lfs_pointer(location)
-        self._graph = read_graph(location)
+        self._graph = read_graph(location, large_values=False)
         # A partitioned variable is restored once for each slice.
         variables = {variable.key: variable for variable in expected(self._graph)}
         for variable in variables.values():

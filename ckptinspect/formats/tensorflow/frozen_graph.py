@@ -39,7 +39,7 @@ class FrozenGraphSource(ConstantSource, GraphSource):
         super().__init__(location)
         self.naming = SLASHES
         self.graph_file = location
-        self._graph = read_graph(location)
+        self._graph = read_graph(location, large_values=False)
         self._is_text = location.read(0, 1) not in _BINARY_STARTS or location.name.endswith("txt")
         self.add_file(location, Part.DATA)
         for name in sorted(self._graph.named({"Const"})):
