@@ -26,7 +26,10 @@ def drop_training_edges(draft: Draft) -> None:
         return map(node_name, control_inputs(draft.nodes[name]))
 
     def group_members(name: str) -> Iterable[str]:
-        return awaited_by(name) if is_group(name) else ()
+        if not is_group(name):
+            return ()
+        # Reusing a group's own result saves walking a chain of groups again for each of its links.
+        return kept_edges[name] if name in kept_edges else awaited_by(name)
 
     def must_be_awaited(name: str) -> bool:
         if is_group(name) or name in training:
@@ -34,7 +37,7 @@ def drop_training_edges(draft: Draft) -> None:
         return name in in_control_flow or draft.op_of(name) not in _OPS_WITHOUT_EFFECT
 
     # Nothing is edited until all edges are known, since they are found through the edges of groups.
-    kept_edges = {}
+    kept_edges: dict[str, list[str]] = {}
     for name, node in draft.nodes.items():
         if control_inputs(node):
             kept_edges[name] = sorted(filter(must_be_awaited, reach(awaited_by(name), group_members)))

@@ -16,17 +16,22 @@ _ARITHMETIC_OF_UPDATE = {"AssignAdd": "Add", "AssignSub": "Sub"}
 
 def convert_reference_consumers(draft: Draft, variables: set[str]) -> None:
     """`variables` now give plain values, which an op that wants a reference refuses."""
-    former_references = set(variables)
-    changed = True
-    while changed:
-        changed = False
-        for node in draft.nodes.values():
-            inputs = data_inputs(node)
-            if not inputs or node_name(inputs[0]) not in former_references:
-                continue
-            if _convert(draft, node, node_name(inputs[0])):
-                former_references.add(node.name)
-                changed = True
+    by_first_input = _nodes_by_first_input(draft)
+    former_references = sorted(variables)
+    while former_references:
+        name = former_references.pop()
+        for node in by_first_input.pop(name, ()):
+            if _convert(draft, node, name):
+                former_references.append(node.name)
+
+
+def _nodes_by_first_input(draft: Draft) -> dict[str, list[NodeDef]]:
+    """An op that takes a reference takes it as its first input."""
+    nodes: dict[str, list[NodeDef]] = {}
+    for node in draft.nodes.values():
+        for reference in data_inputs(node)[:1]:
+            nodes.setdefault(node_name(reference), []).append(node)
+    return nodes
 
 
 def _convert(draft: Draft, node: NodeDef, variable: str) -> bool:

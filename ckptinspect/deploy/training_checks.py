@@ -1,7 +1,7 @@
 """The training operations that a graph still runs during inference, and which of them cannot be frozen."""
 
 from ckptinspect.graphs.lookup_tables import empty_tables
-from ckptinspect.graphs.nodes import PLACEHOLDER_OPS, Graph, attr, node_name, origin
+from ckptinspect.graphs.nodes import PLACEHOLDER_OPS, Graph, attr, node_name
 from ckptinspect.graphs.switches import inference_values
 from ckptinspect.graphs.training_ops import scalar_value, training_on_path
 from ckptinspect.graphs.updates import is_update
@@ -18,31 +18,38 @@ def observed_updates(graph: Graph, outputs: list[str]) -> list[str]:
     training = training_on_path(graph, outputs)
     has_switch = bool(training.switches) or any(_is_bool_placeholder(graph.nodes[name]) for name in needed)
     updates = {node.name: node for node in graph.with_functions(needed) if is_update(node.op) and node.input}
+    reads = _reads_by_variable(graph, data_sources)
     observed = []
     for name, update in updates.items():
         if has_switch and name in training.gated:
             continue
-        if _may_be_read(graph, update, data_sources):
+        if _may_be_read(graph, update, reads):
             observed.append(name)
     return observed
 
 
-def _may_be_read(graph: Graph, update: NodeDef, readers: set[str]) -> bool:
-    """Whether one of `readers` reads the variable after the update. True if the variable cannot be identified."""
+def _reads_by_variable(graph: Graph, names: set[str]) -> dict[str | None, list[str]]:
+    reads: dict[str | None, list[str]] = {}
+    for name in names:
+        if graph.ops.get(name) in _READ_OPS:
+            reads.setdefault(storage_behind(graph, graph.nodes[name].input[0]), []).append(name)
+    return reads
+
+
+def _may_be_read(graph: Graph, update: NodeDef, reads: dict[str | None, list[str]]) -> bool:
+    """Whether the variable has one of its `reads` after the update. True if the variable cannot be identified."""
     is_top_level = graph.nodes.get(update.name) == update
     if not is_top_level:
         return True
     variable = storage_behind(graph, update.input[0])
     if variable is None:
         return True
-    reads = [name for name in readers if graph.ops.get(name) in _READ_OPS]
-    reads_of_variable = [name for name in reads if storage_behind(graph, graph.nodes[name].input[0]) == variable]
-    return update.name in graph.ancestors(reads_of_variable)
+    return update.name in graph.ancestors(reads.get(variable, ()))
 
 
 def storage_behind(graph: Graph, reference: str) -> str | None:
     """The variable that a tensor refers to. Other tools freeze a variable into a constant, and keep its updates."""
-    name = node_name(origin(reference, graph.nodes))
+    name = graph.origin_name(reference)
     return name if graph.ops.get(name) == "Const" else graph.variable_behind(reference)
 
 

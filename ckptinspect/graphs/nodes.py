@@ -145,6 +145,7 @@ class Graph:
         self.nodes: dict[str, NodeDef] = {node.name: node for node in meta.graph_def.node}
         self.ops: dict[str, str] = {name: node.op for name, node in self.nodes.items()}
         self.values_in_file: dict[str, Field] = {}
+        self._origins: dict[str, str] = {}
         for name in self.nodes:
             # No input could refer to such a node.
             if ":" in name or name.startswith("^"):
@@ -218,9 +219,22 @@ class Graph:
         """These nodes and all that their data flows into."""
         return reach(names, lambda name: self.consumers.get(name, ()))
 
+    def origin_name(self, reference: str) -> str:
+        """The node at which `origin` ends. Answers are kept, so that a long chain is walked only once."""
+        name = node_name(reference)
+        chain = set()
+        while name not in self._origins and name not in chain:
+            chain.add(name)
+            node = self.nodes.get(name)
+            if node is not None and node.op in RELAY_OPS and node.input:
+                name = node_name(node.input[0])
+        name = self._origins.get(name, name)
+        self._origins.update(dict.fromkeys(chain, name))
+        return name
+
     def variable_behind(self, reference: str) -> str | None:
         """The variable that a tensor stands for, if any."""
-        name = node_name(origin(reference, self.nodes))
+        name = self.origin_name(reference)
         return name if self.ops.get(name) in VARIABLE_OPS else None
 
     def called_by(self, nodes: Iterable[NodeDef]) -> set[str]:

@@ -128,14 +128,13 @@ def _noise_sources(graph: Graph, side_effects: set[str]) -> set[str]:
 
 def _input_consumers(graph: Graph) -> dict[str, list[str]]:
     """For each tensor that brings data in, the nodes that take it."""
+    sources = set(graph.named(FEEDER_OPS))
+    sources.update(name for name in graph.named(PLACEHOLDER_OPS) if not is_switch(port(graph, name)))
     consumers: dict[str, list[str]] = {}
-    for source in graph.named(PLACEHOLDER_OPS | FEEDER_OPS):
-        if graph.ops[source] in PLACEHOLDER_OPS and is_switch(port(graph, source)):
-            continue
-        for name in graph.consumers.get(source, ()):
-            for reference in data_inputs(graph.nodes[name]):
-                if node_name(reference) == source:
-                    consumers.setdefault(tensor_name(reference), []).append(name)
+    for name in sorted({name for source in sources for name in graph.consumers.get(source, ())}):
+        for reference in data_inputs(graph.nodes[name]):
+            if node_name(reference) in sources:
+                consumers.setdefault(tensor_name(reference), []).append(name)
     if consumers:
         return consumers
 

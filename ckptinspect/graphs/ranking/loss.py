@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from ckptinspect.graphs.nodes import Graph, node_name, reach
 from ckptinspect.graphs.ports import port
-from ckptinspect.graphs.ranking.data_flow import DataFlow, strictly_upstream, walk_forward
+from ckptinspect.graphs.ranking.data_flow import DataFlow, strictly_upstream
 from ckptinspect.graphs.ranking.node_names import base_name, is_named_as_output
 from ckptinspect.graphs.ranking.op_groups import (
     ACTIVATION_OPS,
@@ -81,37 +81,55 @@ def _perceptual_loss(flow: DataFlow) -> set[str]:
 
 def _label_consumers(flow: DataFlow, evident_loss: set[str], after_layers: set[str]) -> list[str]:
     """The nodes that take an input which seems to hold labels."""
-    comparing_ops = COMPARISON_OPS | DIFFERENCE_OPS
-    comparisons = {name for name in after_layers if flow.graph.ops[name] in comparing_ops}
-    outside_model = comparisons | evident_loss | flow.training_only
+    layers_reached = _some_layers_reached(flow)
+    unlike_labels = _unlike_label_consumers(flow, evident_loss, after_layers)
     found = []
     for tensor, consumers in flow.input_consumers.items():
+        reached = {layer for name in consumers for layer in layers_reached.get(name, ())}
         if _LABEL_NAME.search(node_name(tensor)):
-            is_label = _reaches_few_layers(flow, consumers)
+            # Labels may reach a few layers, since a sampled loss looks weights up by the labels.
+            is_label = len(reached) < min(_LAYERS_THAT_MEAN_DATA, len(flow.layers))
         else:
-            is_label = _is_used_like_labels(flow, consumers, after_layers, outside_model)
+            is_label = unlike_labels.isdisjoint(consumers) and not _reaches_every_layer(flow, consumers, reached)
         if is_label:
             found.extend(consumers)
     return found
 
 
-def _reaches_few_layers(flow: DataFlow, consumers: list[str]) -> bool:
-    """Labels may reach a few layers, since a sampled loss looks weights up by the labels."""
-    reached = flow.graph.downstream(consumers) & flow.layers
-    return len(reached) < min(_LAYERS_THAT_MEAN_DATA, len(flow.layers))
+def _some_layers_reached(flow: DataFlow) -> dict[str, set[str]]:
+    """For each node that is a layer or leads to one, those layers, up to the number that means data."""
+    reached: dict[str, set[str]] = {}
+    pending = [(layer, layer) for layer in flow.layers]
+    while pending:
+        name, layer = pending.pop()
+        known = reached.setdefault(name, set())
+        if layer not in known and len(known) < _LAYERS_THAT_MEAN_DATA:
+            known.add(layer)
+            pending.extend((producer, layer) for producer in flow.graph.producers.get(name, ()))
+    return reached
 
 
-def _is_used_like_labels(flow: DataFlow, consumers: list[str], after_layers: set[str], outside_model: set[str]) -> bool:
+def _unlike_label_consumers(flow: DataFlow, evident_loss: set[str], after_layers: set[str]) -> set[str]:
     """Labels meet no weight before they are compared. Nor does a mask, but that goes on into a prediction."""
     graph = flow.graph
-    reached = walk_forward(graph, set(consumers) - outside_model, stop_nodes=outside_model)
-    if not reached.isdisjoint(flow.layers):
-        return False
+    comparing_ops = COMPARISON_OPS | DIFFERENCE_OPS
+    comparisons = {name for name in after_layers if graph.ops[name] in comparing_ops}
+    outside_model = comparisons | evident_loss | flow.training_only
+    predictions = {name for name in after_layers if _looks_like_a_prediction(graph, name)}
+
+    def producers_in_model(name: str) -> Iterable[str]:
+        return (producer for producer in graph.producers.get(name, ()) if producer not in outside_model)
+
+    into_model = reach((flow.layers | predictions) - outside_model, producers_in_model)
     # The error may then be scaled by a weight, as in the likelihood of an action, but it enters no network.
-    later_layers = graph.downstream(consumers) & flow.layers
-    if later_layers == flow.layers or any(graph.ops[name].startswith(MAIN_LAYER_OP_PREFIXES) for name in later_layers):
-        return False
-    return not any(_looks_like_a_prediction(graph, name) for name in reached & after_layers)
+    into_network = graph.upstream(name for name in flow.layers if graph.ops[name].startswith(MAIN_LAYER_OP_PREFIXES))
+    return into_model | into_network
+
+
+def _reaches_every_layer(flow: DataFlow, consumers: list[str], some_layers: set[str]) -> bool:
+    if len(some_layers) < _LAYERS_THAT_MEAN_DATA:  # so they are all that it reaches
+        return some_layers == flow.layers
+    return flow.layers <= flow.graph.downstream(consumers)
 
 
 def _looks_like_a_prediction(graph: Graph, name: str) -> bool:

@@ -144,9 +144,5 @@ def _untrained_layers(flow: DataFlow, layers: set[str]) -> set[str]:
         return set()
     graph = flow.graph
     unused_variables = set(graph.named(VARIABLE_OPS)) - graph.upstream(flow.gradients)
-    untrained = set()
-    for layer in layers:
-        weights = graph.upstream(set(graph.producers[layer]) - flow.forward_pass)
-        if not weights.isdisjoint(unused_variables):
-            untrained.add(layer)
-    return untrained
+    unused_weights = graph.downstream(unused_variables) - flow.forward_pass
+    return {layer for layer in layers if not unused_weights.isdisjoint(graph.producers[layer])}

@@ -1,5 +1,6 @@
 """Where the model ends and its loss begins."""
 
+from collections import Counter
 from dataclasses import dataclass
 
 from ckptinspect.graphs.nodes import Graph, attr
@@ -104,14 +105,13 @@ class _Trimmer:
             # Gradients take nearly every node, so they say nothing about its purpose.
             return consumer not in self.flow.training_only or consumer in side_effects or consumer in loss
 
+        uses_in_model = Counter(producer for name in model for producer in graph.producers[name])
         pending = list(model)
         while pending:
             name = pending.pop()
-            if name not in model:
+            if name not in model or uses_in_model[name]:
                 continue
             consumers = [consumer for consumer in graph.consumers.get(name, ()) if is_relevant(consumer)]
-            if not model.isdisjoint(consumers):
-                continue
             is_auxiliary = graph.ops[name] in AUXILIARY_OPS
             if not is_auxiliary and is_named_as_output(graph, name):
                 continue
@@ -129,6 +129,7 @@ class _Trimmer:
             else:
                 continue
             model.remove(name)
+            uses_in_model.subtract(graph.producers[name])
             pending.extend(graph.producers[name])
         return ModelStructure(self.flow, model, loss, self.softmax)
 

@@ -1,0 +1,45 @@
+"""The work on a graph grows in step with its size, whatever its form. Calls are counted, so no test is timed."""
+
+import cProfile
+
+import pytest
+import tensorflow as tf
+
+import ckptinspect
+from ckptinspect.protos.tensorflow_pb2 import MetaGraphDef
+from tests.graphs.large_graphs import KINDS, Builder
+
+SMALL = 20
+FACTOR = 4
+
+
+def checkpoint_of(kind, size, folder):
+    graph = Builder()
+    kind(graph, size)
+    folder.mkdir()
+    meta = MetaGraphDef(meta_info_def={"tags": ["train"]}, graph_def=graph.graph_def)
+    (folder / "m.meta").write_bytes(meta.SerializeToString())
+    names = [node.name for node in graph.graph_def.node if node.op == "VariableV2"]
+    values = [tf.ones((4, 4))] * len(names)
+    tf.raw_ops.SaveV2(prefix=str(folder / "m"), tensor_names=names, shape_and_slices=[""] * len(names), tensors=values)
+    return folder / "m", graph.outputs
+
+
+def calls_by_function(kind, size, folder):
+    """How often each of the package's functions is called to rank the outputs, audit and freeze."""
+    path, outputs = checkpoint_of(kind, size, folder)
+    with cProfile.Profile() as profile:
+        ckptinspect.audit(path)
+        ckptinspect.freeze(path, folder / "frozen.pb", output_nodes=outputs)
+    ours = [entry for entry in profile.getstats() if "ckptinspect" in getattr(entry.code, "co_filename", "")]
+    return {entry.code: entry.callcount for entry in ours}
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_no_function_is_called_quadratically_often(tmp_path, monkeypatch, kind):
+    # Each ranked output costs a walk, so both sizes must be above the limit on their number.
+    monkeypatch.setattr("ckptinspect.graphs.ranking.order._MAX_RANKED", 5)
+    small = calls_by_function(kind, SMALL, tmp_path / "small")
+    large = calls_by_function(kind, SMALL * FACTOR, tmp_path / "large")
+    too_many = {code.co_qualname for code, calls in large.items() if calls > 1.5 * FACTOR * small.get(code, 0) + SMALL}
+    assert not too_many
