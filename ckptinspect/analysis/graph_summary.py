@@ -159,7 +159,7 @@ def _group_nodes(graph: Graph, by: NodeGrouping, depth: int, top: int | None) ->
     for name, node in _every_node(graph):
         key = node.op if by == "op" else _scope(name, depth)
         counts[key] += 1
-        sizes[key] += node.ByteSize()
+        sizes[key] += graph.node_bytes(node)
     groups = [NodeGroup(key, counts[key], size) for key, size in sizes.most_common()]
     if not top or len(groups) <= top:
         return groups

@@ -1,6 +1,7 @@
 """Replacing function calls by their bodies, so that a SavedModel can be pruned node by node."""
 
 from collections.abc import Iterable
+from functools import cache
 from typing import NamedTuple
 
 from ckptinspect.deploy.draft import Draft, damaged_graph
@@ -75,6 +76,14 @@ def _inline(draft: Draft, call: _Call) -> list[str]:
     body = function_body(function)
     copies = {node.name: draft.add(f"{call.node.name}/{node.name}") for node in function.node_def}
 
+    @cache
+    def first_outputs(name: str) -> dict[str, int]:
+        """For each output argument of a node in the body, the index of its first tensor."""
+        indices: dict[str, int] = {}
+        for index, output in enumerate(node_outputs(draft, body[name])):
+            indices.setdefault(output.argument, index)
+        return indices
+
     def top_level(reference: str) -> str:
         """Translate a reference in the body: `^node`, `parameter`, or `node:output_argument:index`."""
         name = node_name(reference)
@@ -86,8 +95,7 @@ def _inline(draft: Draft, call: _Call) -> list[str]:
         if body[name].op not in draft.functions and find_op(body[name].op) is None:
             return copies[name].name  # which output does not matter: the node will be pruned or refused
         _, output_argument, *_ = reference.split(":")
-        output_arguments = [output.argument for output in node_outputs(draft, body[name])]
-        index = output_arguments.index(output_argument) + output_index(reference)
+        index = first_outputs(name)[output_argument] + output_index(reference)
         return f"{copies[name].name}:{index}" if index else copies[name].name
 
     try:

@@ -25,11 +25,18 @@ _LARGE_BYTES = 2 << 10
 _LARGE_REMOTE_BYTES = CHUNK_BYTES
 
 
+class ValuesInFile(NamedTuple):
+    """The field that holds a constant's elements, and the size of its whole node."""
+
+    field: Field
+    node_bytes: int
+
+
 class GraphWithoutValues(NamedTuple):
     """A binary GraphDef, and where the values that it lacks lie in the file, by the position of their node."""
 
     data: bytes
-    values: dict[int, Field]
+    values: dict[int, ValuesInFile]
 
 
 def without_large_values(location: Location) -> GraphWithoutValues:
@@ -53,8 +60,8 @@ def without_large_values(location: Location) -> GraphWithoutValues:
     return GraphWithoutValues(bytes(data), values)
 
 
-def _split_constant(wire: WireFile, node: Field) -> tuple[bytes, Field] | None:
-    """A Const node without its values, and the field that has them. None for a node that must be read whole."""
+def _split_constant(wire: WireFile, node: Field) -> tuple[bytes, ValuesInFile] | None:
+    """A Const node without its values, and where those are. None for a node that must be read whole."""
     try:
         path = _path_to_values(wire, node)
         if path is None:
@@ -69,7 +76,7 @@ def _split_constant(wire: WireFile, node: Field) -> tuple[bytes, Field] | None:
     values = path[-1]
     is_plain = values.number == _TENSOR_CONTENT or _PACKED_DTYPES.get(values.number) == dtype.name
     if parsed.op == "Const" and is_plain and dtype.width and size and values.size == size:
-        return data, values
+        return data, ValuesInFile(values, node.size)
     return None
 
 

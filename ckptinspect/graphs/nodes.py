@@ -8,6 +8,7 @@ from typing import TypeVar
 from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
 
 from ckptinspect.errors import COPY_AGAIN, DamagedError, NotFoundError
+from ckptinspect.graphs.large_values import ValuesInFile
 from ckptinspect.protos.dtype_numbers import dtype_of
 from ckptinspect.protos.messages import AnyMessage, parse, partial_shape
 from ckptinspect.protos.tensorflow_pb2 import (
@@ -19,7 +20,7 @@ from ckptinspect.protos.tensorflow_pb2 import (
     NodeDef,
     VariableDef,
 )
-from ckptinspect.protos.wire import Field, field_header
+from ckptinspect.protos.wire import field_header
 from ckptinspect.text import suggestion
 
 Vertex = TypeVar("Vertex")
@@ -144,7 +145,7 @@ class Graph:
         self.path = path
         self.nodes: dict[str, NodeDef] = {node.name: node for node in meta.graph_def.node}
         self.ops: dict[str, str] = {name: node.op for name, node in self.nodes.items()}
-        self.values_in_file: dict[str, Field] = {}
+        self.values_in_file: dict[str, ValuesInFile] = {}
         self._origins: dict[str, str] = {}
         for name in self.nodes:
             # No input could refer to such a node.
@@ -183,11 +184,18 @@ class Graph:
     def constant_bytes(self, node: NodeDef) -> int:
         """The size of a Const node's tensor in the binary format, with any values that are still in the file."""
         size = attr(node, "value").tensor.ByteSize()
-        values = self.values_in_file.get(node.name)
-        # A node inside a function can have the same name.
-        if values is not None and node is self.nodes[node.name]:
-            size += len(field_header(values.number, values.size)) + values.size
+        if self._lacks_values(node):
+            field = self.values_in_file[node.name].field
+            size += len(field_header(field.number, field.size)) + field.size
         return size
+
+    def node_bytes(self, node: NodeDef) -> int:
+        """The same for a whole node of any op."""
+        return self.values_in_file[node.name].node_bytes if self._lacks_values(node) else node.ByteSize()
+
+    def _lacks_values(self, node: NodeDef) -> bool:
+        # A node inside a function can have the same name.
+        return node.name in self.values_in_file and node is self.nodes[node.name]
 
     def named(self, ops: Collection[str]) -> list[str]:
         """The names of the nodes that have one of these ops, in the graph's order."""

@@ -146,7 +146,28 @@ def references_in_reverse_order(graph, size):
     graph.graph_def.node.reverse()
 
 
+def many_results_of_one_call(graph, size):
+    """As in a SavedModel, whose signature calls a wrapper that calls the model."""
+    results = [{"name": f"r{n}", **FLOAT} for n in range(size)]
+    arguments = {"input_arg": [{"name": "a", **FLOAT}], "output_arg": results}
+    graph.graph_def.library.function.add(
+        signature={"name": "inner", **arguments},
+        node_def=[{"name": f"n{n}", "op": "Relu", "input": ["a"], "attr": {"T": FLOAT}} for n in range(size)],
+        ret={f"r{n}": f"n{n}:activations:0" for n in range(size)},
+    )
+    types = {"Tin": {"list": {"type": [DataType.DT_FLOAT]}}, "Tout": {"list": {"type": [DataType.DT_FLOAT] * size}}}
+    call = {"name": "c", "op": "PartitionedCall", "input": ["a"], "attr": {"f": {"func": {"name": "inner"}}, **types}}
+    graph.graph_def.library.function.add(
+        signature={"name": "outer", **arguments},
+        node_def=[call],
+        ret={f"r{n}": f"c:output:{n}" for n in range(size)},
+    )
+    graph.node("call", "PartitionedCall", graph.layer("l", graph.x), f={"func": {"name": "outer"}}, **types)
+    graph.outputs = [f"call:{n}" for n in range(size)]
+
+
 KINDS = [
+    many_results_of_one_call,
     many_summaries_of_one_layer,
     references_in_reverse_order,
     many_labels,

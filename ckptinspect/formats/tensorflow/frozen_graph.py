@@ -63,7 +63,7 @@ class FrozenGraphSource(ConstantSource, GraphSource):
         if values is None:
             return super().read_elements(entry, start, stop)
         width = entry.dtype.width
-        return self.location.stream(values.offset + start * width, (stop - start) * width)
+        return self.location.stream(values.field.offset + start * width, (stop - start) * width)
 
     def aligned_with(self, other: TensorTable) -> Source:
         return JoinedSource(self, other)
