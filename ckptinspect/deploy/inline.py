@@ -1,12 +1,11 @@
 """Replacing function calls by their bodies, so that a SavedModel can be pruned node by node."""
 
 from collections.abc import Iterable
-from functools import cache
 from typing import NamedTuple
 
 from ckptinspect.deploy.draft import Draft, damaged_graph
 from ckptinspect.deploy.node_edits import control_inputs, is_control_input, set_op
-from ckptinspect.deploy.op_defs import find_op, node_outputs
+from ckptinspect.deploy.op_defs import find_op, output_arguments
 from ckptinspect.errors import CkptError
 from ckptinspect.graphs.nodes import SWITCH_OPS, attr, data_inputs, function_body, node_name, output_index, tensor_name
 from ckptinspect.graphs.saver import CALL_OPS
@@ -76,14 +75,6 @@ def _inline(draft: Draft, call: _Call) -> list[str]:
     body = function_body(function)
     copies = {node.name: draft.add(f"{call.node.name}/{node.name}") for node in function.node_def}
 
-    @cache
-    def first_outputs(name: str) -> dict[str, int]:
-        """For each output argument of a node in the body, the index of its first tensor."""
-        indices: dict[str, int] = {}
-        for index, output in enumerate(node_outputs(draft, body[name])):
-            indices.setdefault(output.argument, index)
-        return indices
-
     def top_level(reference: str) -> str:
         """Translate a reference in the body: `^node`, `parameter`, or `node:output_argument:index`."""
         name = node_name(reference)
@@ -95,7 +86,7 @@ def _inline(draft: Draft, call: _Call) -> list[str]:
         if body[name].op not in draft.functions and find_op(body[name].op) is None:
             return copies[name].name  # which output does not matter: the node will be pruned or refused
         _, output_argument, *_ = reference.split(":")
-        index = first_outputs(name)[output_argument] + output_index(reference)
+        index = _first_index(draft, body[name], output_argument) + output_index(reference)
         return f"{copies[name].name}:{index}" if index else copies[name].name
 
     try:
@@ -114,3 +105,13 @@ def _inline(draft: Draft, call: _Call) -> list[str]:
     else:
         set_op(call.node, "NoOp", side_effects)
     return results
+
+
+def _first_index(draft: Draft, node: NodeDef, argument_name: str) -> int:
+    """The index of an output argument's first tensor. Raises KeyError if it has none."""
+    index = 0
+    for argument in output_arguments(draft, node):
+        if argument.name == argument_name and argument.dtypes:
+            return index
+        index += len(argument.dtypes)
+    raise KeyError(argument_name)

@@ -1,6 +1,6 @@
 """What the installed TensorFlow knows of each op."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -19,11 +19,11 @@ _MAX_TENSORS_PER_ARGUMENT = 1 << 20
 _MAX_OPS_SHOWN = 10
 
 
-class NodeOutput(NamedTuple):
-    """One tensor that a node produces. `argument` is the output argument of the op that it belongs to."""
+class OutputArgument(NamedTuple):
+    """One of an op's outputs, which can be a list of tensors, with the type of each."""
 
-    argument: str
-    dtype: DataType.ValueType
+    name: str
+    dtypes: Sequence[DataType.ValueType]
 
 
 def find_op(op: str) -> OpDef | None:
@@ -77,30 +77,29 @@ def input_arguments(draft: Draft, node: NodeDef) -> list[str]:
     return [argument.name for argument in definition.input_arg for _ in _argument_dtypes(argument, attributes)]
 
 
-def node_outputs(draft: Draft, node: NodeDef) -> list[NodeOutput]:
+def output_arguments(draft: Draft, node: NodeDef) -> list[OutputArgument]:
     """The outputs of a node, in order. Its op may be one of the draft's functions."""
     definition = _definition(draft, node)
     attributes = _attributes(definition, node)
-    outputs = []
-    for argument in definition.output_arg:
-        for dtype in _argument_dtypes(argument, attributes):
-            outputs.append(NodeOutput(argument.name, DataType.ValueType(dtype % _REF_TYPE_OFFSET)))
-    return outputs
+    return [OutputArgument(argument.name, _argument_dtypes(argument, attributes)) for argument in definition.output_arg]
 
 
 def tensor_dtype(draft: Draft, reference: str) -> DataType.ValueType:
     """The type of a top-level tensor."""
     node = draft.nodes.get(node_name(reference))
-    outputs = [] if node is None else node_outputs(draft, node)
-    if output_index(reference) >= len(outputs):
-        raise damaged_graph(draft.path, f"it refers to the tensor {reference}, which it does not contain")
-    return outputs[output_index(reference)].dtype
+    arguments = [] if node is None else output_arguments(draft, node)
+    index = output_index(reference)
+    for argument in arguments:
+        if index < len(argument.dtypes):
+            return DataType.ValueType(argument.dtypes[index] % _REF_TYPE_OFFSET)
+        index -= len(argument.dtypes)
+    raise damaged_graph(draft.path, f"it refers to the tensor {reference}, which it does not contain")
 
 
-def _argument_dtypes(argument: ArgDef, attributes: Mapping[str, AttrValue]) -> list[DataType.ValueType]:
+def _argument_dtypes(argument: ArgDef, attributes: Mapping[str, AttrValue]) -> Sequence[DataType.ValueType]:
     """The type of each tensor in an argument, which can be a list of tensors."""
     if argument.type_list_attr:
-        return list(attributes[argument.type_list_attr].list.type)
+        return attributes[argument.type_list_attr].list.type
     dtype = attributes[argument.type_attr].type if argument.type_attr else argument.type
     if not argument.number_attr:
         return [dtype]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ckptinspect.deploy.draft import Draft
-from ckptinspect.deploy.op_defs import find_op, node_outputs
+from ckptinspect.deploy.op_defs import find_op, output_arguments
 from ckptinspect.errors import CkptError, NotFoundError
 from ckptinspect.graphs.nodes import Graph, node_name, output_index, tensor_name
 from ckptinspect.graphs.outputs import rank_outputs
@@ -114,7 +114,7 @@ def resolve_tensor(draft: Draft, name: str, ports: Sequence[Port], moved_nodes: 
     producer = draft.nodes[moved_nodes.get(node, node)]
     if producer.op not in draft.functions and find_op(producer.op) is None:
         return tensor_name(name)  # a custom op is refused later, along with any other objections
-    count = len(node_outputs(draft, producer))
+    count = sum(len(argument.dtypes) for argument in output_arguments(draft, producer))
     if output_index(name) >= count:
         raise CkptError(f"{node} has {plural(count, 'output')}, so there is no tensor {name}", where=draft.path)
     return tensor_name(name)

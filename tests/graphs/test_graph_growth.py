@@ -1,6 +1,7 @@
 """The work on a graph grows in step with its size, whatever its form. Calls are counted, so no test is timed."""
 
 import cProfile
+from collections import Counter
 
 import pytest
 import tensorflow as tf
@@ -9,7 +10,7 @@ import ckptinspect
 from ckptinspect.protos.tensorflow_pb2 import MetaGraphDef
 from tests.graphs.large_graphs import KINDS, Builder
 
-SMALL = 20
+SMALL = 10
 FACTOR = 4
 
 
@@ -26,20 +27,24 @@ def checkpoint_of(kind, size, folder):
 
 
 def calls_by_function(kind, size, folder):
-    """How often each of the package's functions is called to rank the outputs, audit and freeze."""
+    """How many calls each of the package's functions makes to audit and freeze. An audit ranks the outputs."""
     path, outputs = checkpoint_of(kind, size, folder)
     with cProfile.Profile() as profile:
         ckptinspect.audit(path)
         ckptinspect.freeze(path, folder / "frozen.pb", output_nodes=outputs)
-    ours = [entry for entry in profile.getstats() if "ckptinspect" in getattr(entry.code, "co_filename", "")]
-    return {entry.code: entry.callcount for entry in ours}
+    calls = Counter()
+    for entry in profile.getstats():
+        if "ckptinspect" in getattr(entry.code, "co_filename", ""):
+            for callee in entry.calls or ():
+                calls[entry.code.co_qualname] += callee.callcount
+    return calls
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_no_function_is_called_quadratically_often(tmp_path, monkeypatch, kind):
+def test_no_function_makes_quadratically_many_calls(tmp_path, monkeypatch, kind):
     # Each ranked output costs a walk, so both sizes must be above the limit on their number.
     monkeypatch.setattr("ckptinspect.graphs.ranking.order._MAX_RANKED", 5)
     small = calls_by_function(kind, SMALL, tmp_path / "small")
     large = calls_by_function(kind, SMALL * FACTOR, tmp_path / "large")
-    too_many = {code.co_qualname for code, calls in large.items() if calls > 1.5 * FACTOR * small.get(code, 0) + SMALL}
+    too_many = {name for name, calls in large.items() if calls > 1.5 * FACTOR * small[name] + SMALL}
     assert not too_many
