@@ -7,7 +7,7 @@ from ckptinspect.protos.dtype_numbers import dtype_of
 from ckptinspect.protos.messages import parse, shape_of
 from ckptinspect.protos.tensorflow_pb2 import NodeDef
 from ckptinspect.protos.wire import LENGTH_PREFIXED, Field, WireFile, field_header
-from ckptinspect.storage.location import CHUNK_BYTES, Location
+from ckptinspect.storage.location import Location
 
 _GRAPH_NODE = 1
 _NODE_ATTR = 5
@@ -21,8 +21,6 @@ _TENSOR_DESCRIPTION = (1, 2, 3)
 _PACKED_DTYPES = {5: "float32", 6: "float64"}
 
 _LARGE_BYTES = 2 << 10
-# Each value that is left in a remote file costs a request later.
-_LARGE_REMOTE_BYTES = CHUNK_BYTES
 
 
 class ValuesInFile(NamedTuple):
@@ -41,7 +39,6 @@ class GraphWithoutValues(NamedTuple):
 
 def without_large_values(location: Location) -> GraphWithoutValues:
     """Only values that are exactly their tensor's elements are left out. All else is kept as it is."""
-    large_bytes = _LARGE_REMOTE_BYTES if location.remote else _LARGE_BYTES
     data = bytearray()
     values = {}
     with location.open() as file:
@@ -49,7 +46,7 @@ def without_large_values(location: Location) -> GraphWithoutValues:
         position = start = 0
         for field in wire.fields(wire.root):
             is_node = field.number == _GRAPH_NODE and field.wire_type == LENGTH_PREFIXED
-            found = _split_constant(wire, field) if is_node and field.size > large_bytes else None
+            found = _split_constant(wire, field) if is_node and field.size > _LARGE_BYTES else None
             if found is None:
                 data += wire.read(start, field.end - start)
             else:

@@ -108,7 +108,8 @@ def _read_binary(location: Location, large_values: bool) -> Graph:
 
 
 def _read_binary_data(location: Location, large_values: bool) -> GraphWithoutValues:
-    if large_values or location.size <= _OUTLINE_FROM_BYTES:
+    # Walking a remote file would take a request for each constant, one after another.
+    if large_values or location.remote or location.size <= _OUTLINE_FROM_BYTES:
         return GraphWithoutValues(_read_whole(location), values={})
     _check_size(location)
     try:

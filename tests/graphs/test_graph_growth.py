@@ -7,6 +7,7 @@ import pytest
 import tensorflow as tf
 
 import ckptinspect
+from ckptinspect.formats.tensorflow.object_tree import Objects
 from ckptinspect.protos.tensorflow_pb2 import MetaGraphDef
 from tests.graphs.large_graphs import KINDS, Builder
 
@@ -48,3 +49,35 @@ def test_no_function_makes_quadratically_many_calls(tmp_path, monkeypatch, kind)
     large = calls_by_function(kind, SMALL * FACTOR, tmp_path / "large")
     too_many = {name for name, calls in large.items() if calls > 1.5 * FACTOR * small[name] + SMALL}
     assert not too_many
+
+
+def object_checkpoint(prefix, size, lists_its_weights):
+    """The Adam of Keras 2.11 keeps its slots in lists. That of Keras 3 has a list of the weights too."""
+    model, adam = tf.train.Checkpoint(), tf.train.Checkpoint()
+    model.kernels = [tf.Variable([1.0, 2.0], name=f"dense_{n}/kernel") for n in range(size)]
+    adam._iterations = tf.Variable(3, dtype=tf.int64, name="iteration")
+    adam._momentums = [tf.Variable([1.0, 2.0], name=f"Adam/m/dense_{n}/kernel") for n in range(size)]
+    adam._variables = [adam._iterations, *adam._momentums]
+    if lists_its_weights:
+        adam._trainable_variables = list(model.kernels)
+    return tf.train.Checkpoint(model=model, optimizer=adam).write(str(prefix))
+
+
+@pytest.mark.parametrize("lists_its_weights", [False, True])
+def test_an_optimizers_lists_are_not_searched_for_each_key(tmp_path, monkeypatch, lists_its_weights):
+    """Searching a list makes no calls, so the keys count how often they are compared."""
+    comparisons = Counter()
+
+    class CountingKey(str):
+        __hash__ = str.__hash__
+
+        def __eq__(self, other):
+            comparisons[size] += 1
+            return str.__eq__(self, other)
+
+    items_of = Objects.items_of
+    monkeypatch.setattr(Objects, "items_of", lambda *arguments: list(map(CountingKey, items_of(*arguments))))
+    for size in (SMALL, SMALL * FACTOR):
+        checkpoint = ckptinspect.scan(object_checkpoint(tmp_path / str(size), size, lists_its_weights))
+        assert sum(variable.role == "slot" for variable in checkpoint.variables) == size
+    assert 0 < comparisons[SMALL * FACTOR] <= 1.1 * FACTOR * comparisons[SMALL]
