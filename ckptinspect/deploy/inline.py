@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ckptinspect.deploy.draft import Draft, damaged_graph
 from ckptinspect.deploy.node_edits import control_inputs, is_control_input, set_op
-from ckptinspect.deploy.op_defs import find_op, node_outputs
+from ckptinspect.deploy.op_defs import find_op, output_arguments
 from ckptinspect.errors import CkptError
 from ckptinspect.graphs.nodes import SWITCH_OPS, attr, data_inputs, function_body, node_name, output_index, tensor_name
 from ckptinspect.graphs.saver import CALL_OPS
@@ -86,8 +86,7 @@ def _inline(draft: Draft, call: _Call) -> list[str]:
         if body[name].op not in draft.functions and find_op(body[name].op) is None:
             return copies[name].name  # which output does not matter: the node will be pruned or refused
         _, output_argument, *_ = reference.split(":")
-        output_arguments = [output.argument for output in node_outputs(draft, body[name])]
-        index = output_arguments.index(output_argument) + output_index(reference)
+        index = _first_index(draft, body[name], output_argument) + output_index(reference)
         return f"{copies[name].name}:{index}" if index else copies[name].name
 
     try:
@@ -106,3 +105,13 @@ def _inline(draft: Draft, call: _Call) -> list[str]:
     else:
         set_op(call.node, "NoOp", side_effects)
     return results
+
+
+def _first_index(draft: Draft, node: NodeDef, argument_name: str) -> int:
+    """The index of an output argument's first tensor. Raises KeyError if it has none."""
+    index = 0
+    for argument in output_arguments(draft, node):
+        if argument.name == argument_name and argument.dtypes:
+            return index
+        index += len(argument.dtypes)
+    raise KeyError(argument_name)

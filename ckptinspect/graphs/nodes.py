@@ -8,6 +8,7 @@ from typing import TypeVar
 from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
 
 from ckptinspect.errors import COPY_AGAIN, DamagedError, NotFoundError
+from ckptinspect.graphs.large_values import ValuesInFile
 from ckptinspect.protos.dtype_numbers import dtype_of
 from ckptinspect.protos.messages import AnyMessage, parse, partial_shape
 from ckptinspect.protos.tensorflow_pb2 import (
@@ -19,6 +20,7 @@ from ckptinspect.protos.tensorflow_pb2 import (
     NodeDef,
     VariableDef,
 )
+from ckptinspect.protos.wire import field_header
 from ckptinspect.text import suggestion
 
 Vertex = TypeVar("Vertex")
@@ -135,6 +137,7 @@ class Graph:
         path: The file that it came from, for messages.
         nodes: The top-level nodes by name. Nodes inside functions are not included.
         ops: The op of each of those nodes, by node name.
+        values_in_file: Where the values lie of the constants that were read without them, by node name.
     """
 
     def __init__(self, meta: MetaGraphDef, path: str) -> None:
@@ -142,6 +145,8 @@ class Graph:
         self.path = path
         self.nodes: dict[str, NodeDef] = {node.name: node for node in meta.graph_def.node}
         self.ops: dict[str, str] = {name: node.op for name, node in self.nodes.items()}
+        self.values_in_file: dict[str, ValuesInFile] = {}
+        self._origins: dict[str, str] = {}
         for name in self.nodes:
             # No input could refer to such a node.
             if ":" in name or name.startswith("^"):
@@ -176,6 +181,22 @@ class Graph:
                 consumers[producer].append(name)
         return consumers
 
+    def constant_bytes(self, node: NodeDef) -> int:
+        """The size of a Const node's tensor in the binary format, with any values that are still in the file."""
+        size = attr(node, "value").tensor.ByteSize()
+        if self._lacks_values(node):
+            field = self.values_in_file[node.name].field
+            size += len(field_header(field.number, field.size)) + field.size
+        return size
+
+    def node_bytes(self, node: NodeDef) -> int:
+        """The same for a whole node of any op."""
+        return self.values_in_file[node.name].node_bytes if self._lacks_values(node) else node.ByteSize()
+
+    def _lacks_values(self, node: NodeDef) -> bool:
+        # A node inside a function can have the same name.
+        return node.name in self.values_in_file and node is self.nodes[node.name]
+
     def named(self, ops: Collection[str]) -> list[str]:
         """The names of the nodes that have one of these ops, in the graph's order."""
         return [name for name, op in self.ops.items() if op in ops]
@@ -206,9 +227,22 @@ class Graph:
         """These nodes and all that their data flows into."""
         return reach(names, lambda name: self.consumers.get(name, ()))
 
+    def origin_name(self, reference: str) -> str:
+        """The node at which `origin` ends. Answers are kept, so that a long chain is walked only once."""
+        name = node_name(reference)
+        chain = set()
+        while name not in self._origins and name not in chain:
+            chain.add(name)
+            node = self.nodes.get(name)
+            if node is not None and node.op in RELAY_OPS and node.input:
+                name = node_name(node.input[0])
+        name = self._origins.get(name, name)
+        self._origins.update(dict.fromkeys(chain, name))
+        return name
+
     def variable_behind(self, reference: str) -> str | None:
         """The variable that a tensor stands for, if any."""
-        name = node_name(origin(reference, self.nodes))
+        name = self.origin_name(reference)
         return name if self.ops.get(name) in VARIABLE_OPS else None
 
     def called_by(self, nodes: Iterable[NodeDef]) -> set[str]:
