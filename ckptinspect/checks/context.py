@@ -19,7 +19,7 @@ from ckptinspect.graphs.nodes import Graph
 from ckptinspect.graphs.source import GraphSource, graphs_of
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.model.recorded import RecordedText
-from ckptinspect.model.roles import INFERENCE_ROLES
+from ckptinspect.model.roles import INFERENCE_ROLES, Role
 from ckptinspect.model.variable import Variable
 from ckptinspect.rules import INTEGRITY_RULES, Rule
 from ckptinspect.storage.location import Location
@@ -105,6 +105,20 @@ class Context:
         if suffix is None:
             suffix = copy_suffix(self.source)
         return self.command(name, *arguments, "-o", f"OUT{suffix}")
+
+    def suspects(self, roles: Iterable[Role], is_suspect: Callable[[Extremes], bool]) -> list[Variable]:
+        """The variables with these roles, without the floats whose values were read and are not suspect.
+
+        A check that starts from these does no work for a healthy tensor, and `measure` still reports what is unread.
+        """
+        rows = self.checkpoint.rows_with_role(*roles)
+        column = self._extremes_column
+        kept = [row for row in rows if (found := column[row]) is None or is_suspect(found)]
+        return self.checkpoint.variables_at(kept)
+
+    @cached_property
+    def _extremes_column(self) -> list[Extremes | None]:
+        return list(map((self._extremes or {}).get, self.source.entries.names))
 
     def measure(self, variables: Iterable[Variable]) -> Measured:
         """The float variables among these. Raises `CannotRun` if there are some, and no values were read."""

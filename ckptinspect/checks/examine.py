@@ -21,7 +21,8 @@ from ckptinspect.model.source import Source
 from ckptinspect.progress import Meter, Progress
 from ckptinspect.rules import Rule
 from ckptinspect.storage.changes import unchanged
-from ckptinspect.values.sweep import Swept, readable_names, sweep
+from ckptinspect.values.batches import sweep_in_batches
+from ckptinspect.values.sweep import Swept, readable_names
 
 if TYPE_CHECKING:
     from ckptinspect.analysis.growth import Release
@@ -107,11 +108,12 @@ def _names_to_read(source: Source, options: Options) -> list[str] | None:
 
 def _sweep(source: Source, names: Sequence[str], options: Options, meter: Meter) -> Swept[Any]:
     if options.policy is None:
-        return sweep(source, names, None, meter)
+        return sweep_in_batches(source, names, None, None, meter)
     # Imported here, so that `verify` loads neither the rules nor NumPy.
     from ckptinspect.checks.audit import reducer_for
+    from ckptinspect.values.batch_extremes import batch_extremes
 
-    return sweep(source, names, reducer_for, meter)
+    return sweep_in_batches(source, names, reducer_for, batch_extremes, meter)
 
 
 def _examine(

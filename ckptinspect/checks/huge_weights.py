@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from ckptinspect.checks.context import Context, check
 from ckptinspect.checks.hits import Hit, Hits, Skip, listed
-from ckptinspect.checks.value_rules import NAMED_LIKE_A_WEIGHT
+from ckptinspect.checks.value_rules import NAMED_LIKE_A_WEIGHT, peak_of
 from ckptinspect.model.evidence import GUESSES
-from ckptinspect.model.roles import Role
+from ckptinspect.model.roles import INFERENCE_ROLES, Role
 from ckptinspect.model.variable import Variable
 from ckptinspect.rules import Rule
 from ckptinspect.values.statistics import Extremes
@@ -26,7 +26,8 @@ _NOT_LEARNED = re.compile(
 
 @check(Rule.HUGE_WEIGHTS)
 def huge_weights(context: Context) -> Iterator[Hits | Skip]:
-    measured = context.measure(weight for weight in context.weights if _is_learned(context, weight))
+    suspects = context.suspects(INFERENCE_ROLES, lambda extremes: peak_of(extremes) > _MATRIX_LIMIT)
+    measured = context.measure(weight for weight in suspects if _is_learned(context, weight))
     peaks = []
     for weight, extremes in measured.found:
         peak = max(extremes.low or 0, extremes.high or 0, key=abs)

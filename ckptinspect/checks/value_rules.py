@@ -12,7 +12,7 @@ from ckptinspect.checks.hits import Hit, Hits, Skip, listed
 from ckptinspect.checks.training_signs import counts_steps, ignores_batch_norm_updates
 from ckptinspect.classify.weight_names import MOVING_MEAN, MOVING_VARIANCE
 from ckptinspect.model.dtypes import Kind, named
-from ckptinspect.model.roles import Role
+from ckptinspect.model.roles import INFERENCE_ROLES, Role
 from ckptinspect.model.source import Source
 from ckptinspect.model.variable import Variable
 from ckptinspect.rules import Rule
@@ -42,7 +42,7 @@ _BATCH_NORM_WEIGHT = re.compile(r"/(?:gamma|beta)\b")
 @check(Rule.NON_FINITE)
 def non_finite(context: Context) -> Iterator[Hits | Skip]:
     table = context.source.entries
-    variables = context.checkpoint.variables
+    variables = context.suspects(Role, lambda extremes: extremes.first_non_finite is not None)
     measured = context.measure(variables)
     hits = []
     for variable, extremes in measured.found:
@@ -53,7 +53,7 @@ def non_finite(context: Context) -> Iterator[Hits | Skip]:
     fix = "Go back to a step from before training diverged. The `history` command finds the last good one."
     yield listed("{count} {has} NaN or Inf values", "tensor", hits, fix)
     yield from measured.skips
-    unread = [v.label for v, found in zip(variables, table.types, strict=True) if found.dtype.kind is Kind.UNKNOWN]
+    unread = [variable.label for variable in variables if table.dtype(variable.name).kind is Kind.UNKNOWN]
     if unread:
         yield Skip(f"The type of {some_of(unread)} is unknown, so its values are not read.")
 
@@ -103,7 +103,9 @@ def negative_variance(context: Context) -> Iterator[Hits | Skip]:
 
 
 def _is_variance(variable: Variable) -> bool:
-    return bool(MOVING_VARIANCE.search(variable.label) or _FLAX_VARIANCE.search(variable.name))
+    if MOVING_VARIANCE.search(variable.label):
+        return True
+    return variable.name.endswith("var") and _FLAX_VARIANCE.search(variable.name) is not None
 
 
 def _possible_batch_norms(context: Context) -> list[str]:
@@ -165,7 +167,8 @@ def _frozen_batch_norms(context: Context) -> set[str]:
 
 @check(Rule.CONSTANT_WEIGHTS)
 def constant_weights(context: Context) -> Iterator[Hits | Skip]:
-    measured = context.measure(weight for weight in context.weights if _should_vary(context, weight))
+    suspects = context.suspects(INFERENCE_ROLES, lambda extremes: extremes.low == extremes.high)
+    measured = context.measure(weight for weight in suspects if _should_vary(context, weight))
     hits = []
     for variable, extremes in measured.found:
         if extremes.low is not None and extremes.low == extremes.high and extremes.first_non_finite is None:
@@ -192,11 +195,12 @@ def _own_name(context: Context, weight: Variable) -> str:
 
 @check(Rule.FLOAT16_OVERFLOW)
 def float16_overflow(context: Context) -> Iterator[Hits | Skip]:
-    wide = [weight for weight in context.weights if weight.dtype in ("float32", "float64", "bfloat16")]
+    suspects = context.suspects(INFERENCE_ROLES, lambda extremes: peak_of(extremes) >= _FLOAT16_LIMIT)
+    wide = [weight for weight in suspects if weight.dtype in ("float32", "float64", "bfloat16")]
     measured = context.measure(weight for weight in wide if weight.shape or weight.role is Role.TRAINABLE)
     hits = []
     for variable, extremes in measured.found:
-        peak = max(-(extremes.low or 0), extremes.high or 0)
+        peak = peak_of(extremes)
         if peak >= _FLOAT16_LIMIT:
             hits.append(Hit(variable.name, f"{variable.label} ({peak:.3g})"))
     fix = "Cast to bfloat16 instead, or keep the current dtype."
@@ -204,9 +208,15 @@ def float16_overflow(context: Context) -> Iterator[Hits | Skip]:
     yield from measured.skips
 
 
+def peak_of(extremes: Extremes) -> float:
+    """The largest magnitude among the finite values."""
+    return max(-(extremes.low or 0), extremes.high or 0)
+
+
 @check(Rule.DUPLICATE_TENSOR)
 def duplicate_tensor(context: Context) -> Iterator[Hits | Skip]:
-    large = [v for v in context.checkpoint.variables if (v.bytes or 0) >= _LARGE_BYTES and v.role is not Role.AVERAGE]
+    rows = [row for row, size in enumerate(context.source.entries.sizes) if (size or 0) >= _LARGE_BYTES]
+    large = [variable for variable in context.checkpoint.variables_at(rows) if variable.role is not Role.AVERAGE]
     measured = context.measure(context.checkpoint.distinct(large))
     # Only tensors with the same type and extremes need comparing.
     originals: dict[object, list[Variable]] = defaultdict(list)

@@ -176,10 +176,15 @@ def _in_blocks(records: Iterable[Record]) -> Iterator[list[Record]]:
         yield block
 
 
+def _shared_length(one: bytes, other: bytes) -> int:
+    """How many bytes both start with. Read as numbers, they first differ at the top bit of their XOR."""
+    length = min(len(one), len(other))
+    differing = int.from_bytes(one[:length]) ^ int.from_bytes(other[:length])
+    return length - (differing.bit_length() + 7) // 8
+
+
 def _write_block(file: IO[bytes], records: list[Record], restart_interval: int) -> bytes:
     """Returns the block's handle, encoded."""
-    from os.path import commonprefix
-
     body = bytearray()
     restarts = [0]
     previous = b""
@@ -187,8 +192,11 @@ def _write_block(file: IO[bytes], records: list[Record], restart_interval: int) 
         if number and number % restart_interval == 0:
             restarts.append(len(body))
             previous = b""
-        shared = len(commonprefix([previous, key])) if previous else 0  # noqa: RUF071 - keys are not paths
-        body += varint(shared) + varint(len(key) - shared) + varint(len(value)) + key[shared:] + value
+        shared = _shared_length(previous, key)
+        lengths = (shared, len(key) - shared, len(value))
+        # A varint below 128 is just that byte.
+        body += bytes(lengths) if max(lengths) < 0x80 else b"".join(map(varint, lengths))
+        body += key[shared:] + value
         previous = key
     for number in (*restarts, len(restarts)):
         body += number.to_bytes(4, "little")
