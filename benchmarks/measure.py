@@ -51,7 +51,8 @@ def once(command, out, add_children=False):
         child = subprocess.Popen(
             list(map(str, command.words)),
             cwd=command.code,
-            env=os.environ | {"PYTHONPATH": str(command.code)},
+            # Unbuffered output would slow a baseline that prints line by line.
+            env=os.environ | {"PYTHONPATH": str(command.code), "PYTHONUNBUFFERED": ""},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=errors,
