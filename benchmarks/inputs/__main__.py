@@ -1,4 +1,4 @@
-"""Write inputs: python -m benchmarks.inputs FOLDER NAME..."""
+"""Write the inputs that are not there yet: python -m benchmarks.inputs FOLDER NAME..."""
 
 import shutil
 import sys
@@ -21,6 +21,8 @@ def write(name, folder):
 
 def main(root, *names):
     for name in names:
+        if Path(root, name).exists():
+            continue
         # It gets its name only when it is complete, so that an interrupted run leaves no half of an input.
         partial = Path(root, f"{name}.partial").absolute()
         shutil.rmtree(partial, ignore_errors=True)
