@@ -4,6 +4,7 @@ import contextlib
 import http.server
 import re
 import threading
+import time
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -20,6 +21,7 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         file = server.root / unquote(url.path).lstrip("/")
         with server.lock:
             server.requests.append(self.path)
+            place_in_chain = server.longest_chain + 1
             fault = server.fault(url, self.headers.get("Range", ""))
         status = fault if isinstance(fault, int) else 200 if file.is_file() else 404
         size = file.stat().st_size if status == 200 else 0
@@ -32,6 +34,9 @@ class _Handler(http.server.BaseHTTPRequestHandler):
             status, start, stop = (
                 (206, int(match[1]), min(int(match[2]) + 1, size)) if int(match[1]) < size else (416, 0, 0)
             )
+        time.sleep(server.latency)
+        with server.lock:
+            server.longest_chain = max(server.longest_chain, place_in_chain)
         self.send_response(status)
         self.send_header("Content-Length", str(stop - start))
         if fault == "page":
@@ -42,6 +47,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         if fault == "drop":
             stop, self.close_connection = (start + stop) // 2, True
         if stop > start:
+            with server.lock:
+                server.ranges.append((url.path, start, stop))
             with file.open("rb") as data, contextlib.suppress(OSError):
                 sent = self.connection.sendfile(data, start, stop - start)
                 with server.lock:
@@ -49,12 +56,31 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
 
 class WebServer(http.server.ThreadingHTTPServer):
-    """`fault(url, range)` may return a status to answer with, "drop" to break off halfway, or "page" for HTML."""
+    """`fault(url, range)` may return a status to answer with, "drop" to break off halfway, or "page" for HTML.
+
+    Each answer waits `latency` seconds. `longest_chain` is the most requests of which each came after the answer to
+    the one before. `ranges` has the path, start and stop of each answer.
+    """
+
+    request_queue_size = 128
 
     def __init__(self, root):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.root, self.url, self.lock = Path(root), f"http://127.0.0.1:{self.server_port}", threading.Lock()
-        self.requests, self.bytes_sent, self.serves_ranges, self.fault = [], 0, True, lambda url, wanted: None
+        self.serves_ranges, self.fault, self.latency = True, lambda url, wanted: None, 0
+        self.reset_counts()
+
+    def reset_counts(self):
+        self.requests, self.ranges, self.bytes_sent, self.longest_chain = [], [], 0, 0
+
+    def bytes_sent_again(self):
+        """How many bytes were sent that had been sent before."""
+        repeated, ends = 0, {}
+        for path, start, stop in sorted(self.ranges):
+            end = ends.get(path, 0)
+            repeated += max(min(stop, end) - start, 0)
+            ends[path] = max(end, stop)
+        return repeated
 
     def handle_error(self, request, address):
         pass  # clients hang up on purpose

@@ -10,6 +10,7 @@ from typing import IO, Self
 from ckptinspect.errors import COPY_AGAIN, CkptError, DamagedError, LimitError, is_disk_full
 from ckptinspect.model import limits
 from ckptinspect.model.problem import Problem
+from ckptinspect.storage.crc_recorder import CrcRecorder
 from ckptinspect.storage.location import CHUNK_BYTES, Location
 
 try:
@@ -39,6 +40,8 @@ class Archive:
         # A name that the zip repeats is repeated here. `members` has the last of each.
         self.names = self._zip.namelist()
         self.members = {info.filename: info for info in self._zip.infolist() if not info.filename.endswith("/")}
+        # The members that have been read to their end, which checked their CRCs.
+        self._checked: set[str] = set()
         if "" in self.members:
             raise DamagedError("a member of the zip has no name", where=location, hint=COPY_AGAIN)
 
@@ -69,12 +72,15 @@ class Archive:
             cause = f"{name} unpacks to more than the limit of {limits.DECOMPRESSED_BYTES >> 20} MiB"
             raise LimitError(cause, where=self.location, hint="Unzip it first.")
         with self.open(name) as file:
-            return file.read()
+            data = file.read()
+        self._checked.add(name)
+        return data
 
     def _chunks(self, name: str) -> Iterator[bytes]:
         with self.open(name) as file:
             while chunk := file.read(CHUNK_BYTES):
                 yield chunk
+        self._checked.add(name)
 
     def unpacked(self, name: str) -> IO[bytes]:
         """A member in a temporary file, for a reader that seeks. Closing the file deletes it."""
@@ -103,11 +109,21 @@ class Archive:
         extra_length = int.from_bytes(header[_EXTRA_LENGTH], "little")
         return info.header_offset + _LOCAL_HEADER_BYTES + name_length + extra_length
 
-    def check(self, names: Iterable[str]) -> Iterator[Problem]:
-        """Read these members against their CRCs."""
+    def check(self, names: Iterable[str], recorder: CrcRecorder | None = None) -> Iterator[Problem]:
+        """Read these members against their CRCs, apart from the bytes that `recorder` has seen."""
         for name in names:
             try:
-                for _ in self._chunks(name):
-                    pass
+                if name not in self._checked:
+                    self._check_member(name, recorder)
             except DamagedError as error:
                 yield Problem(error.rule, str(error))
+
+    def _check_member(self, name: str, recorder: CrcRecorder | None) -> None:
+        info = self.members[name]
+        start = self.offset_of(name) if recorder and info.file_size == info.compress_size else None
+        if recorder is None or start is None or start + info.file_size > self.location.size:
+            for _ in self._chunks(name):
+                pass
+        elif recorder.crc_of(start, info.file_size) != info.CRC:
+            with self._reporting(f"its member {name} is damaged"):
+                raise zipfile.BadZipFile(f"Bad CRC-32 for file {name!r}")

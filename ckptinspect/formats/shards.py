@@ -3,7 +3,8 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from ckptinspect.errors import COPY_AGAIN, DamagedError, ForeignError
@@ -13,8 +14,9 @@ from ckptinspect.model.disk import Part
 from ckptinspect.model.problem import Problem
 from ckptinspect.model.source import Source
 from ckptinspect.rules import Rule
-from ckptinspect.storage.lfs import refuse_lfs_pointer
+from ckptinspect.storage.lfs import is_lfs_pointer, refuse_lfs_pointer
 from ckptinspect.storage.location import Location
+from ckptinspect.storage.side_by_side import side_by_side
 from ckptinspect.text import decode_text, format_bytes, plural, some_of
 
 # For `Probe.text_has`.
@@ -48,12 +50,34 @@ class IndexedShard(NamedTuple):
     names: list[str]
 
 
-def read_shard_index(source: Source, index: Location) -> list[IndexedShard]:
-    """The shards that are present. The index joins the source's files, and absent shards its problems."""
+def prefetch_shards(shards: Sequence[Location], read_header: Callable[[Location], object] = is_lfs_pointer) -> None:
+    """Look up remote shards and fetch what `read_header` reads, side by side. The reader then finds it in memory."""
+
+    def prefetch(shard: Location) -> None:
+        # The reader reports damage when it comes to this shard.
+        with suppress(DamagedError):
+            if shard.is_file():
+                read_header(shard)
+
+    side_by_side(prefetch, [shard for shard in shards if shard.remote])
+
+
+def _read_head_and_zip_directory(shard: Location) -> object:
+    return Probe(shard).zip_members
+
+
+def read_shard_index(
+    source: Source, index: Location, read_header: Callable[[Location], object] = _read_head_and_zip_directory
+) -> list[IndexedShard]:
+    """The shards that are present. The index joins the source's files, and absent shards its problems.
+
+    `read_header` is for `prefetch_shards`.
+    """
     source.add_file(index, Part.INDEX)
     present = []
-    for name, contents in sorted(_names_by_shard(index).items()):
-        shard = index.sibling(name)
+    shards = [IndexedShard(index.sibling(name), names) for name, names in sorted(_names_by_shard(index).items())]
+    prefetch_shards([shard.file for shard in shards], read_header)
+    for shard, contents in shards:
         if shard.is_file():
             present.append(IndexedShard(shard, contents))
         else:

@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Protocol
 
 from ckptinspect.errors import DamagedError, TransferError
+from ckptinspect.storage.side_by_side import side_by_side
 
 if TYPE_CHECKING:
     from _typeshed import WriteableBuffer
@@ -19,6 +20,8 @@ WAIT_FOR_THE_SAVE = "Wait for the save to finish."
 
 class Watched(Protocol):
     """A file that remembers which version it first found, as a `Location` does."""
+
+    remote: bool
 
     def confirm_unchanged(self) -> None: ...
 
@@ -38,8 +41,13 @@ def is_same_version(first: os.stat_result, current: os.stat_result) -> bool:
 
 
 def confirm_unchanged(files: Iterable[Watched]) -> None:
+    remote_files = []
     for file in files:
-        file.confirm_unchanged()
+        if file.remote:
+            remote_files.append(file)
+        else:
+            file.confirm_unchanged()
+    side_by_side(lambda file: file.confirm_unchanged(), remote_files)
 
 
 @contextmanager

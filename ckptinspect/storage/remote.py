@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property
 from typing import IO, TypeVar
 from urllib.parse import quote, unquote
 
@@ -20,6 +20,7 @@ from ckptinspect.storage.changes import deleted_error
 from ckptinspect.storage.gcs import GoogleBucket
 from ckptinspect.storage.hub import HuggingFaceHub
 from ckptinspect.storage.location import CHUNK_BYTES, Info, Location, RangeFile
+from ckptinspect.storage.range_cache import BLOCK_BYTES, RangeCache
 from ckptinspect.storage.retry import NoRepositoryError, with_retries
 from ckptinspect.storage.s3 import S3Bucket
 from ckptinspect.storage.web import WebServer
@@ -38,8 +39,9 @@ _BACKENDS: dict[str, type[Backend]] = {
 _URL_PATH_CHARACTERS = "%/:@!$&'()*+,;="
 _REQUEST_BYTES = 4 * CHUNK_BYTES
 _REQUESTS_IN_FLIGHT = 2
-_BLOCK_BYTES = 32 << 10
-_CACHED_BLOCKS = 256
+# Values up to this size are fetched together with their neighbours.
+_SMALL_BYTES = 128 << 10
+_KEPT_READ_BYTES = 16 * CHUNK_BYTES
 
 Result = TypeVar("Result")
 
@@ -65,6 +67,7 @@ class _Host:
         self.reasons: dict[str, CkptError] = {}
         self.listings: dict[str, dict[str, Info]] = {}
         self.denied_listings: dict[str, AccessError] = {}
+        self.cache = RangeCache()
 
     def __reduce__(self) -> tuple[Callable[[_Address], _Host], tuple[_Address]]:
         return _host_in_worker, (self.address,)
@@ -203,21 +206,17 @@ class RemotePath(Location):
             for start in range(0, len(data), chunk):
                 yield data[start : start + chunk]
 
+    def read(self, offset: int = 0, size: int | None = None) -> bytes:
+        """This is how headers and indexes are read, often more than once, so the bytes are kept."""
+        stop = self.size if size is None else min(offset + size, self.size)
+        return self._read_range(offset, stop, keep=stop - offset <= _KEPT_READ_BYTES)
+
     def open(self) -> IO[bytes]:
-        """HDF5 and zip make many small reads near one another, so those are served from cached blocks."""
-
-        @lru_cache(_CACHED_BLOCKS)
-        def read_block(number: int) -> bytes:
-            with _collector_paused():
-                return self.read(number * _BLOCK_BYTES, _BLOCK_BYTES)
-
         def read(offset: int, size: int) -> bytes:
-            if size > _BLOCK_BYTES:
-                return self.read(offset, size)
-            first_block, start = divmod(offset, _BLOCK_BYTES)
-            last_block = (offset + size - 1) // _BLOCK_BYTES
-            blocks = b"".join(read_block(number) for number in range(first_block, last_block + 1))
-            return blocks[start : start + size]
+            # A long read holds values, unless it is the directory at the end of a zip.
+            is_values = size > _SMALL_BYTES and offset + size < self.size - BLOCK_BYTES
+            with _collector_paused():
+                return self._read_range(offset, offset + size, keep=False) if is_values else self.read(offset, size)
 
         return io.BufferedReader(RangeFile(read, self.size), buffer_size=1)
 
@@ -248,6 +247,13 @@ class RemotePath(Location):
         url = self._full_url()
         return with_retries(lambda: send(url), self._host.backend.classify, where=self.path)
 
+    def _read_range(self, start: int, stop: int, *, keep: bool) -> bytes:
+        size = self.size
+        if stop > size:
+            return self._fetch(start, stop)  # fails as the server decides
+        # With the version in the key, bytes of two versions are never joined.
+        return self._host.cache.read((self.path, self._known), size, start, stop, self._fetch, keep=keep)
+
     def _fetch(self, start: int, stop: int) -> bytes:
         """Exactly this range, in one request."""
         known = self.info() or Info(size=self.size)  # `size` raises the error for a file that is not there
@@ -268,7 +274,7 @@ class RemotePath(Location):
         if stop <= start:
             return
         if stop - start <= request_bytes:
-            yield self._fetch(start, stop)
+            yield self._read_range(start, stop, keep=stop - start <= _SMALL_BYTES)
             return
         pool = ThreadPoolExecutor(_REQUESTS_IN_FLIGHT)
         pending: deque[Future[bytes]] = deque()
@@ -276,7 +282,7 @@ class RemotePath(Location):
             for offset in range(start, stop, request_bytes):
                 if len(pending) == _REQUESTS_IN_FLIGHT:
                     yield pending.popleft().result()
-                pending.append(pool.submit(self._fetch, offset, min(offset + request_bytes, stop)))
+                pending.append(pool.submit(self._read_range, offset, min(offset + request_bytes, stop), keep=False))
             while pending:
                 yield pending.popleft().result()
         finally:

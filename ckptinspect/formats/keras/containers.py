@@ -16,6 +16,7 @@ from ckptinspect.formats.keras.suffixes import SHARDED_ENDING, loadable_name
 from ckptinspect.formats.other_files import count_other_files
 from ckptinspect.model.disk import DiskPart, Part
 from ckptinspect.model.problem import Problem
+from ckptinspect.storage.crc_recorder import CrcRecorder
 from ckptinspect.storage.location import Location
 
 _METADATA_HEAD_BYTES = 1 << 16
@@ -34,6 +35,10 @@ class ArchiveSource(KerasSource):
         self.archive = Archive(location)
         self._add_store(location, self.archive)
         self._fill_table()
+        # The zip's CRC covers all the weights. Noting it as they are read saves downloading them a second time.
+        self._recorder = CrcRecorder(location) if location.remote else None
+        if self._recorder is not None:
+            self.entries.files[0] = self._recorder
         self._read_config(self._member(CONFIG_MEMBER), self._member(METADATA_MEMBER))
         self._describe("Keras archive", "models.load_model")
         self._require_name(loadable_name(location.name, self.format))
@@ -47,7 +52,7 @@ class ArchiveSource(KerasSource):
         yield from check_vocabularies(self.location, self.record.model_config, lambda path: path in members)
 
     def check_container(self) -> Iterator[Problem]:
-        return self.archive.check(self.archive.members)
+        return self.archive.check(self.archive.members, self._recorder)
 
     def disk(self) -> list[DiskPart]:
         parts = Counter(dict(super().disk()))

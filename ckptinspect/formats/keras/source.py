@@ -14,10 +14,11 @@ from ckptinspect.formats.keras.fit import check_weights
 from ckptinspect.formats.keras.hdf5 import Hdf5File, child_path, name_list, text_of
 from ckptinspect.formats.keras.links import resolved
 from ckptinspect.formats.keras.names import CONFIG_MEMBER, METADATA_MEMBER
+from ckptinspect.formats.keras.prefetch import prefetch_structure
 from ckptinspect.formats.keras.record import KerasRecord
 from ckptinspect.formats.keras.separators import backslash_groups, separator_problem
 from ckptinspect.formats.keras.shard_contents import check_shards
-from ckptinspect.formats.shards import read_shard_index
+from ckptinspect.formats.shards import prefetch_shards, read_shard_index
 from ckptinspect.model.disk import Part
 from ckptinspect.model.naming import SLASHES
 from ckptinspect.model.problem import Problem
@@ -68,6 +69,9 @@ class KerasSource(Source):
     def _add_store(self, file: Location, archive: Archive | None = None, prefix: str = "") -> None:
         refuse_lfs_pointer(file)
         self.add_file(file, Part.DATA)
+        start = archive.offset_of(names.WEIGHTS_MEMBER) if archive else 0
+        if start is not None:
+            prefetch_structure(file, start)
         store = Hdf5File(file, archive, prefix)
         self.stores.append(store)
         self._store_of.update(dict.fromkeys(store.datasets, store))
@@ -89,6 +93,7 @@ class KerasSource(Source):
     def _add_shards(self, index: Location) -> None:
         self.index = index
         shards = read_shard_index(self, index)
+        prefetch_shards([shard.file for shard in shards], lambda file: prefetch_structure(file, shards=len(shards)))
         for shard in shards:
             self._add_store(shard.file)
         self.problems += check_shards(shards, self.stores)
