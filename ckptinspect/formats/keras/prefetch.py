@@ -14,6 +14,7 @@ from ckptinspect.storage.side_by_side import side_by_side
 
 # More would push the first blocks out of the cache before h5py reads them.
 _MOST_BLOCKS = 1024
+_BLOCKS_PER_REQUEST = 128
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 # The signature, the version, the size of an address, and the address of the root group's header.
 _SUPERBLOCK = struct.Struct("<8sB4xB50xQ")
@@ -50,12 +51,10 @@ def prefetch_structure(file: Location, start: int = 0, *, shards: int = 1) -> No
     fetched: set[int] = set()
     while level:
         seen |= level
-        # One address in each block that is new.
-        blocks = {(start + address) // BLOCK_BYTES: start + address for address, _ in sorted(level, reverse=True)}
-        addresses = [address for block, address in sorted(blocks.items()) if block not in fetched]
+        blocks = sorted({(start + address) // BLOCK_BYTES for address, _ in level} - fetched)
         room = _MOST_BLOCKS // shards - len(fetched)
-        side_by_side(lambda address: file.read(address, 1), addresses[:room])
-        if len(addresses) > room:
+        side_by_side(lambda run: file.read(run[0] * BLOCK_BYTES, len(run) * BLOCK_BYTES), _runs(blocks[:room]))
+        if len(blocks) > room:
             return
         fetched.update(blocks)
         below: set[_Place] = set()
@@ -63,6 +62,17 @@ def prefetch_structure(file: Location, start: int = 0, *, shards: int = 1) -> No
             with suppress(struct.error):
                 below.update(_places_below(file, start, place))
         level = below - seen
+
+
+def _runs(blocks: list[int]) -> list[list[int]]:
+    """Sorted block numbers, in runs without gaps."""
+    runs: list[list[int]] = []
+    for block in blocks:
+        if runs and runs[-1][-1] == block - 1 and len(runs[-1]) < _BLOCKS_PER_REQUEST:
+            runs[-1].append(block)
+        else:
+            runs.append([block])
+    return runs
 
 
 def _places_below(file: Location, start: int, place: _Place) -> Iterator[_Place]:
