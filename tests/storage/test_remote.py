@@ -1,5 +1,6 @@
 import itertools
 import sys
+from collections import defaultdict
 
 import pytest
 
@@ -99,8 +100,8 @@ def test_listing_fetches_metadata_only(tmp_path, name):
 
 @pytest.mark.parametrize("fault", [503, "drop"])
 def test_passing_failures_are_retried(web, fault):
-    turns = itertools.cycle([fault, fault, None])
-    web.fault = lambda url, wanted: next(turns)
+    turns = defaultdict(lambda: itertools.cycle([fault, fault, None]))
+    web.fault = lambda url, wanted: next(turns[url.path, wanted])
     assert verify(f"{web.url}/run").ok
 
 

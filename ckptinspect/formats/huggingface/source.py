@@ -22,6 +22,7 @@ from ckptinspect.model.source import Source
 from ckptinspect.model.table import Entry
 from ckptinspect.rules import Caveat, Rule
 from ckptinspect.storage.location import Location
+from ckptinspect.storage.side_by_side import side_by_side
 from ckptinspect.text import decode_text, some_of
 
 # Weights in other formats, which have their own rows in `du`.
@@ -151,6 +152,9 @@ class FolderSource(SafetensorsSource, layout.FolderMark):
         members = folder.listing()
         parts: dict[str, StrEnum] = dict.fromkeys(layout.CONFIGS, Part.CONFIG)
         parts[layout.TRAINER_STATE] = FolderPart.TRAINER
+        if folder.remote and not members:
+            # Without a listing, each name takes a request.
+            side_by_side(lambda name: folder.child(name).info(), [*parts, *layout.PREPROCESSING])
         for name, part in parts.items():
             if self.add_file(folder.child(name), part):
                 self._json_files.append(folder.child(name))

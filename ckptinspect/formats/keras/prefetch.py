@@ -15,6 +15,7 @@ from ckptinspect.storage.side_by_side import side_by_side
 # More would push the first blocks out of the cache before h5py reads them.
 _MOST_BLOCKS = 1024
 _BLOCKS_PER_REQUEST = 128
+_FEW_REQUESTS = 4
 _SIGNATURE = b"\x89HDF\r\n\x1a\n"
 # The signature, the version, the size of an address, and the address of the root group's header.
 _SUPERBLOCK = struct.Struct("<8sB4xB50xQ")
@@ -53,7 +54,11 @@ def prefetch_structure(file: Location, start: int = 0, *, shards: int = 1) -> No
         seen |= level
         blocks = sorted({(start + address) // BLOCK_BYTES for address, _ in level} - fetched)
         room = _MOST_BLOCKS // shards - len(fetched)
-        side_by_side(lambda run: file.read(run[0] * BLOCK_BYTES, len(run) * BLOCK_BYTES), _runs(blocks[:room]))
+        runs = _runs(blocks[:room])
+        if len(runs) > _FEW_REQUESTS and file.size <= min(room, _BLOCKS_PER_REQUEST) * BLOCK_BYTES:
+            file.read()  # the rest of a small file costs less than its scattered parts
+            return
+        side_by_side(lambda run: file.read(run[0] * BLOCK_BYTES, len(run) * BLOCK_BYTES), runs)
         if len(blocks) > room:
             return
         fetched.update(blocks)
