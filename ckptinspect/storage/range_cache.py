@@ -1,4 +1,4 @@
-"""The parts of remote files that are kept in memory, so that small reads share requests and no part is fetched again."""
+"""The parts of remote files that are kept in memory, so that small reads share requests and are not repeated."""
 
 import threading
 from bisect import bisect_left, bisect_right, insort

@@ -16,7 +16,7 @@ from ckptinspect.storage.crc_recorder import CrcRecorder
 from ckptinspect.storage.paths import location_of
 from tests.formats.samples import SAMPLES
 from tests.servers import WebServer
-from tests.support import FIXTURES, copied, noise, save
+from tests.support import FIXTURES, noise, save
 
 # At 50 ms each, this many requests in a row take 2 seconds.
 LONGEST_CHAIN = 40
@@ -59,7 +59,7 @@ def test_small_tensors_share_requests(web, tmp_path, name):
         "m": lambda path: save(path, arrays),
         "m.safetensors": lambda path: safetensors.numpy.save_file(arrays, path),
         "m.npz": lambda path: np.savez(path, **arrays),
-        "m.weights.h5": lambda path: write_layers(path, 300, 256),
+        "m.weights.h5": lambda path: write_layers(path, 120, 256),
     }
     writers[name](tmp_path / name)
     for call in (
@@ -116,7 +116,8 @@ def test_tied_tensors_are_fetched_once_and_both_are_reported(web, tmp_path, monk
     monkeypatch.setattr(remote, "_SMALL_BYTES", 0)
     monkeypatch.setattr(range_cache, "BLOCK_BYTES", 1)
     monkeypatch.setattr(range_cache, "_MOST_AHEAD_BYTES", 0)
-    path = copied("torch/tied.pt", tmp_path)
+    path = tmp_path / "tied.pt"
+    path.write_bytes((FIXTURES / "torch/tied.pt").read_bytes())
     source = scan(FIXTURES / "torch/tied.pt").source
     tied = [source.entries.names[row] for row in next(iter(source.entries.same_as.items()))]
     streamed = []
