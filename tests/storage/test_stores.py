@@ -65,10 +65,14 @@ def test_a_bucket_without_the_right_to_list(serve, kind, tmp_path):
 def test_a_replaced_file_is_noticed_by_the_next_read(serve, kind, tmp_path, before, after):
     store = serve(kind, write(tmp_path, 1, before))
     file = RemotePath.parse(f"{store.base}/m.safetensors")
-    assert file.read() == (tmp_path / "m.safetensors").read_bytes()
+    unread = RemotePath.parse(file.path)
+    original = (tmp_path / "m.safetensors").read_bytes()
+    assert file.read() == original and unread.size == len(original)
     file.confirm_unchanged()
     write(tmp_path, 2, after)
-    for request in (file.read, lambda: file.read(200), file.confirm_unchanged):
+    # What is still in memory is of the version that was opened.
+    assert file.read() == original
+    for request in (unread.read, lambda: unread.read(200), file.confirm_unchanged):
         with pytest.raises(TransferError, match="changed while it was being read"):
             request()
 
@@ -104,7 +108,7 @@ def test_errors_are_named_and_retried_at_one_level(serve, kind, tmp_path, status
     store.requests.clear()
     store.fault = lambda url, wanted: status
     with pytest.raises((AccessError, TransferError), match=words):
-        file.read(0, 1)
+        file.read(300_000, 1)
     # gcsfs looks for a folder of the name while it looks for the file, and that request can arrive late.
     assert len([request for request in store.requests if "prefix=" not in request]) == attempts
 
