@@ -9,6 +9,7 @@ from pathlib import Path
 
 from benchmarks.bench import Bench, compile_package
 from benchmarks.browse import browse
+from benchmarks.latency import latency
 from benchmarks.many import history, store
 from benchmarks.measure import ROOT
 from benchmarks.memory import memory
@@ -16,9 +17,10 @@ from benchmarks.remote import remote
 from benchmarks.scaling import scaling
 from benchmarks.speed import other_formats, speed
 
-# A child's peak memory starts at that of its parent. So the two sections that load servers come last, and show none.
+# A child's peak memory starts at that of its parent. So the sections that load servers come last, and show none.
 SECTIONS = {
-    section.__name__: section for section in (speed, other_formats, memory, scaling, history, browse, remote, store)
+    section.__name__: section
+    for section in (speed, other_formats, memory, scaling, history, browse, remote, latency, store)
 }
 
 

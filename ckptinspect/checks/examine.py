@@ -22,6 +22,7 @@ from ckptinspect.progress import Meter, Progress
 from ckptinspect.rules import Rule
 from ckptinspect.storage.changes import unchanged
 from ckptinspect.values.batches import sweep_in_batches
+from ckptinspect.values.checksums import check_checksums
 from ckptinspect.values.sweep import Swept, readable_names
 
 if TYPE_CHECKING:

@@ -109,6 +109,14 @@ def decode_header(raw: bytes) -> Header:
     return Header(list(header), codes, shapes, starts, ends, sizes, metadata if isinstance(metadata, dict) else None)
 
 
+def _header_length(shard: Location) -> int:
+    return int.from_bytes(shard.read(0, _LENGTH_BYTES), "little")
+
+
+def _header_bytes(shard: Location) -> bytes:
+    return shard.read(_LENGTH_BYTES, min(_header_length(shard), _LARGEST_HEADER_BYTES))
+
+
 def encode_header(rows: Iterable[HeaderRow], metadata: Metadata | None) -> bytes:
     """With its length before it, and padded so that the values are aligned."""
     header: dict[str, object] = {} if metadata is None else {METADATA_KEY: metadata}
@@ -221,7 +229,7 @@ class SafetensorsSource(Source):
         if is_index:
             self.description = "safetensors, sharded"
             self.loader = "safetensors.safe_open, on each shard"
-            shards = read_shard_index(self, location)
+            shards = read_shard_index(self, location, _header_bytes)
         tensors = _Stored()
         for shard, names in shards:
             self.add_file(shard, Part.DATA)
@@ -236,8 +244,8 @@ class SafetensorsSource(Source):
     def _read_header(self, shard: Location, tensors: _Stored) -> set[str]:
         """Add the shard's tensors to `tensors`, and return their names."""
         file = self.entries.add_file(shard)
-        length = int.from_bytes(shard.read(0, _LENGTH_BYTES), "little")
-        header = decode_header(shard.read(_LENGTH_BYTES, min(length, _LARGEST_HEADER_BYTES)))
+        length = _header_length(shard)
+        header = decode_header(_header_bytes(shard))
         self.metadata[shard.name] = header.metadata
         data_start = _LENGTH_BYTES + length
         tensors.add(header, list(map(cache(self._type_of), header.codes, header.shapes)), file, data_start)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from math import prod
 
 from ckptinspect.errors import COPY_AGAIN, DamagedError, LimitError, damage_in
-from ckptinspect.formats.shards import shard_problem
+from ckptinspect.formats.shards import prefetch_shards, shard_problem
 from ckptinspect.formats.tensorflow.bundle_damage import explain_damage
 from ckptinspect.formats.tensorflow.bundle_index import BundleIndex, Piece
 from ckptinspect.formats.tensorflow.bundle_values import Strings, decode_strings, variants_crc
@@ -40,6 +40,7 @@ class Bundle(Store):
         self.add_file(index_file, Part.INDEX)
         for name, fault in self.index.faults.items():
             self.add_loss(Problem(Rule.BAD_ENTRY, f"{prefix}: {name} {fault}.", (name,), "Save it again."))
+        prefetch_shards(self.entries.files)
         self._shard_sizes = [self._add_shard(shard) for shard in self.entries.files]
         self._note_lost_tensors()
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ckptinspect.errors import COPY_AGAIN, DamagedError, damage_in
 from ckptinspect.formats.shards import SAME_SAVE, IndexedShard, mismatch_problem, read_shard_index, shard_problem
 from ckptinspect.formats.torch.containers import Container, open_container
+from ckptinspect.formats.torch.marks import PICKLE_MEMBER
 from ckptinspect.formats.torch.recorded import globals_in, texts_in
 from ckptinspect.formats.torch.records import Record
 from ckptinspect.formats.torch.scales import quantization_in, quantized_weights
@@ -149,7 +150,9 @@ class TorchSource(Source):
         for container in self.containers:
             if container.has_crcs:
                 for record in container.other_records.values():
-                    yield from _check_record(record, [])
+                    # Opening the file has checked the pickle.
+                    if record.name != PICKLE_MEMBER:
+                        yield from _check_record(record, [])
                 for record in container.records.values():
                     if not any(self._reads_all_of(record, use) for use in self._uses[record]):
                         yield from _check_record(record, [use.name for use in self._uses[record]])
