@@ -163,15 +163,24 @@ def _with_values(
         tensor = tensor._replace(statistics=statistics, histogram=histogram, quantization=_scaling(source, name))
 
     shape = selection.shape
-    axes: list[range] | list[list[int]] = selection.axes
+    axes: list[range] | list[list[int]] = _ascending(selection)
     abridged = not all_values and prod(shape) > _MOST_SHOWN_WHOLE and max(shape) > 2 * EDGE_ITEMS
     if abridged:
-        axes = [_edges(axis) for axis in selection.axes]
+        axes = [sorted(_edges(axis)) for axis in selection.axes]
         shape = tuple(min(length, 2 * EDGE_ITEMS + 1) for length in shape)
     parts = list(take(source, name, axes))
     if not parts:
         parts = [dtype.to_array(b"") if dtype.has_numbers else np.empty(0, object)]
-    return tensor._replace(values=np.concatenate(parts).reshape(shape), abridged=abridged)
+    values = np.concatenate(parts)
+    descending = [number for number, axis in enumerate(selection.axes) if axis.step < 0]
+    if descending and values.size:
+        values = np.flip(values.reshape([len(axis) for axis in axes]), descending).copy()
+    return tensor._replace(values=values.reshape(shape), abridged=abridged)
+
+
+def _ascending(selection: Selection) -> list[range]:
+    """A compressed tensor can only be read forwards."""
+    return [axis[::-1] if axis.step < 0 else axis for axis in selection.axes]
 
 
 def _scaling(source: Source, name: str) -> Scaling | None:
@@ -190,7 +199,7 @@ def _edges(axis: range) -> list[int]:
 def _real_blocks(
     source: Source, name: str, selection: Selection, watch: Callable[[Array], None] | None
 ) -> Iterator[Array]:
-    for block in take(source, name, selection.axes):
+    for block in take(source, name, _ascending(selection)):
         if watch is not None:
             watch(block)
         yield np.abs(widened(block)) if block.dtype.kind == "c" else block

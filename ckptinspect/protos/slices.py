@@ -1,13 +1,18 @@
 """Slices of partitioned variables: their keys (tensorflow/core/util/saved_tensor_slice_util.cc) and geometry."""
 
+from __future__ import annotations
+
+import os
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import combinations, pairwise
 from math import prod
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ckptinspect.errors import DamagedError
 from ckptinspect.model.dtypes import Shape
-from ckptinspect.protos.tensorflow_pb2 import TensorSliceProto
+
+if TYPE_CHECKING:
+    from ckptinspect.protos.tensorflow_pb2 import TensorSliceProto
 
 # The stored length of a slice that takes a whole axis.
 _WHOLE_AXIS = -1
@@ -113,21 +118,64 @@ def _ordered_integer(value: int) -> bytes:
     return ((value % (1 << 8 * size)) ^ leading_bits).to_bytes(size, "big")
 
 
-def tiles(boxes: Sequence[Box], shape: Shape) -> bool:
-    """Whether the boxes cover the variable exactly once."""
-    boxes = sorted(box for box in boxes if prod(shape_of(box)))
-    if sum(prod(shape_of(box)) for box in boxes) != prod(shape):
-        return False
-    cut_axes: set[int] = set()
-    for box in boxes:
-        cut_axes.update(axis for axis, span in enumerate(box) if span != Span(0, shape[axis]))
-    # Along one axis only neighbours can overlap, which keeps thousands of partitions cheap.
-    pairs: Iterable[tuple[Box, Box]] = pairwise(boxes) if len(cut_axes) <= 1 else combinations(boxes, 2)
-    return not any(_overlap(one, other) for one, other in pairs)
+def tiles(boxes: Iterable[Box], shape: Shape) -> bool:
+    """Whether the boxes cover the variable exactly once.
+
+    The volumes can add up even with a gap, if an overlap makes up for it. So every cut is first moved to a random
+    place. They then add up only for an exact tiling, and no pair of boxes has to be compared.
+    """
+    moved: dict[tuple[int, int], int] = defaultdict(lambda: int.from_bytes(os.urandom(8)))
+
+    def volume(box: Box) -> int:
+        return prod(moved[axis, span.stop] - moved[axis, span.start] for axis, span in enumerate(box))
+
+    return sum(map(volume, boxes)) == volume(whole(shape))
 
 
-def _overlap(one: Box, other: Box) -> bool:
-    return all(a.start < b.stop and b.start < a.stop for a, b in zip(one, other, strict=True))
+class Band(NamedTuple):
+    """A box whose elements follow one another in row-major order. `wanted` picks among them."""
+
+    box: Box
+    wanted: slice
+
+
+def bands(shape: Shape, start: int, stop: int, most_elements: int) -> Iterator[Band]:
+    """Bands that cover the elements `start` to `stop`. Each is some steps along one axis, with all of the later axes.
+
+    They end at multiples of one number of steps, wherever `start` is.
+    """
+    if not shape:
+        yield Band((), slice(start, stop))
+        return
+    most_elements = max(most_elements, 1)
+    axis = next(axis for axis in range(len(shape)) if prod(shape[axis + 1 :]) <= most_elements)
+    step_elements = prod(shape[axis + 1 :])
+    while start < stop:
+        most_steps = most_elements // step_elements
+        skipped = start % step_elements
+        *outer, top = _index_at(start // step_elements, shape[: axis + 1])
+        steps_wanted = -(-(skipped + stop - start) // step_elements)
+        steps = min(most_steps - top % most_steps, shape[axis] - top, steps_wanted)
+        count = min(steps * step_elements - skipped, stop - start)
+        box = (*(Span(place, 1) for place in outer), Span(top, steps), *whole(shape[axis + 1 :]))
+        yield Band(box, slice(skipped, skipped + count))
+        start += count
+
+
+def position_of(index: Sequence[int], shape: Shape) -> int:
+    """An element's place in row-major order."""
+    position = 0
+    for place, length in zip(index, shape, strict=True):
+        position = position * length + place
+    return position
+
+
+def _index_at(position: int, shape: Shape) -> list[int]:
+    index = []
+    for length in reversed(shape):
+        position, place = divmod(position, length)
+        index.append(place)
+    return index[::-1]
 
 
 def join(
@@ -139,29 +187,29 @@ def join(
     stop: int,
     chunk_bytes: int,
 ) -> Iterator[bytes]:
-    """Elements `start` to `stop` of the whole variable, a band of rows at a time.
+    """Elements `start` to `stop` of the whole variable, a band at a time.
 
     `read(number, first, last)` gives a range of one slice's elements, and is called in ascending order.
     """
     import numpy as np
 
-    row_elements = prod(shape[1:])
-    band_rows = max(chunk_bytes // (row_elements * width), 1)
-    end_row = -(-stop // row_elements)
-    for top in range(start // row_elements, end_row, band_rows):
-        bottom = min(top + band_rows, end_row)
-        band = np.empty((bottom - top, *shape[1:]), f"V{width}")
-        for number, box in enumerate(boxes):
-            rows, columns = box[0], box[1:]
-            low = max(top, rows.start)
-            high = min(bottom, rows.stop)
-            per_row = prod(shape_of(columns))
-            if low < high and per_row:
-                data = read(number, (low - rows.start) * per_row, (high - rows.start) * per_row)
-                place = (Span(low - top, high - low), *columns)
-                band[index_of(place)] = np.frombuffer(data, band.dtype).reshape(shape_of(place))
-        band_start = top * row_elements
-        yield band.reshape(-1)[max(start - band_start, 0) : stop - band_start].tobytes()
+    starts = np.array([[span.start for span in box] for box in boxes], np.int64)
+    lengths = np.array([shape_of(box) for box in boxes], np.int64)
+    for band, wanted in bands(shape, start, stop, chunk_bytes // width):
+        corner = np.array([span.start for span in band], np.int64)
+        band_shape = np.array(shape_of(band), np.int64)
+        # What the band shares with a slice is one range of the slice's elements.
+        lows = np.maximum(starts, corner)
+        shared = np.minimum(starts + lengths, corner + band_shape) - lows
+        # NumPy allows fewer axes than the frameworks, and those of length 1 change nothing.
+        axes = [axis for axis, span in enumerate(band) if span.length > 1]
+        values = np.empty(band_shape[axes], f"V{width}")
+        for number in np.flatnonzero((shared > 0).all(axis=1)).tolist():
+            first = position_of((lows[number] - starts[number]).tolist(), shape_of(boxes[number]))
+            data = read(number, first, first + prod(shared[number].tolist()))
+            place = tuple(map(Span, (lows[number] - corner)[axes].tolist(), shared[number][axes].tolist()))
+            values[index_of(place)] = np.frombuffer(data, values.dtype).reshape(shape_of(place))
+        yield values.reshape(-1)[wanted].tobytes()
 
 
 def join_strings(parts: Sequence[tuple[Box, Sequence[bytes]]], shape: Shape) -> list[bytes]:

@@ -3,37 +3,33 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from math import prod
 from typing import IO, Any, NamedTuple, Self
 
 import h5py
 import numpy as np
 
 from ckptinspect.errors import CkptError
+from ckptinspect.formats.keras.hdf5 import band_elements
 from ckptinspect.model.plan import Item
+from ckptinspect.protos import slices
 from ckptinspect.storage.location import CHUNK_BYTES
 from ckptinspect.values.output import OutputValues
 
 
 def overwrite(dataset: Any, chunks: Iterable[bytes]) -> None:
-    """Write little-endian elements in row-major order, a band of whole rows at a time."""
+    """Write little-endian elements in row-major order, a band at a time."""
     # Types that HDF5 lacks, such as bfloat16, are plain bytes to it. It converts the byte order of the others.
     stored_type = dataset.dtype if dataset.dtype.kind == "V" else dataset.dtype.newbyteorder("<")
-    if not dataset.shape:
-        dataset[...] = np.frombuffer(b"".join(chunks), stored_type).reshape(())
-        return
-    row_count, *row_shape = dataset.shape
-    row_bytes = prod(row_shape) * stored_type.itemsize
+    chunks = iter(chunks)
     pending = bytearray()
-    top = 0
-    for chunk in chunks:
-        pending += chunk
-        rows = len(pending) // row_bytes
-        if rows and (len(pending) >= CHUNK_BYTES or top + rows == row_count):
-            band = np.frombuffer(pending[: rows * row_bytes], stored_type)
-            dataset[top : top + rows] = band.reshape(rows, *row_shape)
-            del pending[: rows * row_bytes]
-            top += rows
+    for box, wanted in slices.bands(dataset.shape, 0, dataset.size, band_elements(dataset)):
+        size = wanted.stop * stored_type.itemsize
+        while len(pending) < size:
+            pending += next(chunks)
+        dataset[slices.index_of(box) or ...] = np.frombuffer(pending[:size], stored_type).reshape(slices.shape_of(box))
+        del pending[:size]
+    # A reader checks its checksum at the end.
+    deque(chunks, 0)
 
 
 class CopiedDataset(NamedTuple):

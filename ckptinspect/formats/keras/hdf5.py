@@ -17,12 +17,14 @@ from ckptinspect.formats.keras.superblock import HEAD_BYTES, read_superblock
 from ckptinspect.model import dtypes, limits
 from ckptinspect.model.dtypes import DType, Shape
 from ckptinspect.model.table import Entry
+from ckptinspect.protos import slices
 from ckptinspect.storage.location import CHUNK_BYTES, Location, RangeFile
 from ckptinspect.text import decode_name, encode_name, format_bytes
 
 _USE_H5PY = "Read it with h5py."
 # One bit for each kind of message in an object's header. Only a dataset has a dataspace (1) or a layout (8).
 _DATASET_MESSAGES = 1 << 1 | 1 << 8
+_LARGEST_BAND_BYTES = 64 << 20
 
 
 class Dataset(NamedTuple):
@@ -46,6 +48,20 @@ def name_list(group: Any, attribute: str) -> list[str]:
 
 def child_path(path: str, name: str) -> str:
     return f"{path}/{name}".lstrip("/")
+
+
+def band_elements(dataset: Any) -> int:
+    """How much to read or write at a time. HDF5 unpacks a whole chunk to reach any of it, so bands hold whole chunks."""
+    width: int = dataset.dtype.itemsize
+    chunk_shape: Shape = dataset.chunks or ()
+    axis = next((axis for axis, length in enumerate(chunk_shape) if length > 1), None)
+    if axis is None:
+        return CHUNK_BYTES // width
+    shape: Shape = dataset.shape
+    side_by_side = max(min(chunk_shape[axis], shape[axis]) * prod(shape[axis + 1 :]), 1)
+    whole_chunks = side_by_side * max(CHUNK_BYTES // width // side_by_side, 1)
+    most_bytes = min(max(_LARGEST_BAND_BYTES, prod(chunk_shape) * width), limits.DECOMPRESSED_BYTES)
+    return min(whole_chunks, most_bytes // width)
 
 
 class Hdf5File:
@@ -186,22 +202,17 @@ class Hdf5File:
         return encode_name("/" + key.removeprefix(self.prefix).lstrip("/"))
 
     def chunks(self, entry: Entry, start: int, stop: int) -> Iterator[bytes]:
-        """Through h5py, a band of rows at a time."""
-        if start == stop:
-            return
+        """Through h5py, a band at a time."""
         width = entry.dtype.width
-        row_elements = prod(entry.shape[1:])
-        band_rows = max(CHUNK_BYTES // (row_elements * width), 1)
-        end_row = -(-stop // row_elements)
+        step = max(CHUNK_BYTES // width, 1)
         with self.reporting_damage():
             dataset = self._readable(entry.name)
-            if row_elements * width > limits.DECOMPRESSED_BYTES:
-                raise self._too_large(f"each row of {entry.name}", limits.DECOMPRESSED_BYTES)
-            for top in range(start // row_elements, end_row, band_rows):
-                band = dataset[top : min(top + band_rows, end_row)] if entry.shape else dataset[...]
-                band_start = top * row_elements
-                data = band.tobytes()[max(start - band_start, 0) * width : (stop - band_start) * width]
-                yield entry.dtype.swap_bytes(data) if dataset.dtype.byteorder == ">" else data
+            for box, wanted in slices.bands(entry.shape, start, stop, band_elements(dataset)):
+                values = dataset[slices.index_of(box) or ...].reshape(-1)[wanted]
+                for first in range(0, len(values), step):
+                    data = values[first : first + step].tobytes()
+                    yield entry.dtype.swap_bytes(data) if dataset.dtype.byteorder == ">" else data
+                del values  # before the next band is read
 
     def strings(self, key: str) -> list[bytes]:
         with self.reporting_damage():
@@ -220,12 +231,9 @@ class Hdf5File:
             raise LimitError(cause, where=self.location, hint="Set HDF5_PLUGIN_PATH to a folder that has it.")
         # HDF5 makes up the values that were never written, so a small file can claim any number.
         if dataset.nbytes - self.datasets[key].stored_bytes > limits.CONSTANT_BYTES:
-            raise self._too_large(key, limits.CONSTANT_BYTES)
+            cause = f"{key} unpacks to more than the limit of {format_bytes(limits.CONSTANT_BYTES)}"
+            raise LimitError(cause, where=self.location, hint=_USE_H5PY)
         return dataset
-
-    def _too_large(self, what: str, limit: int) -> LimitError:
-        cause = f"{what} unpacks to more than the limit of {format_bytes(limit)}"
-        return LimitError(cause, where=self.location, hint=_USE_H5PY)
 
 
 def _check_strings(attributes: Any) -> None:
