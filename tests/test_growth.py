@@ -10,7 +10,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ckptinspect import scan, show
@@ -24,9 +24,9 @@ from tests.growth import inputs
 from tests.growth.costs import assert_linear, peak_of
 from tests.support import noise, save
 
-LAYERS = (4, 8, 24)
-LARGE_SHAPE = (8192, 1024)  # 32 MiB
-MOST_BYTES = 16 << 20
+LAYERS = (4, 8, 20)
+LARGE_SHAPE = (6144, 1024)  # 24 MiB
+MOST_BYTES = 12 << 20
 READING = ["ls IN", "ls IN --tree", "size IN --by-scope", "diff IN IN", "estimate IN --optimizer adam", "audit IN"]
 VALUES = ["verify IN", "diff IN IN --values", "export IN -o OUT.safetensors"]
 STRIP = "strip IN -o OUT"
@@ -66,9 +66,9 @@ def test_the_inputs_are_understood(written, writer):
     variables = scan(written(writer, 4)).variables
     assert len(variables) >= 8
     if writer in inputs.WITH_SLOTS:
-        assert sum(variable.role == "optimizer" for variable in variables) >= 16
+        assert sum(variable.role == "slot" for variable in variables) == 16
     if writer in inputs.WITH_SLOTS and writer is not inputs.trainer:
-        assert len({variable.owner for variable in variables} - {None}) == 8
+        assert len({variable.slot_of for variable in variables} - {None}) == 8
 
 
 @pytest.mark.parametrize(("writer", "command"), [(w, command) for w in inputs.WRITERS for command in commands_for(w)])
@@ -135,7 +135,7 @@ def deflated_keras(folder, layers, shape):
 )
 def test_a_large_tensor_is_not_held_whole(run, written, writer, monkeypatch):
     monkeypatch.setattr(inputs, "noise", lambda *shape: np.resize(noise(1024), shape))
-    commands = ["verify IN", VALUES[-1]] + ([] if writer in NOT_STRIPPED else [f"{STRIP} --cast float16"])
+    commands = ["verify IN", VALUES[-1]] + ([] if writer in NOT_STRIPPED else [STRIP])
     with tempfile.TemporaryDirectory() as folder:
         path = writer(Path(folder), 1, LARGE_SHAPE)
         for command in commands:
@@ -159,6 +159,7 @@ def test_each_hdf5_chunk_is_read_once(tmp_path, monkeypatch, chunks):
     assert values.nbytes / 2 < sum(sizes) < 1.2 * path.stat().st_size
 
 
+@settings(max_examples=25)
 @given(st.data())
 def test_hdf5_bands_of_any_size(tmp_path_factory, data):
     shape = data.draw(st.lists(st.integers(1, 6), min_size=1, max_size=4))

@@ -2,6 +2,7 @@
 
 import glob
 import os
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -88,7 +89,8 @@ def make_plan(
             reasons[candidate.name] = reason
     everyone = list(candidates.values())
     if strip:
-        plan.items.extend(_stripped(c, statuses.get(c.name), reasons, everyone, folder) for c in everyone)
+        users = Counter(path for candidate in everyone for path in candidate.files)
+        plan.items.extend(_stripped(c, statuses.get(c.name), reasons, users, folder) for c in everyone)
     else:
         in_use = _files_in_use(everyone, reasons, root)
         plan.items.extend(_deleted(c, statuses.get(c.name), reasons, in_use, root) for c in everyone)
@@ -186,13 +188,14 @@ def _stripped(
     candidate: Candidate,
     status: Status | None,
     reasons: dict[str, str],
-    everyone: Sequence[Candidate],
+    users: Counter[str],
     folder: Location,
 ) -> Planned:
+    """`users` counts the checkpoints that have each file."""
     reason = reasons.get(candidate.name)
     if reason is None and status is Status.DAMAGED:
         reason = "it is damaged, so it cannot be stripped"
-    if reason is None and any(c is not candidate and not c.files.keys().isdisjoint(candidate.files) for c in everyone):
+    if reason is None and any(users[path] > 1 for path in candidate.files):
         reason = "it shares a file with another checkpoint"
     if reason is not None:
         return Planned(candidate, status, Action.KEEP, reason)

@@ -41,4 +41,4 @@ def assert_linear(action, sizes):
     small, middle, large = (calls_of(lambda size=size: action(size)) for size in sizes)
     early = (middle - small) / (sizes[1] - sizes[0])
     late = (large - middle) / (sizes[2] - sizes[1])
-    assert late <= SLACK * early
+    assert late <= SLACK * early, f"each unit costs {early:.0f} at first, and then {late:.0f}"

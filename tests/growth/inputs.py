@@ -110,6 +110,17 @@ def keras_weights(folder, layers, shape):
     return folder / "model.weights.h5"
 
 
+def keras_one_layer(folder, layers, shape):
+    """A custom layer that holds all the weights itself."""
+    path = keras_weights(folder, layers, shape)
+    with h5py.File(path, "r+") as file:
+        del file["layers"]
+        file.create_group("layers/experts/vars").attrs["name"] = "experts"
+        for number, value in enumerate(weights(layers, shape).values()):
+            file[f"layers/experts/vars/{number}"] = value
+    return path
+
+
 def keras_archive(folder, layers, shape, method=zipfile.ZIP_STORED):
     optimizer = {"module": "keras.optimizers", "class_name": "Adam", "config": {"name": "adam"}}
     config = keras_config(layers, shape) | {"compile_config": {"optimizer": optimizer}}
@@ -317,4 +328,4 @@ def torch_distributed(folder, layers, shape):
 
 
 WITH_SLOTS = [bundle, objects, keras_weights, keras_archive, keras_legacy, pytorch, trainer, torch_distributed, orbax]
-WRITERS = [*WITH_SLOTS, pytorch_half_frozen, safetensors, shards, npz, gguf, onnx, tflite, listing]
+WRITERS = [*WITH_SLOTS, keras_one_layer, safetensors, shards, npz, gguf, onnx, tflite, listing]
