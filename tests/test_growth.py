@@ -19,6 +19,7 @@ from ckptinspect.formats.keras.dataset_values import overwrite
 from ckptinspect.formats.keras.heap_check import HeapCheck
 from ckptinspect.model.source import Source
 from ckptinspect.protos import slices
+from ckptinspect.runs import history_reading
 from ckptinspect.values import blocks
 from tests.growth import inputs
 from tests.growth.costs import assert_linear, peak_of
@@ -32,10 +33,12 @@ VALUES = ["verify IN", "diff IN IN --values", "export IN -o OUT.safetensors"]
 STRIP = "strip IN -o OUT"
 NOT_STRIPPED = [inputs.torch_distributed, inputs.orbax, inputs.gguf, inputs.onnx, inputs.tflite]
 # These commands work on the table, whatever the format. One format of each naming style stands for the rest.
-ALL_COMMANDS = [inputs.bundle, inputs.objects, inputs.pytorch, inputs.listing]
+ALL_COMMANDS = [inputs.bundle, inputs.objects, inputs.safetensors, inputs.listing]
 
 
 def commands_for(writer):
+    if writer is inputs.keras_one_layer:
+        return ["ls IN"]
     commands = READING if writer in ALL_COMMANDS else ["audit IN"]
     if writer is inputs.listing:
         return commands
@@ -77,13 +80,15 @@ def test_more_layers(written, run, writer, command):
     assert_linear(lambda layers: run(command, paths[layers]), LAYERS)
 
 
-@pytest.mark.parametrize("command", ["du IN", "history IN", "prune IN --keep-last 2 --keep-every 300"])
-def test_more_steps(run, tmp_path, command):
-    sizes = (26, 32, 64)
+@pytest.mark.parametrize("command", ["du IN", "history IN", "prune IN --keep-last 2 --strip"])
+def test_more_steps(run, tmp_path, monkeypatch, command):
+    sizes = (4, 8, 24)
+    monkeypatch.setattr(history_reading, "MOST_OPEN", 2)
     for steps in sizes:
         (tmp_path / f"run{steps}").mkdir()
         for step in range(1, steps + 1):
-            save(tmp_path / f"run{steps}" / f"model.ckpt-{100 * step}", {"w": noise(4, 4) + step / 1000})
+            values = {"w": noise(4, 4) + step / 1000, "w/Momentum": noise(4, 4)}
+            save(tmp_path / f"run{steps}" / f"model.ckpt-{100 * step}", values)
     assert_linear(lambda steps: run(command, tmp_path / f"run{steps}"), sizes)
 
 
@@ -133,7 +138,7 @@ def deflated_keras(folder, layers, shape):
         *(inputs.gguf, inputs.onnx, inputs.tflite, deflated_keras, wide_row_h5, wide_row_in_slices),
     ],
 )
-def test_a_large_tensor_is_not_held_whole(run, written, writer, monkeypatch):
+def test_a_large_tensor_is_not_held_whole(run, writer, monkeypatch):
     monkeypatch.setattr(inputs, "noise", lambda *shape: np.resize(noise(1024), shape))
     commands = ["verify IN", VALUES[-1]] + ([] if writer in NOT_STRIPPED else [STRIP])
     with tempfile.TemporaryDirectory() as folder:

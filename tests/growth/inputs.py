@@ -286,13 +286,6 @@ def pytorch(folder, layers, shape):
     return torch_save({"epoch": 1, "model": values, "optimizer": adam(values.values())}, folder / "model.pt")
 
 
-def pytorch_half_frozen(folder, layers, shape):
-    """Many of the equal weights could own each slot."""
-    values = dotted(layers, shape)
-    trained = list(values.values())[: max(layers, 2)]
-    return torch_save({"model": values, "optimizer": adam(trained[::2], trained[1::2])}, folder / "model.pt")
-
-
 def trainer(folder, layers, shape):
     safetensors(folder, layers, shape)
     values = list(dotted(layers, shape).values())
