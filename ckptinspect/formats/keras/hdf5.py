@@ -51,7 +51,7 @@ def child_path(path: str, name: str) -> str:
 
 
 def band_elements(dataset: Any) -> int:
-    """How much to read or write at a time. HDF5 unpacks a whole chunk to reach any of it, so bands hold whole chunks."""
+    """How much to read or write at a time. HDF5 unpacks a chunk to reach any of it, so bands hold whole chunks."""
     width: int = dataset.dtype.itemsize
     chunk_shape: Shape = dataset.chunks or ()
     axis = next((axis for axis, length in enumerate(chunk_shape) if length > 1), None)
