@@ -172,7 +172,7 @@ def _with_values(
     if not parts:
         parts = [dtype.to_array(b"") if dtype.has_numbers else np.empty(0, object)]
     values = np.concatenate(parts)
-    descending = [number for number, axis in enumerate(selection.axes) if axis.step < 0]
+    descending = tuple(number for number, axis in enumerate(selection.axes) if axis.step < 0)
     if descending and values.size:
         values = np.flip(values.reshape([len(axis) for axis in axes]), descending).copy()
     return tensor._replace(values=values.reshape(shape), abridged=abridged)

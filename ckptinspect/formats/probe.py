@@ -32,6 +32,9 @@ class Probe:
     @cached_property
     def text(self) -> str | None:
         """The head as text. None for a binary file."""
+        # Finding the encoding is slow, and no text starts with a 64-bit length, as safetensors does.
+        if self.starts_with(rb"(?!\xff\xfe).{4}\0{4}"):
+            return None
         text = decode_text(self.head)
         # TensorFlow's own listing prints the binary keys of slices.
         is_text = not _CONTROL_CHARACTER.search(text) or " (DT_" in text

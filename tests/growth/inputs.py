@@ -315,6 +315,12 @@ def torch_distributed(folder, layers, shape):
                 place = record("_StorageInfo", relative_path="__0_0.distcp", offset=file.tell(), length=len(data))
                 places[record("MetadataIndex", fqn=key, offset=corner)] = place
                 file.write(data)
+        key = "optim.param_groups.0.lr"
+        tensors[key] = record("BytesStorageMetadata")
+        data = torch_save(0.1, io.BytesIO()).getvalue()
+        place = record("_StorageInfo", relative_path="__0_0.distcp", offset=file.tell(), length=len(data))
+        places[record("MetadataIndex", fqn=key)] = place
+        file.write(data)
     metadata = record("Metadata", state_dict_metadata=tensors, planner_data=paths, storage_data=places)
     (folder / ".metadata").write_bytes(b"\x80\x02" + metadata + pickle.STOP)
     return folder
