@@ -42,6 +42,15 @@ class AverageCount(NamedTuple):
     most: int
 
 
+class _Samples(NamedTuple):
+    """Of the weights of one shape, a row for each. The norms are of the rows, and of the rows less their means."""
+
+    rows: Array
+    norms: Array
+    centered: Array
+    centered_norms: Array
+
+
 class Resemblance:
     """Compares a small sample of a tensor with every weight of its shape, as order may have mixed those up."""
 
@@ -50,7 +59,7 @@ class Resemblance:
         self._weights: dict[Shape, list[str]] = defaultdict(list)
         for key in filter(ledger.can_train, weights):
             self._weights[ledger.shape(key)].append(key)
-        self._samples: dict[Shape, Array] = {}
+        self._samples: dict[Shape, _Samples] = {}
 
     def judge_pass(self, keys: Sequence[str]) -> Pass:
         """By its largest tensors. A matrix starts at random values, so its average is near it from the first step."""
@@ -86,10 +95,11 @@ class Resemblance:
         return len(shape) > 1 and bool(self._weights[shape])
 
     def _is_near_a_weight(self, key: str) -> bool:
-        from numpy.linalg import norm
-
         weights = self._weights_like(key)
-        return bool((norm(weights - self._sample(key), axis=1) < _NEAR * norm(weights, axis=1)).any())
+        own = self._sample(key)
+        # One product gives every distance, which matters where thousands of weights have the same shape.
+        squared_distances = weights.norms**2 - 2 * (weights.rows @ own) + own @ own
+        return bool((squared_distances < (_NEAR * weights.norms) ** 2).any())
 
     def _follows_a_weight(self, key: str) -> bool:
         """Early in training, the average of a weight that started at zero is not yet near it, but varies with it."""
@@ -100,17 +110,19 @@ class Resemblance:
             return False
         own = own - own.mean()
         weights = self._weights_like(key)
-        weights = weights - weights.mean(axis=1, keepdims=True)
-        return bool((weights @ own > _LEAST_CORRELATION * norm(own) * norm(weights, axis=1)).any())
+        return bool((weights.centered @ own > _LEAST_CORRELATION * norm(own) * weights.centered_norms).any())
 
-    def _weights_like(self, key: str) -> Array:
-        """A row for each."""
+    def _weights_like(self, key: str) -> _Samples:
         import numpy as np
 
         shape = self._ledger.shape(key)
         if shape not in self._samples:
-            rows = list(map(self._sample, self._weights[shape]))
-            self._samples[shape] = np.reshape(rows, (len(rows), min(prod(shape), _SAMPLE_ELEMENTS)))
+            samples = list(map(self._sample, self._weights[shape]))
+            rows = np.reshape(samples, (len(samples), min(prod(shape), _SAMPLE_ELEMENTS)))
+            centered = rows - rows.mean(axis=1, keepdims=True) if rows.size else rows
+            self._samples[shape] = _Samples(
+                rows, np.linalg.norm(rows, axis=1), centered, np.linalg.norm(centered, axis=1)
+            )
         return self._samples[shape]
 
     def _sample(self, key: str) -> Array:

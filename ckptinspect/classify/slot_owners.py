@@ -29,8 +29,11 @@ def owners_for(ledger: Ledger, wanted: list[Shape], layers: Sequence[Layer]) -> 
 
 def whole_layer_owners(ledger: Ledger, wanted: list[Shape], layers: Sequence[Layer]) -> list[str | None]:
     """Layers train whole, and where there is a choice the early ones are frozen. None where no layer fits."""
-    largest_unfamiliar = max((len(layer.keys) for layer in layers if layer.is_unfamiliar), default=1)
-    for most_trained in range(1, largest_unfamiliar + 1):
+    unfamiliar = [len(layer.keys) for layer in layers if layer.is_unfamiliar]
+    familiar_weights = sum(len(layer.keys) for layer in layers) - sum(unfamiliar)
+    for most_trained in range(1, max(unfamiliar, default=1) + 1):
+        if familiar_weights + sum(min(count, most_trained) for count in unfamiliar) < len(wanted):
+            continue
         in_order = _in_layer_order(ledger, wanted, layers, most_trained)
         if len(in_order) == len(wanted):
             return list(in_order)
@@ -47,12 +50,12 @@ def _in_layer_order(ledger: Ledger, wanted: list[Shape], layers: Sequence[Layer]
     backwards: list[str] = []
     for layer in reversed(layers):
         end = len(wanted) - len(backwards)
-        choices = [layer.keys]
-        if layer.is_unfamiliar:
-            choices = [layer.keys[:count] for count in range(most_trained, 0, -1)]
-        for keys in choices:
-            if len(keys) <= end and _shapes(ledger, keys) == tuple(wanted[end - len(keys) : end]):
-                backwards.extend(reversed(keys))
+        keys = layer.keys[:most_trained] if layer.is_unfamiliar else layer.keys
+        shapes = list(_shapes(ledger, keys))
+        counts = range(len(keys), 0, -1) if layer.is_unfamiliar else [len(keys)]
+        for count in counts:
+            if count <= end and shapes[:count] == wanted[end - count : end]:
+                backwards.extend(reversed(keys[:count]))
                 break
     return backwards[::-1]
 

@@ -114,7 +114,9 @@ class BundleFinder(Finder):
         return checkpoint.with_suffix(".index")
 
     def files_of(self, checkpoint: Location, beside: Collection[str]) -> list[Location]:
-        own = [name for name in beside if name != checkpoint.name and MEMBER_ENDING.sub("", name) == checkpoint.name]
+        prefix = checkpoint.name
+        start = f"{prefix}."
+        own = [name for name in beside if name.startswith(start) and MEMBER_ENDING.sub("", name) == prefix]
         return [checkpoint.sibling(name) for name in own]
 
     def explain_absence(self, path: Location) -> CkptError | None:
@@ -219,7 +221,8 @@ class V1Finder(Finder):
 
     def files_of(self, checkpoint: Location, beside: Collection[str]) -> list[Location]:
         stem = v1_prefix(checkpoint.name)
-        return [checkpoint.sibling(name) for name in beside if stem in (v1_prefix(name), name.removesuffix(".meta"))]
+        alike = [name for name in beside if name.startswith(stem)]
+        return [checkpoint.sibling(name) for name in alike if stem in (v1_prefix(name), name.removesuffix(".meta"))]
 
 
 def _may_be_v1(file: Location) -> bool:
