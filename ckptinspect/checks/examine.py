@@ -109,7 +109,7 @@ def _names_to_read(source: Source, options: Options) -> list[str] | None:
 
 def _sweep(source: Source, names: Sequence[str], options: Options, meter: Meter) -> Swept[Any]:
     if options.policy is None:
-        return sweep_in_batches(source, names, None, None, meter)
+        return check_checksums(source, names, meter)
     # Imported here, so that `verify` loads neither the rules nor NumPy.
     from ckptinspect.checks.audit import reducer_for
     from ckptinspect.values.batch_extremes import batch_extremes

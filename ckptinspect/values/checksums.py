@@ -5,6 +5,7 @@ from typing import Any
 
 from ckptinspect.model.source import Source
 from ckptinspect.progress import Meter
+from ckptinspect.values.batches import sweep_in_batches
 from ckptinspect.values.sweep import Swept, sweep
 
 
@@ -14,7 +15,7 @@ def check_checksums(source: Source, names: Sequence[str], meter: Meter) -> Swept
     wanted = set(names) if table.same_as else set()
     first_names = {table.names[row]: table.names[first] for row, first in table.same_as.items()}
     tied = {name: first for name, first in first_names.items() if name in wanted and first in wanted}
-    swept: Swept[Any] = sweep(source, [name for name in names if name not in tied], None, meter)
+    swept: Swept[Any] = sweep_in_batches(source, [name for name in names if name not in tied], None, None, meter)
     for name, first in tied.items():
         if first in swept.damage:
             swept.add(sweep(source, [name], None, meter))
