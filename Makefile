@@ -16,7 +16,7 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 
 fuzz: .venv/installed
-	FUZZ_ROUNDS=$(or $(ROUNDS),10000) FUZZ_SEED=$(or $(SEED),$$$$) $(BIN)/pytest -n 2 tests/test_fuzz.py tests/deploy/test_fuzz_graphs.py tests/formats/test_fuzz_*.py
+	FUZZ_ROUNDS=$(or $(ROUNDS),10000) FUZZ_SEED=$(or $(SEED),$$$$) $(BIN)/pytest -n 2 $(wildcard tests/test_fuzz*.py tests/*/test_fuzz*.py)
 
 random-models: .venv/installed
 	RANDOM_MODELS=$(or $(MODELS),300) RANDOM_MODELS_SEED=$(or $(SEED),$$$$) $(BIN)/pytest -q -s --show-capture=no tests/random_models

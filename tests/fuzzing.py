@@ -1,15 +1,18 @@
-"""Mutates one kind of input, and runs the commands on it: python -m tests.fuzzing TARGET SEED ROUNDS
+"""Mutates one kind of input, and runs the commands on it: python -m tests.fuzzing MODULE:TARGET SEED ROUNDS
 
+A target writes a damaged input into a folder. It returns the path, or the command lines to run if they are its own.
 Checksums are repaired, so that a mutation reaches the code behind them. The only outcomes allowed are an answer
-and our own error. It is a process of its own, under a cap on memory and on each round's time.
+and our own error. A long run is a process of its own, under a cap on memory and on each round's time.
 """
 
 import contextlib
 import faulthandler
 import io
 import json
+import os
+import pkgutil
 import random
-import shutil
+import subprocess
 import sys
 import tempfile
 import traceback
@@ -25,7 +28,7 @@ from ckptinspect.formats.tensorflow.checksum import masked_crc
 from ckptinspect.formats.tensorflow.file_names import OBJECT_GRAPH_KEY
 from ckptinspect.formats.tensorflow.sorted_table import Table, write_table
 from ckptinspect.protos import tensorflow_pb2
-from tests.support import FIXTURES, RUN, copied
+from tests.support import FIXTURES, ROOT, RUN, copied
 
 MEMORY_BYTES, ROUND_SECONDS = 2 << 30, 20
 NUMBERS = [0, 1, 2, 3, 7, 21, 101, 255, -1, 2**16, 2**31 - 1]
@@ -62,6 +65,7 @@ TEXTS = [
     b"null",
     b"{}",
 ]
+JSON_VALUES = [-1, 0, 1, 1.5, 2**63, 10**400, float("inf"), float("nan"), "1", "..", "a\0", "a\ud800", "w" * 300]
 COMMANDS = [
     *(
         ["ls", "--tree"],
@@ -129,9 +133,15 @@ def mutated_json(chance, value):
         key = chance.choice(list(value) if isinstance(value, dict) else range(len(value)))
         value[key] = mutated_json(chance, value[key])
         return value
-    return chance.choice(
-        [None, True, -1, "", "Dense", "Adam", [], [[]], {}, {"config": [1]}, [value, value], {"config": value}]
-    )
+    wrapped = [{"config": [1]}, [value, value], {"config": value}]
+    return chance.choice([None, True, "", "Dense", "Adam", [], [[]], {}, *wrapped, *chance.sample(JSON_VALUES, 6)])
+
+
+def mutate_json_file(chance, file):
+    if chance.random() < 0.8:
+        file.write_text(json.dumps(mutated_json(chance, json.loads(file.read_bytes()))))
+    else:
+        file.write_bytes(mutated_bytes(chance, file.read_bytes()))
 
 
 def records_of(file):
@@ -238,7 +248,7 @@ def policy(chance, folder):
     text = b'max-bytes = "1 MB"\nmax-overhead = 1.5\nignore = ["budget:fc*"]\nrequire = "a*"\n'
     text += b'[scopes.fc1]\nmax-params = 9\n[severity]\nbudget = "note"\n'
     (folder / "ckptinspect.toml").write_bytes(mutated_bytes(chance, text))
-    return RUN
+    return [["audit", RUN]]
 
 
 def config(chance, folder):
@@ -321,43 +331,65 @@ def odd_header(chance, folder):
     return folder / "m.safetensors"
 
 
-TARGETS = {
-    make.__name__: make
-    for make in (
-        *(table, entries, object_graph, graph, state, listing, policy, config, arrays),
-        *(hdf5, zip_bytes, odd_header),
-    )
-}
+TARGETS = [table, entries, object_graph, graph, state, listing, policy, config, arrays, hdf5, zip_bytes, odd_header]
+
+
+def usual_commands(chance, path):
+    return [[name, path, *rest] for name, *rest in (["audit"], chance.choice(REWRITERS), *chance.sample(COMMANDS, 2))]
 
 
 def faults(target, seed):
-    chance = random.Random(f"{target}{seed}")
+    chance = random.Random(f"{target.__name__}{seed}")
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        path = TARGETS[target](chance, Path(scratch))
-        commands = [["audit"]]
-        if target != "policy":
-            commands += [chance.choice(REWRITERS), *chance.sample(COMMANDS, 2)]
-        for name, *rest in commands:
-            result = CliRunner().invoke(cli, [name, str(path), *rest])
+        made = target(chance, Path(scratch))
+        for command in made if isinstance(made, list) else usual_commands(chance, made):
+            arguments = list(map(str, command))
+            result = CliRunner().invoke(cli, arguments)
             crashed = result.exception and not isinstance(result.exception, SystemExit)
             if crashed or "Out of memory" in result.output or "Aborted!" in result.output:
                 trace = traceback.format_exception(result.exception, limit=-2)
-                yield f"{target} {seed} 1: {name} {' '.join(rest)}\n{''.join(trace)}"
+                yield f"{name_of(target)} {seed} 1: {' '.join(arguments)}\n{''.join(trace)}"
                 break
-        shutil.rmtree(Path(scratch, "out"), ignore_errors=True)
 
 
-if __name__ == "__main__":
+def name_of(target):
+    return f"{target.__module__}:{target.__name__}"
+
+
+def seeds(rounds):
+    """`rounds` is enough to keep a target working. `make fuzz` asks for more, and does the searching."""
+    first = int(os.environ.get("FUZZ_SEED", "0"))
+    return range(first, first + int(os.environ.get("FUZZ_ROUNDS", rounds)))
+
+
+def search(target, rounds, *, can_abort=False):
+    """The faults found, as text. A few known seeds need no process of their own, unless a library `can_abort`."""
+    chosen = seeds(rounds)
+    if chosen == range(rounds) and not can_abort:
+        return "\n".join(fault for seed in chosen for fault in faults(target, seed))
+    command = [sys.executable, "-m", "tests.fuzzing", name_of(target), str(chosen.start), str(len(chosen))]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT)
+    return (done.stdout or done.stderr[-3000:] or f"exit code {done.returncode}") if done.returncode else ""
+
+
+def main(name, first, rounds):
     with contextlib.suppress(ImportError):
         import resource
 
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
     faulthandler.enable()
-    target, first, rounds, found = sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), {}
+    target = pkgutil.resolve_name(name)
+    places = set()
     for seed in range(first, first + rounds):
-        print(f"{target} {seed} 1", file=sys.stderr)
+        print(f"{name} {seed} 1", file=sys.stderr)
         faulthandler.dump_traceback_later(ROUND_SECONDS, exit=True, file=sys.__stderr__)
         for fault in faults(target, seed):
-            found.setdefault(fault.split("\n")[1], fault)
-    print(*found.values(), sep="\n", end="")
-    sys.exit(bool(found))
+            place = fault.rpartition("  File ")[2].partition("\n")[0]
+            if place not in places:
+                print(fault, flush=True)
+            places.add(place)
+    return bool(places)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1], int(sys.argv[2]), int(sys.argv[3])))

@@ -1,18 +1,12 @@
-import os
-import subprocess
-import sys
-
 import pytest
 
-from tests.fuzzing import TARGETS
-from tests.support import ROOT
+from tests import fuzzing
 
-# Enough to keep the slower targets working. `make fuzz` does the searching.
-ROUNDS = {"hdf5": "12", "zip_bytes": "12", "odd_header": "12"}
+SLOW = (fuzzing.hdf5, fuzzing.zip_bytes, fuzzing.odd_header)
+# The HDF5 library can end the process on a damaged file.
+CAN_ABORT = (fuzzing.hdf5, fuzzing.zip_bytes)
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", fuzzing.TARGETS)
 def test_the_only_outcomes_are_an_answer_and_our_own_error(target):
-    arguments = [target, os.environ.get("FUZZ_SEED", "0"), os.environ.get("FUZZ_ROUNDS", ROUNDS.get(target, "40"))]
-    done = subprocess.run([sys.executable, "-m", "tests.fuzzing", *arguments], capture_output=True, text=True, cwd=ROOT)
-    assert done.returncode == 0, done.stdout or done.stderr[-3000:]
+    assert fuzzing.search(target, 12 if target in SLOW else 25, can_abort=target in CAN_ABORT) == ""

@@ -1,5 +1,3 @@
-import os
-
 from tests import fuzzing
 from tests.formats.samples_gguf import write
 
@@ -13,8 +11,5 @@ def damaged_header(chance, folder):
     return file
 
 
-def test_the_only_outcomes_are_an_answer_and_our_own_error(monkeypatch):
-    monkeypatch.setitem(fuzzing.TARGETS, "gguf", damaged_header)
-    first = int(os.environ.get("FUZZ_SEED", "0"))
-    for seed in range(first, first + int(os.environ.get("FUZZ_ROUNDS", "30"))):
-        assert not list(fuzzing.faults("gguf", seed))
+def test_the_only_outcomes_are_an_answer_and_our_own_error():
+    assert fuzzing.search(damaged_header, 30) == ""

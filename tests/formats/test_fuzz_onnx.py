@@ -1,7 +1,5 @@
 """The only outcomes for a mutated model are an answer and our own error."""
 
-import os
-
 from tests import fuzzing
 from tests.formats.samples_onnx import copy_model
 
@@ -13,9 +11,5 @@ def onnx(chance, folder):
     return path
 
 
-def test_the_only_outcomes_are_an_answer_and_our_own_error(monkeypatch):
-    monkeypatch.setitem(fuzzing.TARGETS, "onnx", onnx)
-    first = int(os.environ.get("FUZZ_SEED", "0"))
-    seeds = range(first, first + int(os.environ.get("FUZZ_ROUNDS", "25")))
-    faults = [fault for seed in seeds for fault in fuzzing.faults("onnx", seed)]
-    assert not faults, "\n".join(faults)
+def test_the_only_outcomes_are_an_answer_and_our_own_error():
+    assert fuzzing.search(onnx, 25) == ""

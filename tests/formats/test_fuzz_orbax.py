@@ -1,7 +1,6 @@
 """A damaged Orbax checkpoint gives an answer or our own error."""
 
 import json
-import os
 import shutil
 
 from tests import fuzzing
@@ -21,8 +20,5 @@ def damaged_checkpoint(chance, folder):
     return copy
 
 
-def test_the_only_outcomes_are_an_answer_and_our_own_error(monkeypatch):
-    monkeypatch.setitem(fuzzing.TARGETS, "orbax", damaged_checkpoint)
-    first = int(os.environ.get("FUZZ_SEED", "0"))
-    seeds = range(first, first + int(os.environ.get("FUZZ_ROUNDS", "12")))
-    assert [fault for seed in seeds for fault in fuzzing.faults("orbax", seed)] == []
+def test_the_only_outcomes_are_an_answer_and_our_own_error():
+    assert fuzzing.search(damaged_checkpoint, 12) == ""

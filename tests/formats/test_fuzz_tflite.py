@@ -1,6 +1,4 @@
-"""Damaged TFLite files give an answer or our own error. FUZZ_ROUNDS asks for more rounds."""
-
-import os
+"""Damaged TFLite files give an answer or our own error."""
 
 from tests import fuzzing
 from tests.support import FIXTURES
@@ -16,7 +14,5 @@ def damaged_model(chance, folder):
     return folder / "m.tflite"
 
 
-def test_the_only_outcomes_are_an_answer_and_our_own_error(monkeypatch):
-    monkeypatch.setitem(fuzzing.TARGETS, "tflite", damaged_model)
-    rounds = int(os.environ.get("FUZZ_ROUNDS", "25"))
-    assert not [fault for seed in range(rounds) for fault in fuzzing.faults("tflite", seed)]
+def test_the_only_outcomes_are_an_answer_and_our_own_error():
+    assert fuzzing.search(damaged_model, 25) == ""

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import os
 import pickle
 import pickletools
 import random
@@ -19,9 +18,8 @@ from ckptinspect.formats.torch.pickles import read_pickle
 from tests import fuzzing
 from tests.formats.samples_torch import TORCH
 from tests.formats.samples_torch_distributed import DISTRIBUTED
+from tests.support import FIXTURES
 
-FIRST = int(os.environ.get("FUZZ_SEED", "0"))
-SEEDS = range(FIRST, FIRST + int(os.environ.get("FUZZ_ROUNDS", "15")))
 ZIPS = ["training.pt", "module.pt", "kinds.pt", "views.pt", "tied.pt", "protocol4.pt"]
 CASES = ["sharded_training", "weights_only", "numbered_state"]
 
@@ -100,10 +98,17 @@ def distributed(chance, folder):
     return copy
 
 
-@pytest.mark.parametrize("target", [zip_container, legacy_container, distributed])
-def test_no_command_crashes(target, monkeypatch):
-    monkeypatch.setitem(fuzzing.TARGETS, target.__name__, target)
-    assert not [fault for seed in SEEDS for fault in fuzzing.faults(target.__name__, seed)]
+def training_state(chance, folder):
+    """For the code that finds roles, and for the rewriter, whose copy is read again."""
+    data = chance.choice(sorted((FIXTURES / "torch_roles").glob("*.pt"))).read_bytes()
+    (folder / "m.pt").write_bytes(rezipped(data, lambda saved: mutated_pickle(chance, saved)))
+    options = chance.choice([[], ["--keep", "optimizer"], ["--exclude", "*bias"], ["--dtype", "float16"]])
+    return [["strip", "m.pt", "-o", "out.pt", *options], ["diff", "m.pt", "out.pt", "--values"], ["estimate", "m.pt"]]
+
+
+@pytest.mark.parametrize("target", [zip_container, legacy_container, distributed, training_state])
+def test_no_command_crashes(target):
+    assert fuzzing.search(target, 15) == ""
 
 
 def test_random_opcodes_parse_or_are_refused():
@@ -112,7 +117,7 @@ def test_random_opcodes_parse_or_are_refused():
     steps += [(1, b"\x85"), (1, b"2\x86"), (1, b"Q"), (1, b"\x94"), (1, b"\x85R"), (0, b"h\x00"), (0, b"\x8f")] * 3
     steps += [(2, b"\x86"), (2, b"a"), (2, b"b"), (2, b"\x85R"), (2, b"\x93"), (3, b"s"), (3, b"\x87")] * 3
     parsed = 0
-    for seed in SEEDS:
+    for seed in fuzzing.seeds(15):
         chance = random.Random(seed)
         for _ in range(100):
             data, depth = b"", 0

@@ -11,7 +11,6 @@ from safetensors import safe_open
 from ckptinspect import CkptError, diff, du, export, scan, size, strip, verify
 from ckptinspect.formats.huggingface.owners import match_by_shape
 from ckptinspect.formats.torch.optimizer_state import Param
-from tests import fuzzing
 from tests.formats.samples_huggingface import FOLDERS, TRUTH
 from tests.servers import WebServer
 
@@ -174,17 +173,3 @@ def test_a_shard_list_never_leads_outside(model, trainer):
     (model / "model.safetensors.index.json").write_text(json.dumps(index))
     with pytest.raises(CkptError, match="not in the same folder"):
         scan(model)
-
-
-def damaged_folder(chance, folder):
-    copy = copy_of(chance.choice(["llama", "lora", "sharded"]), folder / "checkpoint-2")
-    file = chance.choice(sorted(copy.iterdir()))
-    file.write_bytes(chance.choice([fuzzing.damaged_in_place, fuzzing.mutated_bytes])(chance, file.read_bytes()))
-    return copy
-
-
-def test_the_only_outcomes_are_an_answer_and_our_own_error(monkeypatch):
-    monkeypatch.setitem(fuzzing.TARGETS, "huggingface", damaged_folder)
-    first = int(os.environ.get("FUZZ_SEED", "0"))
-    for seed in range(first, first + int(os.environ.get("FUZZ_ROUNDS", "12"))):
-        assert not list(fuzzing.faults("huggingface", seed))
