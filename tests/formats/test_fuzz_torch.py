@@ -102,7 +102,7 @@ def training_state(chance, folder):
     """For the code that finds roles, and for the rewriter, whose copy is read again."""
     data = chance.choice(sorted((FIXTURES / "torch_roles").glob("*.pt"))).read_bytes()
     (folder / "m.pt").write_bytes(rezipped(data, lambda saved: mutated_pickle(chance, saved)))
-    options = chance.choice([[], ["--keep", "optimizer"], ["--exclude", "*bias"], ["--dtype", "float16"]])
+    options = chance.choice([[], ["--keep", "optimizer"], ["--exclude", "*bias"], ["--ema", "use"]])
     return [["strip", "m.pt", "-o", "out.pt", *options], ["diff", "m.pt", "out.pt", "--values"], ["estimate", "m.pt"]]
 
 

@@ -45,9 +45,10 @@ def _read_rows(ledger: Ledger, rows: SavedRows) -> None:
 
 
 def _read_parameters(ledger: Ledger, name: str, cell: Any) -> None:
-    count = spreadsheet.whole_number(cell)
-    # A spreadsheet can round a large number, and floats are never packed.
-    if count != ledger.entries.tensor_type(name).elements and not ledger.can_train(name):
+    elements = ledger.entries.tensor_type(name).elements
+    count = spreadsheet.whole_number(cell, elements)
+    # Floats are never packed.
+    if count != elements and not ledger.can_train(name):
         ledger.parameters[name] = count
 
 

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ckptinspect.formats.listing.rows import LOOKS_LIKE_A_VARIABLE, Row, bad_row
+from ckptinspect.errors import CkptError
+from ckptinspect.formats.listing.rows import LOOKS_LIKE_A_VARIABLE, Row, bad_line, no_listing
 from ckptinspect.model.dtypes import Shape
 from ckptinspect.protos import slices
 from ckptinspect.storage.location import Location
@@ -40,6 +41,19 @@ _COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")
 _PRINTED_VALUES = re.compile(
     r"""[][\s]*+(?:[-+]?(?:[\d.]+(?:e[-+]?\d+)?j?|nan|inf|True|False)[][\s,]*+)*+|\[*b['"].*"""
 )
+# How the line of a variable starts, whether or not the rest can be read. Prose and code seldom start like this.
+_STARTS_AS_A_VARIABLE = re.compile(
+    "|".join(
+        [
+            r"tensor(?:_name)?: ",
+            r"[^][()=`|]+ \(DT_",
+            r"""\[?\s*\([ub]?['"][^'"]*+['"],\s*[\[(]\s*[\d\])]""",  # a pair
+            r"[^][()=\s]++\s*+\([a-z]\w*+\)\s*+\[",  # a name, a dtype and the start of a shape
+            r"[^][()=\s]++\s*+[\[(]\s*+(?:\d|None)[\dNone?,L ]*+(?:[\])],?)?$",  # a name and a shape
+            r"[^][()=\s]++\s++(?:\[\]|\(\)),?$",  # a scalar
+        ]
+    )
+)
 _QUOTED_CHARACTERS = 80
 
 
@@ -57,7 +71,33 @@ def sliced_rows(text: str) -> Iterator[Row]:
         yield Row(f"the slices of {name}", name, dtype, str(list(slices.joined_shape(parts))))
 
 
+class _Line(NamedTuple):
+    text: str
+    rows: list[Row]
+    error: CkptError | None = None
+
+
 def printed_rows(location: Location, text: str) -> Iterator[Row]:
+    lines = [_read_line(location, place, line) for place, line in _lines_of(text) if line]
+    if not _is_listing(lines) and not _SLICE_LINE.search(text):
+        raise no_listing(location, "its lines do not describe variables" if text.strip() else "it is empty")
+    for line in lines:
+        if line.error:
+            raise line.error
+        yield from line.rows
+
+
+def _is_listing(lines: list[_Line]) -> bool:
+    """In any long text, a few lines look somewhat like variables."""
+    if lines and 2 * sum(bool(line.rows) for line in lines) >= len(lines):
+        return True
+    candidates = [line.text for line in lines if line.rows or line.error]
+    convincing = sum(bool(_STARTS_AS_A_VARIABLE.match(text)) for text in candidates)
+    return convincing > 0 and 2 * convincing >= len(candidates)
+
+
+def _lines_of(text: str) -> Iterator[tuple[str, str]]:
+    """The place and the text of each line."""
     # Each of these keeps the numbers of the lines.
     text = _SLICE_LINE.sub(_line_ends_of, text)
     text = _TRACEBACK.sub(_line_ends_of, text)
@@ -67,7 +107,14 @@ def printed_rows(location: Location, text: str) -> Iterator[Row]:
         literal = _BYTES_LITERAL.fullmatch(line)
         parts = literal[1].split("\\n") if literal else [line]
         for part in parts:
-            yield from _rows_of_line(location, f"line {number}", _without_log_text(part))
+            yield f"line {number}", _without_log_text(part)
+
+
+def _read_line(location: Location, place: str, text: str) -> _Line:
+    try:
+        return _Line(text, _rows_of_line(location, place, text))
+    except CkptError as error:
+        return _Line(text, [], error)
 
 
 def _line_ends_of(match: re.Match[str]) -> str:
@@ -88,12 +135,12 @@ def _rows_of_line(location: Location, place: str, line: str) -> list[Row]:
     unreadable = f"cannot read '{line[:_QUOTED_CHARACTERS]}'"
     if _PAIR_START.match(line):
         if _PAIR.sub("", line).strip("[], "):
-            raise bad_row(location, place, unreadable)
+            raise bad_line(location, place, unreadable)
         return [Row(place, pair["name"], None, pair["shape"]) for pair in _PAIR.finditer(line)]
     typed = _TYPED.fullmatch(line)
     if typed:
         if re.search(r"\(\w+\) *\[", typed["name"]):
-            raise bad_row(location, place, "it contains two variables")
+            raise bad_line(location, place, "it contains two variables")
         return [Row(place, typed["name"], typed["dtype"], typed["shape"])]
     if _PRINTED_VALUES.fullmatch(line):
         return []
@@ -102,5 +149,5 @@ def _rows_of_line(location: Location, place: str, line: str) -> list[Row]:
     if bare and not re.search("[a-zA-Z]{2}", bare["shape"].replace("None", "")):
         return [Row(place, bare["name"].removeprefix("tensor: ").removesuffix(":"), None, bare["shape"])]
     if LOOKS_LIKE_A_VARIABLE.search(line):
-        raise bad_row(location, place, unreadable)
+        raise bad_line(location, place, unreadable)
     return []

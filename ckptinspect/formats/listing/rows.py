@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from ckptinspect.errors import CkptError
+from ckptinspect.errors import CkptError, ForeignError
 from ckptinspect.model import dtypes
 from ckptinspect.storage.location import Location
 
@@ -35,7 +35,18 @@ class Row(NamedTuple):
     columns: Mapping[str, Any] = {}
 
 
-def bad_row(location: Location, place: str, cause: str) -> CkptError:
+def bad_line(location: Location, place: str, cause: str) -> CkptError:
+    """For a printed listing."""
     return CkptError(
         cause, where=f"{location}, {place}", hint="Fix or remove it. A valid line looks like `name (DT_FLOAT) [3,4]`."
     )
+
+
+def bad_row(location: Location, place: str, cause: str) -> CkptError:
+    """For one of our own listings."""
+    return CkptError(cause, where=f"{location}, {place}", hint="Fix or remove it, or save the listing again.")
+
+
+def no_listing(location: Location, cause: str) -> ForeignError:
+    hint = "Check the path. To save a listing, use `ls --format json`."
+    return ForeignError(f"is not a checkpoint or a listing: {cause}", where=location, hint=hint)

@@ -13,24 +13,47 @@ from ckptinspect.formats.listing.rows import LOOKS_LIKE_A_VARIABLE, Row, bad_row
 from ckptinspect.storage.location import Location
 
 _SCHEMA_VERSION = 1
+# An object, or the rows alone, as jq and pandas save them.
+_JSON_START = re.compile(r'\s*+(?=\{|\[\s*+\{\s*+")')
+# Their values are our own words, so their case does not matter.
+_WORD_COLUMNS = ("role", "sets", "evidence")
+_TEXT_COLUMNS = ("name", "label", "dtype", "shape", "scope", "slot_of", "device", "shard")
+_COLUMNS = frozenset({*_WORD_COLUMNS, *_TEXT_COLUMNS, "bytes", "stored_bytes", "parameters"})
 
 
 def json_document(location: Location, text: str) -> dict[str, Any] | None:
     """None if the text is not JSON."""
     # A warning can come before our JSON, where both streams went to one file.
-    start = re.match(r"\s*(?=\{)", text) or re.search(r'(?m)^(?=\{\s*"schema")', text)
+    start = _JSON_START.match(text) or re.search(r'(?m)^(?=\{\s*"schema")', text)
     if start is None:
         return None
 
     try:
-        document: dict[str, Any] = json.JSONDecoder().raw_decode(text, start.end())[0]
+        value = json.JSONDecoder(parse_float=_json_number).raw_decode(text, start.end())[0]
     except (ValueError, RecursionError) as error:
         raise CkptError(f"it is not valid JSON ({error})", where=location, hint="Save the listing again.") from None
+    document: dict[str, Any] = value if isinstance(value, dict) else {}
+    if isinstance(value, list) and {"name", "shape"} <= value[0].keys():
+        document["variables"] = value
     if not isinstance(document.get("variables"), list):
         raise ForeignError("is JSON, but not a listing", where=location, hint="Save one with `ls --format json`.")
-    if document.get("schema", _SCHEMA_VERSION) != _SCHEMA_VERSION:
-        raise CkptError("was saved by a newer ckptinspect", where=location, hint="Upgrade ckptinspect to read it.")
+    _check_schema(location, document.get("schema", _SCHEMA_VERSION))
     return document
+
+
+def _json_number(text: str) -> int | str:
+    """8.0 is 8. Any other number stays text, which shows how far it was rounded."""
+    whole, _, decimals = text.partition(".")
+    return int(whole) if set(decimals) == {"0"} else text
+
+
+def _check_schema(location: Location, schema: Any) -> None:
+    version = spreadsheet.whole_number(schema)
+    if not version:
+        cause = f'its "schema" is {json.dumps(schema)[:40]}, which is not a version number'
+        raise CkptError(cause, where=location, hint="Save the listing again.")
+    if version > _SCHEMA_VERSION:
+        raise CkptError("was saved by a newer ckptinspect", where=location, hint="Upgrade ckptinspect to read it.")
 
 
 def json_rows(location: Location, document: dict[str, Any]) -> Iterator[Row]:
@@ -42,8 +65,32 @@ def json_rows(location: Location, document: dict[str, Any]) -> Iterator[Row]:
         if row.get("parameters", 0) is None:
             columns["parameters"] = None
         if isinstance(row.get("sets"), list):
-            columns["sets"] = list(map(str, row["sets"]))
-        yield Row(place, row["name"], row["dtype"], str(row.get("shape")), columns)
+            columns["sets"] = " ".join(map(str, row["sets"]))
+        yield Row(place, row["name"], row["dtype"], str(row.get("shape")), _with_our_words(columns))
+
+
+def _with_our_words(columns: dict[str, Any]) -> dict[str, Any]:
+    for title in _WORD_COLUMNS:
+        if columns.get(title):
+            columns[title] = str(columns[title]).strip().lower()
+    if columns.get("sets"):
+        columns["sets"] = columns["sets"].split()
+    return columns
+
+
+def _csv_columns(location: Location, place: str, titles: list[str], cells: list[str]) -> dict[str, Any]:
+    columns: dict[str, Any] = {}
+    for title, cell in zip(titles, cells, strict=False):
+        value = spreadsheet.unguard(cell) or None
+        if title in _COLUMNS and columns.setdefault(title, value) != value:
+            cause = f"two columns are called '{title}', and they differ"
+            raise CkptError(cause, where=f"{location}, {place}", hint="Rename or remove one of them.")
+    # A variable or its scope can really be called None.
+    own_words = f"{columns.get('name') or ''} {columns.get('label') or ''}"
+    for title, value in columns.items():
+        if value in spreadsheet.MISSING and value not in own_words:
+            columns[title] = None
+    return _with_our_words(columns)
 
 
 def csv_rows(location: Location, text: str, header: spreadsheet.Header) -> Iterator[Row]:
@@ -54,9 +101,7 @@ def csv_rows(location: Location, text: str, header: spreadsheet.Header) -> Itera
         titles = [cell.strip().lower().replace(" ", "_") for cell in next(reader)]
         for cells in reader:
             place = f"line {header.line + reader.line_num}"
-            columns: dict[str, Any] = {}
-            for title, cell in zip(titles, cells, strict=False):
-                columns[title] = spreadsheet.unguard(cell) or None
+            columns = _csv_columns(location, place, titles, cells)
             name = columns.get("name") or ""
             if not any(columns.get(title) for title in ("dtype", "shape", "role")):
                 is_cut = any(cells) and len(cells) < len(titles) and reader.line_num > ended_lines
@@ -65,8 +110,6 @@ def csv_rows(location: Location, text: str, header: spreadsheet.Header) -> Itera
                 continue  # an empty row, or a note or a total that someone added
             if "evidence" in titles[len(cells) :]:
                 raise bad_row(location, place, "the row is incomplete")
-            if columns.get("sets"):
-                columns["sets"] = columns["sets"].split()
             yield Row(place, name, columns.get("dtype"), columns.get("shape") or "", columns)
     except csv.Error as error:
         raise bad_row(location, f"line {header.line + reader.line_num}", str(error)) from None

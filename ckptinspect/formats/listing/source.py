@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ckptinspect import spreadsheet
-from ckptinspect.errors import CkptError, DamagedError, ForeignError
+from ckptinspect.errors import CkptError, DamagedError
 from ckptinspect.formats.keras.names import optimizer_storage_of
 from ckptinspect.formats.listing.printed import printed_rows, sliced_rows
-from ckptinspect.formats.listing.rows import Row, bad_row
+from ckptinspect.formats.listing.rows import Row, bad_line, bad_row, no_listing
 from ckptinspect.formats.listing.saved import csv_rows, json_document, json_rows
 from ckptinspect.formats.listing.serving import read_serving
 from ckptinspect.formats.tensorflow.file_names import OBJECT_GRAPH_KEY
@@ -69,14 +69,14 @@ class ListingSource(Source):
             self._add_all(printed_rows(location, text))
             self._add_sliced([row for row in sliced_rows(text) if row.name not in self.entries])
         if not self.entries:
-            cause = "none of its lines describes a variable" if text.strip() else "it is empty"
-            raise ForeignError(f"is not a checkpoint or a listing: {cause}", where=location, hint="Check the path.")
+            raise no_listing(location, "none of its lines describes a variable")
         self.keys_are_positional = OBJECT_GRAPH_KEY in self.entries
         if self._may_be_of_tensorflow():
             self.style = Style.TF1
         if self.saved_rows:
             self.optimizer_storage = optimizer_storage_of(self.entries.names[0])
         self._warn_of_assumptions()
+        self._warn_of_inexact_counts()
         self.holds_constants = self.header.get("holds_constants") is True
         self.listed_serving = self._serving(lacks_lines=self._check_total(text))
 
@@ -99,7 +99,8 @@ class ListingSource(Source):
             try:
                 self._add(row)
             except DamagedError as error:
-                raise bad_row(self.location, row.place, error.cause) from None
+                refusal = bad_row if row.columns else bad_line
+                raise refusal(self.location, row.place, error.cause) from None
 
     def _add_sliced(self, rows: list[Row]) -> None:
         self._add_all(rows)
@@ -116,7 +117,7 @@ class ListingSource(Source):
                 row.name,
                 tensor_type,
                 size=spreadsheet.whole_number(row.columns.get("bytes")),
-                stored_bytes=spreadsheet.whole_number(row.columns.get("stored_bytes")),
+                stored_bytes=_stored_bytes_of(row, tensor_type.bytes),
                 shard=None if shard is None else str(shard),
             )
         elif table.types[table.row_of[row.name]] != tensor_type:
@@ -144,6 +145,21 @@ class ListingSource(Source):
         unsized = [name for name, size in zip(self.entries.names, self.entries.sizes, strict=True) if size is None]
         if unsized:
             self._warn(f"the listing does not give the size of {some_of(unsized)}, so the totals leave it out.")
+        rounded = [name for name in unsized if self.saved_rows.get(name, {}).get("bytes")]
+        if rounded:
+            cell = self.saved_rows[rounded[0]]["bytes"]
+            self._warn(f"the size '{cell}' of {rounded[0]} is rounded or ambiguous. Save the sizes as plain integers.")
+
+    def _warn_of_inexact_counts(self) -> None:
+        """Only the parameters of a packed tensor do not follow from its shape."""
+        inexact = []
+        for name, row in self.saved_rows.items():
+            if row.get("parameters") and not self.entries.dtype(name).is_real_or_complex:
+                elements = self.entries.tensor_type(name).elements
+                if spreadsheet.whole_number(row["parameters"], elements) is None:
+                    inexact.append(name)
+        if inexact:
+            self._warn(f"the listing does not give the exact number of parameters of {some_of(inexact)}.")
 
     def _check_total(self, text: str) -> bool:
         """Returns whether lines are missing."""
@@ -160,18 +176,26 @@ class ListingSource(Source):
 
 def _dtype_of(row: Row) -> DType:
     spelling = (row.dtype or "float32").strip().lower().removesuffix("_ref")
-    size = spreadsheet.whole_number(row.columns.get("bytes"))
+    size = row.columns.get("bytes")
     # A type such as q4_0 belongs to one format. Our own rows say how many bytes it takes.
     is_ours = "evidence" in row.columns and (size is not None or "(" in spelling)
     if spelling.startswith("unknown(") or (is_ours and spelling not in _DTYPES):
         return dtypes.named(spelling)
     if bits := _NARROW.fullmatch(spelling):
         packed = dtypes.packed(spelling, int(bits[1] or bits[2]))
-        if size == packed.size_of(_shape_of(row)):
+        packed_size = packed.size_of(_shape_of(row))
+        if spreadsheet.whole_number(size, packed_size) == packed_size:
             return packed
     if spelling not in _DTYPES:
         raise DamagedError(f"the dtype '{row.dtype}' is not one of {', '.join(dtypes.BY_NAME)}")
     return _DTYPES[spelling]
+
+
+def _stored_bytes_of(row: Row, size: int | None) -> int | None:
+    cell = row.columns.get("stored_bytes")
+    # Rounding can hide a difference from the tensor's own size.
+    is_rounded = "e" in str(cell).lower()
+    return spreadsheet.whole_number(cell, None if is_rounded else size)
 
 
 def _shape_of(row: Row) -> Shape:
