@@ -8,6 +8,7 @@ import json
 import pytest
 from click.testing import CliRunner
 
+from ckptinspect import CkptError
 from ckptinspect.cli.main import cli
 from ckptinspect.runs.prune_journal import Job, Journal
 from ckptinspect.storage.in_place import stamp_of
@@ -77,3 +78,12 @@ def journal(chance, folder):
 @pytest.mark.parametrize("target", [baseline, edited_cells, shard_index, journal])
 def test_the_only_outcomes_are_an_answer_and_our_own_error(target):
     assert fuzzing.search(target, 8) == ""
+
+
+@pytest.mark.parametrize("old", [{"a": [float("inf"), 1]}, {"a\ud800": [1, 1]}], ids=["infinite size", "no file name"])
+def test_a_journal_with_an_impossible_file_is_refused(tmp_path, old):
+    record = Journal(tmp_path)
+    record.prepare()
+    record.write(Job("a", 1, True, old, {}))
+    with pytest.raises(CkptError, match="cannot be parsed"):
+        record.unfinished()

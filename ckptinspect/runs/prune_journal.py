@@ -59,7 +59,7 @@ class Journal:
             return None
         try:
             job = _job_from(json.loads(self.file.read_bytes()))
-        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        except (ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError):
             raise self._untrusted("contains a journal that cannot be parsed") from None
         for path in (job.name, *job.old, *job.new):
             if not is_plainly_inside(self.folder, path) or path.split("/")[0] == WORK_FOLDER:
@@ -79,4 +79,6 @@ def _job_from(record: Any) -> Job:
     is_typed = isinstance(job.name, str) and isinstance(job.step, int | None) and isinstance(job.deletes, bool)
     if record["version"] != _VERSION or not is_typed or any(stamp.size < 0 for stamp in (*old.values(), *new.values())):
         raise ValueError
+    for path in (job.name, *old, *new):
+        os.fsencode(path)  # raises ValueError for text that no file name can hold
     return job
