@@ -61,6 +61,8 @@ def test_an_edited_json_gives_the_same_variables(cli, read):
     document = json.loads(text, parse_int=float) | {"schema": "1"}
     for row in document["variables"]:
         row["role"] = row["role"].upper()
+    as_text = document["variables"][1]
+    as_text["shape"] = [f"{length:.0f}" for length in as_text["shape"]]
     assert facts(read(json.dumps(document))) == expected
     assert facts(read(pd.DataFrame(document["variables"]).to_json(orient="records", indent=1))) == expected
 

@@ -66,7 +66,9 @@ def json_rows(location: Location, document: dict[str, Any]) -> Iterator[Row]:
             columns["parameters"] = None
         if isinstance(row.get("sets"), list):
             columns["sets"] = " ".join(map(str, row["sets"]))
-        yield Row(place, row["name"], row["dtype"], str(row.get("shape")), _with_our_words(columns))
+        # Some tools save every number as text.
+        shape = str(row.get("shape")).replace("'", "")
+        yield Row(place, row["name"], row["dtype"], shape, _with_our_words(columns))
 
 
 def _with_our_words(columns: dict[str, Any]) -> dict[str, Any]:
