@@ -83,3 +83,11 @@ def test_no_name_steers_a_write_outside(tmp_path_factory, names):
 def test_a_name_too_long_for_the_disk_is_named(cli, tmp_path):
     prefix = save(tmp_path / "model", {"w" * 300: noise(2)})
     assert "www... is too long" in cli("export", prefix, "-o", f"{tmp_path}/out/", code=2).stderr
+
+
+def test_a_name_too_long_for_a_zip_is_named(cli, tmp_path):
+    np.savez(tmp_path / "in.npz", w=noise(2))
+    for command in ("export", "strip"):
+        arguments = [tmp_path / "in.npz", "-o", tmp_path / "out.npz", "--rename", f"w={'w' * 70_000}"]
+        assert "www... is too long" in cli(command, *arguments, code=2).stderr
+        assert not (tmp_path / "out.npz").exists()

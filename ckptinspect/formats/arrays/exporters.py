@@ -34,6 +34,7 @@ _NOT_IN_A_FILE_NAME = re.compile(
 _NOT_IN_A_ZIP = re.compile(r"[\0\\\ud800-\udfff]|^\.(?=\.?$)|(?<=^[A-Za-z]):")
 # Stands for a part of a name that is empty.
 _EMPTY_PART = "%"
+_LONGEST_ZIP_NAME_BYTES = 0xFFFF
 # NumPy pads every string to the longest. Growth by this factor is pointed out, and refused past the limit.
 _WASTEFUL_PADDING = 4
 _MOST_PADDED_BYTES = 2 << 30
@@ -182,7 +183,15 @@ def save_npz(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
 
 
 def _new_member(archive: zipfile.ZipFile, name: str) -> IO[bytes]:
-    return archive.open(f"{name}.npy", "w", force_zip64=True)
+    return archive.open(member_name(name), "w", force_zip64=True)
+
+
+def member_name(stored_name: str) -> str:
+    """What an array is called inside an `.npz`."""
+    name = f"{stored_name}.npy"
+    if len(encode_name(name)) > _LONGEST_ZIP_NAME_BYTES:
+        raise CkptError(f"The name {name[:40]}... is too long for an .npz file. Shorten it, or use another format.")
+    return name
 
 
 def _name_in_a_zip(name: str) -> str:

@@ -8,7 +8,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ckptinspect.errors import CkptError
-from ckptinspect.formats.arrays.exporters import NpzExporter, SafetensorsExporter, write_npy, write_safetensors
+from ckptinspect.formats.arrays.exporters import (
+    NpzExporter,
+    SafetensorsExporter,
+    member_name,
+    write_npy,
+    write_safetensors,
+)
 from ckptinspect.formats.arrays.numpy_files import NpzSource
 from ckptinspect.formats.arrays.safetensors import SafetensorsSource
 from ckptinspect.formats.folder_copy import files_beside
@@ -38,7 +44,7 @@ class NpzRewriter(Rewriter):
             new = values.read([item for item in in_order if values.is_new(item)])
             for item in in_order:
                 original = source.member_info(item.key)
-                member = zipfile.ZipInfo(f"{safe_name(item.name)}.npy", original.date_time)
+                member = zipfile.ZipInfo(member_name(safe_name(item.name)), original.date_time)
                 member.compress_type = original.compress_type
                 member.external_attr = original.external_attr
                 with archive.open(member, "w", force_zip64=True) as file:
