@@ -14,6 +14,7 @@ from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.model.constants import with_constants
 from ckptinspect.model.displayable import Displayable
 from ckptinspect.model.dtypes import Kind
+from ckptinspect.model.limits import NUMPY_AXES
 from ckptinspect.model.source import Source
 from ckptinspect.model.variable import Variable
 from ckptinspect.text import natural_key
@@ -30,7 +31,6 @@ _MOST_SHOWN_WHOLE = 256
 # An empty tensor costs its file nothing, so its other axes can be too long to print, or for NumPy to hold.
 _MOST_EMPTY_ROWS = 1 << 20
 _BINS = 10
-_MOST_NUMPY_AXES = 32
 _NAME_AND_INDEX = re.compile(r"(?s)(?P<name>.+)\[(?P<index>[^][]*)\]\s*")
 
 
@@ -153,7 +153,7 @@ def _with_values(
         return tensor._replace(note="A listing holds no values.")
     if not dtype.has_numbers and dtype.kind is not Kind.STRING:
         return tensor._replace(note=f"Values of type {dtype} cannot be shown.")
-    if len(tensor.variable.shape) > _MOST_NUMPY_AXES:
+    if len(tensor.variable.shape) > NUMPY_AXES:
         return tensor._replace(note="NumPy cannot hold so many axes.")
     if 0 in selection.shape and prod(filter(None, selection.shape)) > _MOST_EMPTY_ROWS:
         return tensor._replace(note="It has no elements.")

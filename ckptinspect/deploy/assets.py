@@ -8,15 +8,13 @@ import numpy as np
 from ckptinspect.deploy.draft import Draft
 from ckptinspect.deploy.loading import Model
 from ckptinspect.deploy.node_edits import set_constant, set_op
+from ckptinspect.graphs.file_names import FILE_NAME_INPUT
 from ckptinspect.graphs.lookup_tables import FILE_TABLE_OPS
 from ckptinspect.graphs.nodes import attr, data_inputs, node_name, origin, origin_node
 from ckptinspect.graphs.ports import assets
 from ckptinspect.model import dtypes
 from ckptinspect.protos.tensorflow_pb2 import NodeDef
 from ckptinspect.storage.location import Location
-
-# A table initializer's inputs are the table and the name of the file.
-_FILE_NAME_INPUT = 1
 
 
 class Assets:
@@ -67,7 +65,7 @@ class Assets:
         is_top_level = node.name in draft.nodes and draft.nodes[node.name].input == node.input
         if not is_top_level:
             return False
-        source = origin_node(node.input[_FILE_NAME_INPUT], draft.nodes)
+        source = origin_node(node.input[FILE_NAME_INPUT], draft.nodes)
         if source is None or source.op != "Const":
             return False
         strings = attr(source, "value").tensor.string_val

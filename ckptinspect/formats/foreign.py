@@ -10,7 +10,7 @@ from ckptinspect.text import some_of
 # gzip, bzip2, xz and tar.
 _PACKED = rb"\x1f\x8b\x08|BZh[1-9]1AY|\xfd7zXZ|.{257}ustar"
 _PICKLE = rb"\x80[\x02-\x05]"
-_MSGPACK_MAP = rb"[\x80-\x8f\xde]"
+MSGPACK_MAP = rb"[\x80-\x8f\xde]"
 _ZARR_HEADER = ".zarray"
 _UNPACK = "Unpack it, then use the path of the unpacked folder."
 
@@ -41,4 +41,4 @@ def refuse_foreign_folder(folder: Location, names: Collection[str]) -> None:
 
 def is_msgpack(file: Location) -> bool:
     """Orbax and Flax write such a file, and call it `checkpoint` as TensorFlow does its state file."""
-    return Probe(file).starts_with(_MSGPACK_MAP)
+    return Probe(file).starts_with(MSGPACK_MAP)

@@ -12,7 +12,7 @@ from ckptinspect.protos.tensorflow_pb2 import NodeDef
 # In place of a function's name, for nodes that are not inside a function.
 _TOP_LEVEL = ""
 # The position of the file name among the inputs of a table initializer or a dataset cache.
-_FILE_NAME_INPUT = 1
+FILE_NAME_INPUT = 1
 _READING_OPS = frozenset({"Identity", "ReadVariableOp"})
 
 
@@ -43,7 +43,7 @@ def without_foreign_files(graph: Graph) -> set[str]:
             if not _takes_a_file_name(node):
                 if is_unsafe(node):
                     unsafe.add(name)
-            elif tracer.is_asset_or_empty(function, node.input[_FILE_NAME_INPUT]):
+            elif tracer.is_asset_or_empty(function, node.input[FILE_NAME_INPUT]):
                 harmless.add(name)
             else:
                 unsafe.add(name)
@@ -52,7 +52,7 @@ def without_foreign_files(graph: Graph) -> set[str]:
 
 def _takes_a_file_name(node: NodeDef) -> bool:
     opens_a_file = node.op in FILE_TABLE_OPS or node.op.startswith("CacheDataset")
-    return opens_a_file and len(node.input) > _FILE_NAME_INPUT
+    return opens_a_file and len(node.input) > FILE_NAME_INPUT
 
 
 def _asset_nodes(graph: Graph) -> set[str]:

@@ -25,7 +25,7 @@ _HUB_DEFAULT_SIGNATURE = "default"
 _INIT_SIGNATURE = "__saved_model_init_op"
 _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op")
 _ASSET_COLLECTION = "saved_model_assets"
-_MAX_SIGNATURES_SHOWN = 12
+MAX_SIGNATURES_SHOWN = 12
 
 # Ops through which a graph fetches its own data.
 FEEDER_OPS = frozenset(
@@ -184,7 +184,7 @@ def _runs_the_model(graph: Graph, key: str) -> bool:
 def choose_signature(graph: Graph, wanted: str | None) -> str | None:
     """The wanted signature, or else the default one. None if the graph has no signatures."""
     known = signatures(graph)
-    listed = some_of(known, _MAX_SIGNATURES_SHOWN)
+    listed = some_of(known, MAX_SIGNATURES_SHOWN)
     if wanted is not None and wanted not in known:
         available = f"The model has {listed}." if known else "The model has no signatures."
         hint = f"{suggestion(wanted, known)} {available}".strip()

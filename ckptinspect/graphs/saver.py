@@ -33,7 +33,7 @@ _ASSIGNING_OPS = TABLE_IMPORT_OPS | {"Assign", "AssignVariableOp", "DeserializeI
 # Ops that may lie between a restore op and the op that assigns its value.
 _PASSING_OPS = RELAY_OPS | {"Reshape"}
 # A restore op's inputs are the checkpoint's path, the keys and the slice specs.
-_KEYS_INPUT = 1
+KEYS_INPUT = 1
 _SLICE_SPECS_INPUT = 2
 
 _RESTORE_ALL = re.compile(r"(?:^|/)restore_all(?:_\d+)?$")
@@ -149,7 +149,7 @@ def _restore_outputs(restore: NodeDef, body: Mapping[str, NodeDef]) -> list[_Res
     def strings_at(position: int) -> list[bytes]:
         return constant_strings(inputs[position], body) if position < len(inputs) else []
 
-    keys = strings_at(_KEYS_INPUT)
+    keys = strings_at(KEYS_INPUT)
     specs = strings_at(_SLICE_SPECS_INPUT)
     # A constant leaves out trailing repeats, so a list of empty specs can arrive as one or none.
     last_spec = specs[-1] if specs else b""

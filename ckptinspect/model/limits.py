@@ -13,3 +13,5 @@ DECOMPRESSED_BYTES = 512 << 20
 EXPANSION = 200  # keys share prefixes, so a small index could spell out far more text than it holds
 MESSAGE_BYTES = 2**31 - 1  # protobuf's own bound
 CONSTANT_BYTES = 16 << 30  # a Const can repeat one value to fill any shape
+# The most axes that every supported version of NumPy allows.
+NUMPY_AXES = 32

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from ckptinspect.errors import DamagedError
 from ckptinspect.protos.varints import read_varint, varint
+from ckptinspect.protos.wire import FIXED_BYTES
 
 
 class Map(NamedTuple):
@@ -70,8 +71,6 @@ WAYS_TO_MAPS: dict[str, dict[int, str | Map]] = {
 }
 _VARINT = 0
 _WITH_LENGTH = 2
-# By wire type.
-_FIXED_BYTES = {1: 8, 5: 4}
 _ENTRY_VALUE = 2
 
 
@@ -131,8 +130,8 @@ def _fields(message: bytes) -> Iterator[_Field]:
         elif wire_type == _WITH_LENGTH:
             length, start = read_varint(message, start)
             end = start + length
-        elif wire_type in _FIXED_BYTES:
-            end = start + _FIXED_BYTES[wire_type]
+        elif wire_type in FIXED_BYTES:
+            end = start + FIXED_BYTES[wire_type]
         else:
             raise DamagedError("a field has an unknown wire type")
         if end > len(message):

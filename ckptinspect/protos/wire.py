@@ -9,7 +9,7 @@ from ckptinspect.protos.varints import read_varint, varint
 # A tag is a field's number, followed by three bits for its wire type.
 VARINT = 0
 LENGTH_PREFIXED = 2
-_FIXED_BYTES = {1: 8, 5: 4}
+FIXED_BYTES = {1: 8, 5: 4}
 _HEADER_BYTES = 20  # two varints at their longest
 _WINDOW_BYTES = 8 << 10
 
@@ -59,8 +59,8 @@ class WireFile:
                 size, header_bytes = read_varint(header, header_bytes)
             elif wire_type == VARINT:
                 size = read_varint(header, header_bytes)[1] - header_bytes
-            elif wire_type in _FIXED_BYTES:
-                size = _FIXED_BYTES[wire_type]
+            elif wire_type in FIXED_BYTES:
+                size = FIXED_BYTES[wire_type]
             else:
                 raise self._damage(f"no field starts at byte {position:,}")
             offset = position + header_bytes

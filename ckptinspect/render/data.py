@@ -13,8 +13,8 @@ from ckptinspect import spreadsheet
 from ckptinspect.model.variable import Variable
 from ckptinspect.render.columns import Row
 from ckptinspect.text import format_shape, printable
+from ckptinspect.version import SCHEMA_VERSION
 
-SCHEMA_VERSION = 1
 _CSV_BATCH_ROWS = 20_000
 _JSON_BATCH_ROWS = 1000
 # The fields of a `Variable` that are not names.

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from ckptinspect.analysis.graph_summary import Constant, GraphSummary, NodeGroup
-from ckptinspect.graphs.ports import FEEDER_OPS, Port
+from ckptinspect.graphs.ports import FEEDER_OPS, MAX_SIGNATURES_SHOWN, Port
 from ckptinspect.render import columns
 from ckptinspect.render.columns import Row
 from ckptinspect.render.view import View
@@ -15,7 +15,6 @@ from ckptinspect.text import plural, some_of
 if TYPE_CHECKING:
     from ckptinspect.render.screen import Screen
 
-_MAX_SIGNATURES_SHOWN = 12
 _MAX_CHOSEN_SHOWN = 9
 
 
@@ -87,7 +86,7 @@ def _notes(summary: GraphSummary) -> list[str]:
     notes = []
     other_signatures = [name for name in summary.signatures if name != summary.signature]
     if other_signatures:
-        listed = some_of(other_signatures, _MAX_SIGNATURES_SHOWN)
+        listed = some_of(other_signatures, MAX_SIGNATURES_SHOWN)
         notes.append(f"Other signatures: {listed}. Choose one with --signature.")
         if not summary.chosen:
             notes.append("There is no default signature, so `freeze` and `run` need that option.")

@@ -8,7 +8,6 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from math import hypot
 from typing import TYPE_CHECKING, NamedTuple
@@ -18,6 +17,7 @@ import numpy as np
 from ckptinspect.errors import DamagedError
 from ckptinspect.model.source import Source
 from ckptinspect.values.blocks import as_blocks
+from ckptinspect.values.jobs import in_jobs, run_jobs
 from ckptinspect.values.norms import Norm, NormReducer, for_arithmetic, gap_norm, joint_norm, type_to_read
 from ckptinspect.values.reading import read_tensors
 
@@ -57,27 +57,9 @@ def measure_series(members: Sequence[Member], on_read: Callable[[int], None]) ->
     is_remote = any(member.source.location.remote for member in members)
     threads = min(os.cpu_count() or 1, _THREADS) if sum(sizes.values()) >= _THREADS_FROM_BYTES * len(sizes) else 1
     work = _Pass(members, on_read)
-    pool = ThreadPoolExecutor(_THREADS if is_remote else threads)
-    try:
-        list(pool.map(work.read, _jobs(sizes)))
-    finally:
-        # After Ctrl-C or an error, the threads stop at their next block.
-        work.stopping.set()
-        pool.shutdown(wait=False, cancel_futures=True)
+    jobs = in_jobs(sizes, sizes.__getitem__, _JOB_BYTES)
+    run_jobs(work.read, jobs, _THREADS if is_remote else threads, work.stopping)
     return work.measures
-
-
-def _jobs(sizes: dict[str, int]) -> Iterator[list[str]]:
-    job: list[str] = []
-    job_bytes = 0
-    for name, size in sizes.items():
-        job.append(name)
-        job_bytes += size
-        if job_bytes >= _JOB_BYTES:
-            yield job
-            job = []
-            job_bytes = 0
-    yield job
 
 
 class _Tensor:

@@ -2,8 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Generic
 
@@ -12,6 +11,7 @@ from ckptinspect.model.dtypes import DType
 from ckptinspect.model.source import Source
 from ckptinspect.progress import Meter
 from ckptinspect.rules import Rule
+from ckptinspect.values.jobs import in_jobs, run_jobs
 from ckptinspect.values.reading import read_tensors
 from ckptinspect.values.reducer import Reducer, Statistic
 
@@ -65,14 +65,9 @@ def sweep_by_name(
     """As `sweep`, for reducers that depend on which tensor it is."""
     work = _Sweep(source, reducer_for, meter)
     swept: Swept[Statistic] = Swept()
-    pool = ThreadPoolExecutor(_thread_count(source, names))
-    try:
-        for part in pool.map(work.read, _jobs(source, names)):
-            swept.add(part)
-    finally:
-        # After Ctrl-C or an error, the threads stop at their next chunk.
-        work.stopping.set()
-        pool.shutdown(wait=False, cancel_futures=True)
+    jobs = in_jobs(names, source.entries.size, _JOB_BYTES)
+    for part in run_jobs(work.read, jobs, _thread_count(source, names), work.stopping):
+        swept.add(part)
     return swept
 
 
@@ -120,16 +115,3 @@ def _thread_count(source: Source, names: Sequence[str]) -> int:
     if sum(map(source.entries.size, names)) < _THREADS_FROM_BYTES * len(names):
         return 1
     return min(os.cpu_count() or 1, _LOCAL_THREADS)
-
-
-def _jobs(source: Source, names: Sequence[str]) -> Iterator[list[str]]:
-    job: list[str] = []
-    job_bytes = 0
-    for name in names:
-        job.append(name)
-        job_bytes += source.entries.size(name)
-        if job_bytes >= _JOB_BYTES:
-            yield job
-            job = []
-            job_bytes = 0
-    yield job

@@ -17,6 +17,7 @@ from ckptinspect.formats.arrays.numpy_files import NumpySource
 from ckptinspect.formats.arrays.safetensors import Metadata, SafetensorsSource
 from ckptinspect.formats.writers import Exporter, not_replaceable
 from ckptinspect.model import dtypes
+from ckptinspect.model.limits import NUMPY_AXES
 from ckptinspect.model.plan import Item
 from ckptinspect.storage.atomic import staged
 from ckptinspect.storage.location import CHUNK_BYTES
@@ -24,7 +25,6 @@ from ckptinspect.text import encode_name, format_bytes, some_of
 from ckptinspect.values.casting import CastValues
 from ckptinspect.values.output import OutputValues
 
-_MOST_NUMPY_AXES = 32
 _UNDECODABLE = re.compile("[\ud800-\udfff]")
 # Characters that some system forbids, a final dot or space, and the names of Windows devices.
 _NOT_IN_A_FILE_NAME = re.compile(
@@ -135,7 +135,7 @@ class _NumpyExporter(Exporter):
                 None if isinstance(values.source, NumpySource) else _strings_obstacle(values.source.strings(item.key))
             )
         is_native = dtype.width > 0 and dtype.numpy.type.__module__ == "numpy"
-        return None if is_native and len(item.variable.shape) <= _MOST_NUMPY_AXES else dtype.name
+        return None if is_native and len(item.variable.shape) <= NUMPY_AXES else dtype.name
 
     def warnings(self, values: CastValues, items: Sequence[Item]) -> list[str]:
         if isinstance(values.source, NumpySource):

@@ -11,8 +11,8 @@ from ckptinspect import spreadsheet
 from ckptinspect.errors import CkptError, ForeignError
 from ckptinspect.formats.listing.rows import LOOKS_LIKE_A_VARIABLE, Row, bad_row
 from ckptinspect.storage.location import Location
+from ckptinspect.version import SCHEMA_VERSION
 
-_SCHEMA_VERSION = 1
 # An object, or the rows alone, as jq and pandas save them.
 _JSON_START = re.compile(r'\s*+(?=\{|\[\s*+\{\s*+")')
 # Their values are our own words, so their case does not matter.
@@ -37,7 +37,7 @@ def json_document(location: Location, text: str) -> dict[str, Any] | None:
         document["variables"] = value
     if not isinstance(document.get("variables"), list):
         raise ForeignError("is JSON, but not a listing", where=location, hint="Save one with `ls --format json`.")
-    _check_schema(location, document.get("schema", _SCHEMA_VERSION))
+    _check_schema(location, document.get("schema", SCHEMA_VERSION))
     return document
 
 
@@ -52,7 +52,7 @@ def _check_schema(location: Location, schema: Any) -> None:
     if not version:
         cause = f'its "schema" is {json.dumps(schema)[:40]}, which is not a version number'
         raise CkptError(cause, where=location, hint="Save the listing again.")
-    if version > _SCHEMA_VERSION:
+    if version > SCHEMA_VERSION:
         raise CkptError("was saved by a newer ckptinspect", where=location, hint="Upgrade ckptinspect to read it.")
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from ckptinspect.errors import COPY_AGAIN, AccessError, CkptError, DamagedError, ForeignError
 from ckptinspect.formats.finder import Claim, Finder, Members, Remains
+from ckptinspect.formats.foreign import MSGPACK_MAP
 from ckptinspect.formats.orbax import file_names as names
 from ckptinspect.formats.probe import Probe
 from ckptinspect.rules import Rule
@@ -15,7 +16,6 @@ _MARKS = (names.CHECKPOINT_METADATA, names.TREE_METADATA)
 # A chunk of Zarr 3 lies one folder deeper for each axis.
 _MOST_FOLDERS_ABOVE = 10
 _STEP_NAME = re.compile(r"(?:checkpoint_)?\d+")
-_MSGPACK_MAP = rb"[\x80-\x8f\xde]"
 
 
 class OrbaxFinder(Finder):
@@ -57,7 +57,7 @@ class OrbaxFinder(Finder):
             cause = f"is an Orbax checkpoint without its {names.TREE_METADATA}, the file that lists the arrays"
             return DamagedError(cause, Rule.DAMAGED_INDEX, where=path, hint=COPY_AGAIN)
         tree_file = path.child(names.EARLY_TREE)
-        if names.EARLY_TREE in members and tree_file.is_file() and Probe(tree_file).starts_with(_MSGPACK_MAP):
+        if names.EARLY_TREE in members and tree_file.is_file() and Probe(tree_file).starts_with(MSGPACK_MAP):
             return _early_layout_error(path, members)
         return next((remains.error for remains in self.remains(path, members)), None)
 

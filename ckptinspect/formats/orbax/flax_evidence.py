@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from ckptinspect.classify.ledger import Ledger
-from ckptinspect.formats.orbax.mirrors import PARAMS, Weights, shared_start
+from ckptinspect.formats.key_paths import shared_start
+from ckptinspect.formats.orbax.mirrors import PARAMS, Weights
 from ckptinspect.formats.orbax.optax_evidence import optimizer_tensors, read_optimizers
 from ckptinspect.formats.orbax.records import LeafKind, TreePath
 from ckptinspect.formats.orbax.source import OrbaxSource

@@ -2,8 +2,9 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 
+from ckptinspect.formats.key_paths import shared_start
 from ckptinspect.formats.orbax.records import TreePath
 
 PARAMS = "params"
@@ -44,15 +45,6 @@ class Weights:
         if len(best) != 1:
             return {}
         return {name: self._by_ending[ending][best[0]] for name, ending in endings.items()}
-
-
-def shared_start(paths: Iterable[TreePath]) -> TreePath:
-    start = []
-    for keys in zip(*paths, strict=False):
-        if len(set(keys)) > 1:
-            break
-        start.append(keys[0])
-    return tuple(start)
 
 
 def _closeness(root: TreePath, place: TreePath) -> tuple[int, int, int]:

@@ -8,7 +8,7 @@ from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
 
 from ckptinspect.errors import DamagedError, damage_in
 from ckptinspect.graphs.nodes import Graph, attr, data_inputs, keep_nodes, node_name, output_index, reach
-from ckptinspect.graphs.saver import RESTORE_OPS, SAVE_OPS, constant_strings, variable_keys
+from ckptinspect.graphs.saver import KEYS_INPUT, RESTORE_OPS, SAVE_OPS, constant_strings, variable_keys
 from ckptinspect.model.table import TensorTable
 from ckptinspect.protos.messages import shape_message
 from ckptinspect.protos.tensorflow_pb2 import DataType, NodeDef, TensorProto, TrackableObjectGraph
@@ -22,8 +22,6 @@ _VARIABLE_COLLECTIONS = (
     "global_step",
 )
 _SAVER_OPS = SAVE_OPS | RESTORE_OPS
-# A Saver's op takes a file name, the keys, in most cases a slice spec for each, and then the tensors to save.
-_KEYS_INPUT = 1
 _SPECS_INPUT = 2
 _OPS_WITHOUT_SPECS = ("Save", "Restore")
 # Attributes with one item for each key.
@@ -100,21 +98,21 @@ class _Body:
 
     def _amend_op(self, node: NodeDef) -> None:
         inputs = data_inputs(node)
-        if len(inputs) <= _KEYS_INPUT:
+        if len(inputs) <= KEYS_INPUT:
             return
-        keys = [decode_name(key) for key in constant_strings(inputs[_KEYS_INPUT], self.nodes)]
+        keys = [decode_name(key) for key in constant_strings(inputs[KEYS_INPUT], self.nodes)]
         kept = [place for place, key in enumerate(keys) if key not in self.changes.dropped]
         new_keys = [self.changes.new_names.get(keys[place], keys[place]) for place in kept]
         if new_keys == keys:
             return
         has_specs = node.op not in _OPS_WITHOUT_SPECS
-        first_tensor = _SPECS_INPUT + 1 if has_specs else _KEYS_INPUT + 1
+        first_tensor = _SPECS_INPUT + 1 if has_specs else KEYS_INPUT + 1
         self._check_inputs(node, first_tensor, len(keys))
         if has_specs:
             specs = constant_strings(inputs[_SPECS_INPUT], self.nodes) or [b""]
             # In a constant, the last value given repeats to fill the shape.
             self._set_strings(node, _SPECS_INPUT, [specs[min(place, len(specs) - 1)] for place in kept])
-        self._set_strings(node, _KEYS_INPUT, [encode_name(key) for key in new_keys])
+        self._set_strings(node, KEYS_INPUT, [encode_name(key) for key in new_keys])
         _keep_list_items(node, set(kept))
         if node.op in SAVE_OPS:
             self._amend_save(node, first_tensor, len(keys), kept)
@@ -129,7 +127,7 @@ class _Body:
             inputs = data_inputs(node)
             dtype = attr(node, "dt").type
             new_inputs = inputs[:1]
-            for name, position in (("tensor_names", _KEYS_INPUT), ("shape_and_slices", _SPECS_INPUT)):
+            for name, position in (("tensor_names", KEYS_INPUT), ("shape_and_slices", _SPECS_INPUT)):
                 values = constant_strings(inputs[position], self.nodes) if position < len(inputs) else []
                 new_inputs.append(self._add_string_constant(f"{node.name}/v2/{name}", values or [b""]))
             _turn_off(node)
@@ -147,7 +145,7 @@ class _Body:
     def _check_inputs(self, node: NodeDef, first_tensor: int, key_count: int) -> None:
         inputs = data_inputs(node)
         tensor_count = key_count if node.op in SAVE_OPS else 0
-        lists = [self.nodes.get(node_name(reference)) for reference in inputs[_KEYS_INPUT:first_tensor]]
+        lists = [self.nodes.get(node_name(reference)) for reference in inputs[KEYS_INPUT:first_tensor]]
         has_every_input = len(inputs) == first_tensor + tensor_count
         data_comes_first = inputs == node.input[: len(inputs)]
         lists_are_constant = all(constant is not None and constant.op == "Const" for constant in lists)

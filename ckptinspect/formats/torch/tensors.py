@@ -138,7 +138,7 @@ def _unwrapped(node: Node, wrappers_left: int) -> Tensor | None:
     return None
 
 
-def _counts(node: Node) -> Shape:
+def counts_of(node: Node) -> Shape:
     if isinstance(node, Instance) and node.class_name == "torch.Size":
         node = node.args[0]
     if not isinstance(node, tuple | list) or len(node) > limits.RANK or not all(map(is_count, node)):
@@ -148,8 +148,8 @@ def _counts(node: Node) -> Shape:
 
 def _strided(args: Args, dtype: DType | None, requires_grad: Node, flags: Args = ()) -> Tensor:
     storage = storage_of(args[0])
-    shape = _counts(args[2])
-    strides = _counts(args[3])
+    shape = counts_of(args[2])
+    strides = counts_of(args[3])
     dtypes.count_elements(shape)
     if storage is None and isinstance(args[0], Instance):
         return Tensor(Layout.PICKLED, dtype or dtypes.named("tensor"), shape)
@@ -176,7 +176,7 @@ def _quantized(args: Args, wrappers_left: int) -> Tensor:
 def _sparse(args: Args, wrappers_left: int) -> Tensor:
     """Its data is one or two tensors of indices, the values, and then the shape."""
     parts = _views_among(args[1], wrappers_left)
-    return Tensor(Layout.SPARSE, parts[-1].dtype, _counts(args[1][len(parts)]), parts=parts)
+    return Tensor(Layout.SPARSE, parts[-1].dtype, counts_of(args[1][len(parts)]), parts=parts)
 
 
 def _nested(args: Args, wrappers_left: int) -> Tensor:
@@ -186,13 +186,13 @@ def _nested(args: Args, wrappers_left: int) -> Tensor:
 
 
 def _meta(args: Args, _: int) -> Tensor:
-    return Tensor(Layout.META, dtype_of(args[0]), _counts(args[1]), requires_grad=args[3] is True)
+    return Tensor(Layout.META, dtype_of(args[0]), counts_of(args[1]), requires_grad=args[3] is True)
 
 
 def _from_numpy(args: Args, _: int) -> Tensor:
     """The state of a NumPy array is a version and then the shape."""
     dtype = dtype_of(args[1]) if isinstance(args[1], Global) else dtypes.named("tensor")
-    return Tensor(Layout.PICKLED, dtype, _counts(args[0].state[1]))
+    return Tensor(Layout.PICKLED, dtype, counts_of(args[0].state[1]))
 
 
 _READERS: dict[str, Callable[[Args, int], Tensor]] = {

@@ -2,9 +2,10 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from ckptinspect.classify.ledger import Ledger
+from ckptinspect.formats.key_paths import shared_start
 from ckptinspect.formats.torch.optimizer_state import COUNTERS, weight_shape
 from ckptinspect.formats.torch.state_dicts import AVERAGED_COUNT, names_an_average
 from ckptinspect.formats.torch_distributed.metadata import KeyPath
@@ -165,18 +166,9 @@ def _owners_by_shape(ledger: Ledger, shapes: Mapping[str, Shape | None], *, is_i
 def _label_weights(ledger: Ledger, weights: Mapping[str, KeyPath]) -> None:
     """Call each weight what `load_state_dict` calls it. Several models keep the keys that tell them apart."""
     models = {path[:-1] for path in weights.values() if "." in str(path[-1])}
-    top = _shared_start(models or {path[:-1] for path in weights.values()})
+    top = shared_start(models or {path[:-1] for path in weights.values()})
     labels = {
         name: _dotted(path[len(top) :]) if path[:-1][: len(top)] == top else name for name, path in weights.items()
     }
     if top and len(set(labels.values())) == len(labels):
         ledger.labels.update({name: label for name, label in labels.items() if label != name})
-
-
-def _shared_start(paths: Iterable[KeyPath]) -> KeyPath:
-    shared = []
-    for keys in zip(*paths, strict=False):
-        if len(set(keys)) > 1:
-            break
-        shared.append(keys[0])
-    return tuple(shared)

@@ -8,6 +8,7 @@ from ckptinspect.errors import DamagedError, LimitError, damage_in
 from ckptinspect.formats.torch.objects import Instance, Node, attributes_of, mapping_of
 from ckptinspect.formats.torch.pickles import Pickle, read_pickle, require_small_pickle
 from ckptinspect.formats.torch.storages import dtype_of, is_count
+from ckptinspect.formats.torch.tensors import counts_of
 from ckptinspect.model import limits
 from ckptinspect.model.dtypes import DType, Shape
 from ckptinspect.rules import Rule
@@ -101,18 +102,18 @@ def _places(storage_data: dict[Node, Node]) -> dict[tuple[str, Shape | None], Pl
             raise DamagedError(f"refers to the data file '{file}', which is not in the same folder")
         if not is_count(fields["offset"]) or not is_count(fields["length"]):
             raise ValueError("not a range")
-        offsets = None if key.get("offset") is None else _shape(key["offset"])
+        offsets = None if key.get("offset") is None else counts_of(key["offset"])
         is_transformed = bool(fields.get("transform_descriptors"))
         places[_text(key["fqn"]), offsets] = Place(file, fields["offset"], fields["length"], is_transformed)
     return places
 
 
 def _tensor(name: str, fields: dict[Node, Node], places: dict[tuple[str, Shape | None], Place]) -> ShardedTensor:
-    shape = _shape(fields["size"])
+    shape = counts_of(fields["size"])
     chunks = {}
     for record in fields["chunks"]:
-        offsets = _shape(attributes_of(record)["offsets"])
-        lengths = _shape(attributes_of(record)["sizes"])
+        offsets = counts_of(attributes_of(record)["offsets"])
+        lengths = counts_of(attributes_of(record)["sizes"])
         if not len(offsets) == len(lengths) == len(shape):
             raise ValueError("a chunk of another rank")
         if 0 not in lengths:
@@ -148,11 +149,3 @@ def _text(node: Node) -> str:
     if len(node) > limits.NAME_BYTES:
         raise LimitError(f"has a name that is longer than the limit of {limits.NAME_BYTES:,} characters")
     return node
-
-
-def _shape(node: Node) -> Shape:
-    if isinstance(node, Instance) and node.class_name == "torch.Size":
-        node = node.args[0]
-    if not isinstance(node, tuple | list) or len(node) > limits.RANK or not all(map(is_count, node)):
-        raise ValueError("not a shape")
-    return tuple(node)
