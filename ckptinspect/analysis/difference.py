@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from enum import StrEnum
 from math import isfinite, isnan
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from ckptinspect.analysis.difference_notes import folding_note, keys_note
+from ckptinspect.analysis.difference_results import Change, Difference, Pair, Renamed, RoleChange, Unmatched
 from ckptinspect.analysis.difference_sides import Side, quantized_sides
 from ckptinspect.analysis.pairing import (
     Match,
@@ -23,7 +23,6 @@ from ckptinspect.analysis.plan import plan
 from ckptinspect.discovery.opening import classified, format_of
 from ckptinspect.errors import CkptError
 from ckptinspect.model.checkpoint import Checkpoint
-from ckptinspect.model.displayable import Displayable
 from ckptinspect.model.plan import Item
 from ckptinspect.model.roles import INFERENCE_ROLES, OPTIMIZER_ROLES, Role
 from ckptinspect.model.selector import Filters
@@ -32,86 +31,6 @@ from ckptinspect.text import command_line, natural_key, plural, some_of
 
 if TYPE_CHECKING:
     from ckptinspect.analysis.difference_values import Measured
-
-
-class Change(StrEnum):
-    """What can differ in a variable that both sides have."""
-
-    SHAPE = "shape"
-    DTYPE = "dtype"
-    VALUES = "values"
-
-
-class Unmatched(NamedTuple):
-    """A variable that only one side has."""
-
-    name: str
-    label: str
-    dtype: str
-    shape: tuple[int, ...]
-    bytes: int | None
-    role: Role
-    scope: str
-
-
-class Pair(NamedTuple):
-    """A variable that both sides have. The last four fields are set if its values were compared."""
-
-    name: str
-    other_name: str
-    label: str
-    role: Role
-    scope: str
-    changes: tuple[Change, ...]
-    dtype: str
-    other_dtype: str
-    shape: tuple[int, ...]
-    other_shape: tuple[int, ...]
-    differing: int | None = None
-    max_abs: float | None = None
-    mean_abs: float | None = None
-    relative_norm: float | None = None
-
-
-class Renamed(NamedTuple):
-    """A key of the first side, and the same variable's key on the second."""
-
-    name: str
-    to: str
-
-
-class RoleChange(NamedTuple):
-    """The bytes of one role on each side."""
-
-    role: Role
-    bytes: int
-    other_bytes: int
-
-
-class _DifferenceFields(NamedTuple):
-    a: str
-    b: str
-    equal: bool
-    values_compared: bool
-    warnings: list[str]
-    added: list[Unmatched]
-    removed: list[Unmatched]
-    changed: list[Pair]
-    renamed: list[Renamed]
-    unchanged: list[Pair]
-    rename: str | None
-    fix: str | None
-    sizes: list[RoleChange]
-    # Sentences that explain the difference.
-    notes: list[str]
-    # Over all the weights whose values were compared: the norm of the difference over the norm of the first side.
-    relative_error: float | None = None
-    # The keys, on the first side, of the pairs whose real values could not be worked out.
-    not_compared: tuple[str, ...] = ()
-
-
-class Difference(Displayable, _DifferenceFields):
-    """The result of `diff`. The fields are the keys of `diff --format json`."""
 
 
 class Comparison:

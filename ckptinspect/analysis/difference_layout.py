@@ -2,7 +2,7 @@
 
 from itertools import repeat
 
-from ckptinspect.analysis.difference import Difference, Pair, RoleChange
+from ckptinspect.analysis.difference_results import Difference, Pair, RoleChange
 from ckptinspect.model.checkpoint import Checkpoint
 from ckptinspect.model.roles import Role
 from ckptinspect.text import natural_key

@@ -1,6 +1,6 @@
 """The types that the public calls return."""
 
-from ckptinspect.analysis.difference import Difference as Difference
+from ckptinspect.analysis.difference_results import Difference as Difference
 from ckptinspect.analysis.estimates import Estimate as Estimate
 from ckptinspect.analysis.estimates import Estimates as Estimates
 from ckptinspect.analysis.graph_summary import GraphSummary as GraphSummary

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from ckptinspect.analysis.difference import Change, Unmatched
+from ckptinspect.analysis.difference_results import Change, Unmatched
 from ckptinspect.analysis.growth import Growth, Keys, SizeChange
 from ckptinspect.checks.context import CannotRun, Context, check
 from ckptinspect.checks.hits import Hit, Hits, Skip, listed, single

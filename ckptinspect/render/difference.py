@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from math import inf
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ckptinspect.analysis.difference import Change, Difference, Pair
+from ckptinspect.analysis.difference_results import Change, Difference, Pair
 from ckptinspect.model.roles import OPTIMIZER_ROLES, Role
 from ckptinspect.render import columns
 from ckptinspect.render.view import View

@@ -8,7 +8,7 @@ from enum import Enum
 from io import StringIO
 from typing import TYPE_CHECKING, Any
 
-from ckptinspect.analysis.difference import Difference
+from ckptinspect.analysis.difference_results import Difference
 from ckptinspect.analysis.estimates import Estimates
 from ckptinspect.analysis.graph_summary import GraphSummary
 from ckptinspect.analysis.sizes import Sizes
