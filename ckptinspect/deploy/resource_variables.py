@@ -144,8 +144,11 @@ class _HandleConverter:
                 converted = self._converted_function(function.name, argument_types)
                 reference.name = converted.name
                 output_types |= converted.output_types
-        _set_listed_types(node, layout.input_types_attr, argument_types)
-        _set_listed_types(node, layout.output_types_attr, output_types)
+        for attribute, types in ((layout.input_types_attr, argument_types), (layout.output_types_attr, output_types)):
+            if any(position >= len(attr(node, attribute).list.type) for position in types):
+                cause = f"the node {node.name} lists too few types in {attribute}"
+                raise CkptError(cause, where=self.draft.path, hint="Export the model again.")
+            _set_listed_types(node, attribute, types)
         if attr(node, "output_shapes").list.shape:
             # The recorded shape of a handle is that of a scalar, whatever the variable's is.
             for position in output_types:

@@ -53,7 +53,7 @@ def _saved_contents(model: Model, graph: Graph, needed: set[str]) -> dict[str, l
     """For each needed table that the checkpoint holds, its keys and then its values."""
     contents: dict[str, list[Array]] = {}
     for item in restored(model.graph):
-        is_needed_table = item.node in needed and "Table" in graph.ops[item.node]
+        is_needed_table = item.node in needed and "Table" in graph.ops.get(item.node, "")
         if is_needed_table and model.has_tensor(item.key):
             contents.setdefault(item.node, []).append(model.read(item.key))
     return contents

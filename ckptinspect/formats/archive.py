@@ -22,6 +22,9 @@ except ImportError:  # Python can be built without it
 _LOCAL_HEADER_BYTES = 30
 _NAME_LENGTH = slice(26, 28)
 _EXTRA_LENGTH = slice(28, 30)
+# An LZMA member starts with the size of its dictionary, which the decoder allocates before it reads any data.
+_LZMA_DICTIONARY_OFFSET = 5
+_LARGEST_LZMA_DICTIONARY = 1 << 30
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, LZMAError, EOFError, OSError, OverflowError, ValueError, RuntimeError)
 
 
@@ -65,7 +68,15 @@ class Archive:
     def open(self, name: str) -> Iterator[IO[bytes]]:
         """A member, whose CRC is checked when it is read to its end."""
         with self._reporting(f"its member {name} is damaged"), self._zip.open(self.members[name]) as file:
+            if self.members[name].compress_type == zipfile.ZIP_LZMA:
+                self._check_lzma_dictionary(name)
             yield file
+
+    def _check_lzma_dictionary(self, name: str) -> None:
+        claimed = self.location.read(self._data_offset(self.members[name]) + _LZMA_DICTIONARY_OFFSET, 4)
+        if int.from_bytes(claimed, "little") > _LARGEST_LZMA_DICTIONARY:
+            cause = f"unpacking {name} needs more than the limit of {_LARGEST_LZMA_DICTIONARY >> 20} MiB of memory"
+            raise LimitError(cause, where=self.location, hint="Unzip it first.")
 
     def read(self, name: str) -> bytes:
         if self.members[name].file_size > limits.DECOMPRESSED_BYTES:
@@ -104,7 +115,10 @@ class Archive:
             return None
         # Opening the member checks its header.
         with self.open(name):
-            header = self.location.read(info.header_offset, _LOCAL_HEADER_BYTES)
+            return self._data_offset(info)
+
+    def _data_offset(self, info: zipfile.ZipInfo) -> int:
+        header = self.location.read(info.header_offset, _LOCAL_HEADER_BYTES)
         name_length = int.from_bytes(header[_NAME_LENGTH], "little")
         extra_length = int.from_bytes(header[_EXTRA_LENGTH], "little")
         return info.header_offset + _LOCAL_HEADER_BYTES + name_length + extra_length

@@ -105,6 +105,9 @@ def _names_by_shard(index: Location) -> dict[str, list[str]]:
             for shard in [shards] if isinstance(shards, str) else shards:
                 names[shard].append(name)
         elsewhere = [shard for shard in names if re.search(r"[/\\:]|\A\.{0,2}\Z", shard)]
+    except json.JSONDecodeError as error:
+        cause = f"it is not valid JSON ({error})"
+        raise DamagedError(cause, Rule.DAMAGED_INDEX, where=index, hint=COPY_AGAIN) from None
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise DamagedError("its weight_map is not valid", Rule.DAMAGED_INDEX, where=index, hint=COPY_AGAIN) from None
     if elsewhere:

@@ -2,7 +2,15 @@ import os
 import subprocess
 import sys
 
+from tests.deploy import fuzz_graphs
 from tests.support import ROOT
+
+
+def test_seeds_that_once_crashed():
+    frozen = fuzz_graphs.frozen_fixtures()
+    # A restored node that is missing, and a call that lists too few types.
+    for seed in (8812851, 8813429):
+        assert not list(fuzz_graphs.faults(seed, frozen))
 
 
 def test_freeze_and_run_give_an_answer_or_our_own_error():
