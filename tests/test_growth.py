@@ -76,8 +76,8 @@ def test_the_inputs_are_understood(written, writer):
 
 @pytest.mark.parametrize(("writer", "command"), [(w, command) for w in inputs.WRITERS for command in commands_for(w)])
 def test_more_layers(written, run, writer, command):
-    # A layer of safetensors costs so little that recognising the file would hide it.
-    sizes = (20, 40, 100) if writer is inputs.safetensors else LAYERS
+    # A tiny file is also checked for being a Git LFS pointer, which costs more than a layer of these formats does.
+    sizes = (20, 40, 100) if writer in (inputs.safetensors, inputs.bundle) else LAYERS
     paths = {layers: written(writer, layers) for layers in sizes}
     assert_linear(lambda layers: run(command, paths[layers]), sizes)
 
