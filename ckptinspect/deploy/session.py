@@ -114,6 +114,9 @@ def _calling_tensorflow(path: str, job: str) -> Iterator[Any]:
             yield tf
     except (tf.errors.OpError, ValueError, TypeError, KeyError, RuntimeError) as error:
         raise CkptError(f"TensorFlow cannot {job}: {_summary(error)}", where=path) from None
+    except MemoryError:
+        # A damaged graph can ask for any amount.
+        raise CkptError(f"TensorFlow cannot {job}: it needs more memory than there is", where=path) from None
 
 
 def _summary(error: Exception) -> str:

@@ -110,3 +110,12 @@ def test_a_file_that_is_not_an_array_feeds_a_string_and_nothing_else(cli, tmp_pa
 
 def test_the_training_step_is_not_an_output(cli):
     assert "is the training step" in cli("run", RUN, "--fetch", "Adam", "--random", code=2).stderr
+
+
+def test_a_graph_that_asks_for_too_much_memory(monkeypatch):
+    def refuse(*_):
+        raise MemoryError("std::bad_alloc")
+
+    monkeypatch.setattr(v1.Session, "run", refuse)
+    with pytest.raises(CkptError, match="needs more memory than there is"):
+        run(RUN, random=True)
