@@ -103,6 +103,12 @@ def test_a_scope_can_have_the_name_of_an_empty_cell(read):
     assert (listing.variables[0].scope, listing.variables[0].device) == ("NA", None)
 
 
+def test_a_markdown_table_is_refused_as_such(cli, read):
+    with pytest.raises(CkptError, match="is a Markdown table"):
+        read(cli("ls", FIXTURES / "run", "--format", "markdown").stdout)
+    assert read("name|shape\n-|[2]\n").by_name.keys() == {"-"}
+
+
 def test_two_columns_of_one_name_must_agree(read):
     assert read("name,shape,name,note,note\nw,[2],w,a,b\n").by_name.keys() == {"w"}
     with pytest.raises(CkptError, match="line 2: two columns are called 'shape'"):

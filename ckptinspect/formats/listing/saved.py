@@ -15,6 +15,8 @@ from ckptinspect.version import SCHEMA_VERSION
 
 # An object, or the rows alone, as jq and pandas save them.
 _JSON_START = re.compile(r'\s*+(?=\{|\[\s*+\{\s*+")')
+# A line of titles, and then a line of dashes between bars.
+_MARKDOWN_TABLE = re.compile(r".*\n[ |:]*+-[-:| ]*+\r?$", re.MULTILINE)
 # Their values are our own words, so their case does not matter.
 _WORD_COLUMNS = ("role", "sets", "evidence")
 _TEXT_COLUMNS = ("name", "label", "dtype", "shape", "scope", "slot_of", "device", "shard")
@@ -97,6 +99,10 @@ def _csv_columns(location: Location, place: str, titles: list[str], cells: list[
 
 def csv_rows(location: Location, text: str, header: spreadsheet.Header) -> Iterator[Row]:
     body = text.split("\n", header.line)[-1]
+    if header.delimiter == "|" and _MARKDOWN_TABLE.match(body):
+        cause = "is a Markdown table, which may round sizes and leave out rows"
+        raise CkptError(cause, where=location, hint="Save the listing with `ls --format csv` or `ls --format json`.")
+
     ended_lines = body.count("\n")
     reader = csv.reader(io.StringIO(body), delimiter=header.delimiter, skipinitialspace=True)
     try:
