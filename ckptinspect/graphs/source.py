@@ -55,7 +55,7 @@ class GraphSource(Source):
     @property
     def inputs(self) -> list[Location]:
         inputs = super().inputs
-        if self.graph_file is not None:
+        if self.graph_file is not None and self.graph_file not in inputs:
             inputs.append(self.graph_file)
         return inputs
 

@@ -1,6 +1,6 @@
 import itertools
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import pytest
 
@@ -96,6 +96,13 @@ def test_listing_fetches_metadata_only(tmp_path, name):
         assert size(f"{server.url}/{name}").sets["inference"].bytes >= 9_000_000
         assert server.bytes_sent < 200_000 and len(server.requests) <= 10
         assert verify(f"{server.url}/{name}").ok and server.bytes_sent > 9_000_000
+
+
+@pytest.mark.parametrize("fixture", EVERY_FIXTURE)
+def test_verify_asks_for_the_version_of_a_file_only_at_the_start_and_the_end(web, fixture):
+    assert verify(f"{web.url}/{fixture}").ok
+    first_bytes = Counter(path for path, start, stop in web.ranges if (start, stop) == (0, 1))
+    assert max(first_bytes.values()) <= 2, first_bytes
 
 
 @pytest.mark.parametrize("fault", [503, "drop"])
