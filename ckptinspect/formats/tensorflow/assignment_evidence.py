@@ -116,7 +116,8 @@ class _Flow:
             return graph.consumers.get(name, []) if passes_it_on else []
 
         reached = reach([variable], readers) - self.after_gradients
-        return any(graph.ops[name].startswith(_LAYER_OPS) for name in reached)
+        ops = {graph.ops[name] for name in reached}
+        return any(op.startswith(_LAYER_OPS) for op in ops)
 
     def _adds_a_constant(self, write: Update) -> bool:
         return write.op.startswith("AssignAdd") and self.graph.ops.get(write.operands[0]) == "Const"
