@@ -16,6 +16,7 @@ def observed_updates(graph: Graph, outputs: list[str]) -> list[str]:
     needed = graph.ancestors(map(node_name, outputs))
     data_sources = graph.upstream(map(node_name, outputs))
     training = training_on_path(graph, outputs)
+    # In the graph's order, so that the work does not depend on the order of a set.
     placeholders = [graph.nodes[name] for name in graph.named(PLACEHOLDER_OPS) if name in needed]
     has_switch = bool(training.switches) or any(map(_is_bool_placeholder, placeholders))
     updates = {node.name: node for node in graph.with_functions(needed) if is_update(node.op) and node.input}

@@ -100,9 +100,11 @@ def _record(source: FolderSource, optimizer: "OptimizerState", prefix: str, ledg
 
 def _possible_parameters(source: FolderSource, ledger: Ledger) -> dict[str, str]:
     """The name of each weight that an optimizer could update, by its key in the state dict. Tied ones count once."""
+    if not source.weights:
+        return {}
     table = ledger.entries
     rows = {}
-    for name in source.weights.names if source.weights else ():
+    for name in source.weights.names:
         is_statistic = STATISTIC.search(ledger.plain_name(name)) is not None
         if ledger.can_train(name) and not is_statistic and table.row_of[name] not in table.same_as:
             rows[ledger.labels[name]] = name

@@ -116,6 +116,7 @@ class _Flow:
             return graph.consumers.get(name, []) if passes_it_on else []
 
         reached = reach([variable], readers) - self.after_gradients
+        # There are few kinds of op, so the work hardly depends on the order of the set.
         ops = {graph.ops[name] for name in reached}
         return any(op.startswith(_LAYER_OPS) for op in ops)
 
